@@ -1,0 +1,19 @@
+//! What a dwell host and its services agree on: the one definition of every packet, flag and ring.
+//!
+//! Programs use `dwell` and services use `dwell-gpu`. This crate is their common ground, and its
+//! items change with [`WIRE_VERSION`].
+#![no_std]
+
+#[cfg(feature = "module")]
+extern crate alloc;
+
+pub mod mailbox;
+pub mod manifest;
+#[cfg(feature = "module")]
+pub mod module;
+pub mod packet;
+pub mod ring;
+pub mod transport;
+
+/// Names the mailbox layout, the entry point's parameters and the layout of saved state.
+pub const WIRE_VERSION: u32 = 1;

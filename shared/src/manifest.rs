@@ -1,0 +1,237 @@
+//! The manifest: what a service offers and needs, worked out at compile time on each side.
+//!
+//! The device's copy is embedded in the PTX as text. The host compares that with its own.
+
+use crate::WIRE_VERSION;
+use crate::packet::{MAX_INLINE, Span};
+
+/// The strictest alignment of an argument, a reply or an element.
+pub const MAX_ALIGN: usize = 16;
+/// An entry point's name with this in front names its manifest in the PTX.
+pub const SYMBOL_PREFIX: &str = "manifest_of_";
+
+/// A service's methods and needs.
+#[derive(Clone, Copy, Debug)]
+pub struct Manifest {
+    /// The service type's name.
+    pub name: &'static str,
+    /// The kernel's symbol.
+    pub entry: &'static str,
+    /// Lanes in its block.
+    pub lanes: usize,
+    /// On-chip bytes, the supervisor's included.
+    pub on_chip: usize,
+    /// Bytes that a hand-off saves besides on-chip memory.
+    pub saved: usize,
+    /// A hash of the state's layout.
+    pub state: u64,
+    /// The methods, in the order that numbers them.
+    pub methods: &'static [Method],
+}
+
+/// A method's signature.
+#[derive(Clone, Copy, Debug)]
+pub struct Method {
+    /// Its name.
+    pub name: &'static str,
+    /// Its arguments. Only the last may be a [`Kind::Slice`].
+    pub arguments: &'static [Field],
+    /// Its reply.
+    pub reply: Field,
+}
+
+/// An argument or a reply.
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    /// Its name.
+    pub name: &'static str,
+    /// The value's or element's type, as the source spells it.
+    pub ty: &'static str,
+    /// How it travels.
+    pub kind: Kind,
+    /// The value's or element's size.
+    pub size: usize,
+    /// The value's or element's alignment.
+    pub align: usize,
+}
+
+/// How a field travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// One value, inline.
+    Value,
+    /// Any number of values, inline, up to the packet's end.
+    Slice,
+    /// A buffer that the handler reads.
+    Read,
+    /// A buffer that the handler may write.
+    Write,
+}
+
+impl Field {
+    /// Describes a field whose value or element is a `T`.
+    pub const fn of<T>(name: &'static str, ty: &'static str, kind: Kind) -> Self {
+        assert!(align_of::<T>() <= MAX_ALIGN, "a message's type may be aligned to 16 bytes at most");
+        assert!(size_of::<T>() > 0 || matches!(kind, Kind::Value), "an element must have a size");
+        Self { name, ty, kind, size: size_of::<T>(), align: align_of::<T>() }
+    }
+
+    /// The size and alignment of its fixed part in a packet.
+    #[inline(always)]
+    const fn inline(&self) -> (usize, usize) {
+        match self.kind {
+            Kind::Value => (self.size, self.align),
+            Kind::Slice => (0, self.align),
+            Kind::Read | Kind::Write => (size_of::<Span>(), align_of::<Span>()),
+        }
+    }
+
+    /// Where it starts in a packet whose earlier fields stop at `end`.
+    #[inline(always)]
+    pub const fn place(&self, end: usize) -> usize {
+        let mask = self.inline().1 - 1;
+        (end + mask) & !mask
+    }
+
+    const fn hash(&self, hash: Hash) -> Hash {
+        hash.text(self.ty).number(self.kind as u64).number(self.size as u64).number(self.align as u64)
+    }
+}
+
+impl Method {
+    /// Where argument `index` starts in the request.
+    pub const fn offset(&self, index: usize) -> usize {
+        self.arguments[index].place(self.end(index))
+    }
+
+    /// The request's length, with any slice empty.
+    pub const fn fixed_bytes(&self) -> usize {
+        self.end(self.arguments.len())
+    }
+
+    /// The request's greatest length.
+    pub const fn max_bytes(&self) -> usize {
+        match self.arguments {
+            [.., Field { kind: Kind::Slice, .. }] => MAX_INLINE,
+            _ => self.fixed_bytes(),
+        }
+    }
+
+    const fn end(&self, count: usize) -> usize {
+        match count.checked_sub(1) {
+            Some(last) => self.arguments[last].place(self.end(last)) + self.arguments[last].inline().0,
+            None => 0,
+        }
+    }
+}
+
+impl Manifest {
+    /// A hash of the methods' names, order and layouts. Argument names are left out.
+    pub const fn layout(&self) -> u64 {
+        let (mut hash, mut methods) = (Hash::NEW, self.methods);
+        while let [method, rest @ ..] = methods {
+            hash = method.reply.hash(hash.text(method.name).number(method.arguments.len() as u64));
+            let mut arguments = method.arguments;
+            while let [argument, rest @ ..] = arguments {
+                (hash, arguments) = (argument.hash(hash), rest);
+            }
+            methods = rest;
+        }
+        hash.0
+    }
+
+    /// Writes as much of the text form as fits in `out`, and returns its whole length.
+    pub const fn write(&self, out: &mut [u8]) -> usize {
+        let mut text = Text { out, len: 0 };
+        text.put("service ").put(self.name).put("\nentry ").put(self.entry);
+        text.put("\nwire ").number(WIRE_VERSION as u64).put("\nlanes ").number(self.lanes as u64);
+        text.put("\non-chip ").number(self.on_chip as u64).put("\nsaved ").number(self.saved as u64);
+        text.put("\nstate ").number(self.state).put("\nlayout ").number(self.layout());
+        let mut methods = self.methods;
+        while let [method, rest @ ..] = methods {
+            text.put("\nmethod ").put(method.name);
+            let mut arguments = method.arguments;
+            while let [argument, rest @ ..] = arguments {
+                text.put("\nargument ").put(argument.name).field(argument);
+                arguments = rest;
+            }
+            text.put("\nreply").field(&method.reply);
+            methods = rest;
+        }
+        text.put("\n").len
+    }
+
+    /// The text form, whose length `N` is what [`write`](Self::write) returns.
+    pub const fn to_array<const N: usize>(&self) -> [u8; N] {
+        let mut out = [0; N];
+        assert!(self.write(&mut out) == N);
+        out
+    }
+}
+
+/// 64-bit FNV-1a, which is simple enough to run at compile time.
+#[derive(Clone, Copy)]
+pub struct Hash(pub u64);
+
+impl Hash {
+    /// The hash of nothing.
+    pub const NEW: Self = Self(0xcbf2_9ce4_8422_2325);
+
+    /// Adds a number.
+    pub const fn number(self, number: u64) -> Self {
+        self.bytes(&number.to_le_bytes())
+    }
+
+    /// Adds a string, and its length so that neighbours cannot run together.
+    pub const fn text(self, text: &str) -> Self {
+        self.number(text.len() as u64).bytes(text.as_bytes())
+    }
+
+    const fn bytes(mut self, mut bytes: &[u8]) -> Self {
+        while let [byte, rest @ ..] = bytes {
+            (self.0, bytes) = ((self.0 ^ *byte as u64).wrapping_mul(0x100_0000_01b3), rest);
+        }
+        self
+    }
+}
+
+struct Text<'a> {
+    out: &'a mut [u8],
+    len: usize,
+}
+
+impl Text<'_> {
+    const fn byte(&mut self, byte: u8) -> &mut Self {
+        if self.len < self.out.len() {
+            self.out[self.len] = byte;
+        }
+        self.len += 1;
+        self
+    }
+
+    const fn put(&mut self, text: &str) -> &mut Self {
+        let mut bytes = text.as_bytes();
+        while let [byte, rest @ ..] = bytes {
+            self.byte(*byte);
+            bytes = rest;
+        }
+        self
+    }
+
+    const fn number(&mut self, number: u64) -> &mut Self {
+        if number >= 10 {
+            self.number(number / 10);
+        }
+        self.byte(b'0' + (number % 10) as u8)
+    }
+
+    const fn field(&mut self, field: &Field) {
+        self.put(match field.kind {
+            Kind::Value => " value ",
+            Kind::Slice => " slice ",
+            Kind::Read => " read ",
+            Kind::Write => " write ",
+        });
+        self.number(field.size as u64).put(" ").number(field.align as u64).put(" ").put(field.ty);
+    }
+}

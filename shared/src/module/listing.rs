@@ -1,0 +1,78 @@
+//! A manifest as read back from its text form.
+
+use alloc::{format, string::String, vec, vec::Vec};
+
+use super::FormatError;
+use crate::manifest::Manifest;
+
+/// What a module says about one service. The fields are those of [`Manifest`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Listing {
+    pub name: String,
+    pub entry: String,
+    pub wire: u64,
+    pub lanes: u32,
+    pub on_chip: usize,
+    pub saved: usize,
+    pub state: u64,
+    pub layout: u64,
+    /// The text form, which also lists the methods.
+    pub text: String,
+}
+
+impl Listing {
+    /// The listing of a manifest that is linked into this program.
+    pub fn of(manifest: &Manifest) -> Self {
+        let mut text = vec![0; manifest.write(&mut [])];
+        manifest.write(&mut text);
+        Self::parse(&String::from_utf8_lossy(&text)).expect("a manifest reads its own text form")
+    }
+
+    /// Reads the text form.
+    pub fn parse(text: &str) -> Result<Self, FormatError> {
+        let value = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
+        let number = |key| value(key)?.parse::<u64>().ok();
+        let size = |key| u32::try_from(number(key)?).ok();
+        let listing = || {
+            Some(Self {
+                name: value("service")?.into(),
+                entry: value("entry")?.into(),
+                wire: number("wire")?,
+                lanes: size("lanes")?,
+                on_chip: size("on-chip")? as usize,
+                saved: size("saved")? as usize,
+                state: number("state")?,
+                layout: number("layout")?,
+                text: text.into(),
+            })
+        };
+        listing().ok_or(FormatError::Damaged("a manifest lacks a field"))
+    }
+
+    /// Each method's signature in a form for messages, such as `scale(f32 [4 B]) -> f32 [4 B]`.
+    pub fn signatures(&self) -> Vec<String> {
+        let (mut signatures, mut arguments, mut name) = (Vec::new(), Vec::new(), "");
+        for line in self.text.lines() {
+            match line.split_once(' ') {
+                Some(("method", rest)) => (name, arguments) = (rest, Vec::new()),
+                Some(("argument", rest)) => arguments.push(describe(rest.split_once(' ').unwrap_or_default().1)),
+                Some(("reply", rest)) => {
+                    signatures.push(format!("{name}({}) -> {}", arguments.join(", "), describe(rest)))
+                }
+                _ => {}
+            }
+        }
+        signatures
+    }
+}
+
+fn describe(field: &str) -> String {
+    match field.splitn(4, ' ').collect::<Vec<_>>()[..] {
+        ["slice", size, _, ty] => format!("&[{ty}] [{size} B each]"),
+        ["read", size, _, ty] => format!("Slice<{ty}> [{size} B each]"),
+        ["write", size, _, ty] => format!("SliceMut<{ty}> [{size} B each]"),
+        [_, size, _, ty] => format!("{ty} [{size} B]"),
+        _ => field.into(),
+    }
+}

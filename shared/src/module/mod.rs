@@ -1,0 +1,168 @@
+//! The module file: a crate's services as PTX, with their manifests. `docs/modules.md` gives the format.
+
+mod listing;
+
+use alloc::{string::String, vec::Vec};
+
+pub use listing::Listing;
+
+/// The version of the format that this build writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
+
+const MAGIC: &[u8; 8] = b"DWELLMOD";
+const HEADER_BYTES: usize = 24;
+const MANIFEST: u32 = 1;
+const PTX: u32 = 2;
+
+/// A module file's contents.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ModuleFile {
+    /// One for each service.
+    pub services: Vec<Listing>,
+    /// The same code for each target.
+    pub images: Vec<Image>,
+}
+
+/// PTX for one target.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Image {
+    /// The oldest compute capability that runs it, such as 70.
+    pub sm: u32,
+    /// The PTX.
+    pub ptx: String,
+}
+
+/// Why bytes are not a module file.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages describe the variants")]
+pub enum FormatError {
+    #[error("it is not a dwell module file, PTX or a cubin")]
+    NotAModule,
+    #[error("it is truncated: {found} bytes of at least {expected}")]
+    Truncated { found: u64, expected: u64 },
+    #[error("it has the newer format {0}, and this dwell reads up to {FORMAT_VERSION}; update dwell")]
+    Newer(u32),
+    #[error("it is damaged: {0}")]
+    Damaged(&'static str),
+}
+
+impl ModuleFile {
+    /// The file's bytes.
+    pub fn encode(&self) -> Vec<u8> {
+        let manifests = self.services.iter().map(|service| (MANIFEST, 0, &service.text));
+        let images = self.images.iter().map(|image| (PTX, image.sm, &image.ptx));
+        let mut body = Vec::new();
+        for (kind, detail, text) in manifests.chain(images) {
+            body.extend(kind.to_le_bytes());
+            body.extend(detail.to_le_bytes());
+            body.extend((text.len() as u64).to_le_bytes());
+            body.extend(text.as_bytes());
+        }
+        let (checksum, len) = (crc32fast::hash(&body), body.len() as u64);
+        [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &checksum.to_le_bytes(), &len.to_le_bytes(), &body].concat()
+    }
+
+    /// Reads a file's bytes.
+    pub fn decode(bytes: &[u8]) -> Result<Self, FormatError> {
+        let truncated = |expected| FormatError::Truncated { found: bytes.len() as u64, expected };
+        if !bytes.starts_with(MAGIC) && !MAGIC.starts_with(bytes) {
+            return Err(FormatError::NotAModule);
+        }
+        let mut rest = bytes.get(MAGIC.len()..).unwrap_or_default();
+        let (version, checksum, len) = take_header(&mut rest).ok_or(truncated(HEADER_BYTES as u64))?;
+        match version {
+            0 => return Err(FormatError::Damaged("its format version is 0")),
+            1..=FORMAT_VERSION => {}
+            _ => return Err(FormatError::Newer(version)),
+        }
+        if (rest.len() as u64) < len {
+            return Err(truncated(len.saturating_add(HEADER_BYTES as u64)));
+        }
+        if rest.len() as u64 > len {
+            return Err(FormatError::Damaged("bytes follow its end"));
+        }
+        if crc32fast::hash(rest) != checksum {
+            return Err(FormatError::Damaged("its checksum does not match"));
+        }
+
+        let mut file = Self::default();
+        while !rest.is_empty() {
+            let cut = FormatError::Damaged("a section runs past the end");
+            let (kind, detail, len) = take_header(&mut rest).ok_or(cut.clone())?;
+            let section = rest.split_off(..len as usize).ok_or(cut)?;
+            let text = str::from_utf8(section).map_err(|_| FormatError::Damaged("a section is not UTF-8"))?;
+            match kind {
+                MANIFEST => file.services.push(Listing::parse(text)?),
+                PTX => file.images.push(Image { sm: detail, ptx: text.into() }),
+                _ => return Err(FormatError::Damaged("a section has an unknown kind")),
+            }
+        }
+        Ok(file)
+    }
+}
+
+/// The file's header and each section's share a shape: two 32-bit numbers and a length.
+fn take_header(bytes: &mut &[u8]) -> Option<(u32, u32, u64)> {
+    let header = u128::from_le_bytes(*bytes.split_off(..16)?.first_chunk()?);
+    Some((header as u32, (header >> 32) as u32, (header >> 64) as u64))
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::vec;
+
+    use super::*;
+    use crate::manifest::{Field, Kind, Manifest, Method};
+
+    const SAMPLE: Manifest = Manifest {
+        name: "Scores",
+        entry: "dwell_hello_Scores",
+        lanes: 128,
+        on_chip: 4608,
+        saved: 320,
+        state: 9,
+        methods: &[Method {
+            name: "scale",
+            arguments: &[Field::of::<f32>("by", "f32", Kind::Value), Field::of::<u8>("rows", "u8", Kind::Read)],
+            reply: Field::of::<[f32; 2]>("", "[f32;2]", Kind::Value),
+        }],
+    };
+
+    fn sample() -> ModuleFile {
+        ModuleFile {
+            services: vec![Listing::of(&SAMPLE)],
+            images: vec![Image { sm: 70, ptx: ".version 6.0\n".into() }],
+        }
+    }
+
+    #[test]
+    fn a_stored_format_1_file_opens_whole_with_the_same_layout_hash() {
+        assert_eq!(ModuleFile::decode(include_bytes!("format-1.dwell")), Ok(sample()));
+    }
+
+    #[test]
+    fn every_prefix_is_reported_as_truncated() {
+        let bytes = sample().encode();
+        assert_eq!(ModuleFile::decode(&bytes), Ok(sample()));
+        for len in 0..bytes.len() {
+            assert!(matches!(ModuleFile::decode(&bytes[..len]), Err(FormatError::Truncated { .. })), "{len}");
+        }
+    }
+
+    #[test]
+    fn every_flipped_bit_is_refused() {
+        for bit in 0..sample().encode().len() * 8 {
+            let mut bytes = sample().encode();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            assert!(ModuleFile::decode(&bytes).is_err(), "{bit}");
+        }
+    }
+
+    #[test]
+    fn a_newer_format_and_a_foreign_file_are_named() {
+        let mut bytes = sample().encode();
+        bytes[8] = 2;
+        assert_eq!(ModuleFile::decode(&bytes), Err(FormatError::Newer(2)));
+        assert_eq!(ModuleFile::decode(b"\x7fELF"), Err(FormatError::NotAModule));
+    }
+}

@@ -1,0 +1,123 @@
+//! Packets: runs of tagged words, in which the flag travels inside the data.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The most bytes of arguments, or of a reply, that travel inside a packet.
+pub const MAX_INLINE: usize = 2048;
+/// Words in a line. A line is one host cache line, and a packet fills whole lines.
+pub const LINE_WORDS: usize = 8;
+/// Payload bytes in a word.
+pub const WORD_PAYLOAD: usize = 4;
+/// Payload bytes in a line.
+pub const LINE_PAYLOAD: usize = LINE_WORDS * WORD_PAYLOAD;
+/// The most methods that a header can tell apart.
+pub const MAX_METHODS: usize = 1 << 12;
+
+const SIDE_MASK: u32 = (1 << 24) - 1;
+
+/// Eight aligned bytes, the most that cross the bus in one piece.
+///
+/// From the low bit: 32 bits of payload, 24 side bits that carry the [`Header`], and an 8-bit lap tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Word(pub u64);
+
+impl Word {
+    /// Packs a word. Side bits above the 24th are dropped.
+    #[inline(always)]
+    pub const fn new(tag: u8, side: u32, payload: u32) -> Self {
+        Self((((tag as u32) << 24 | side & SIDE_MASK) as u64) << 32 | payload as u64)
+    }
+
+    /// The lap of the ring in which this word was written.
+    #[inline(always)]
+    pub const fn tag(self) -> u8 {
+        (self.0 >> 56) as u8
+    }
+
+    /// This word's part of the header.
+    #[inline(always)]
+    pub const fn side(self) -> u32 {
+        (self.0 >> 32) as u32 & SIDE_MASK
+    }
+
+    /// Four bytes of the message.
+    #[inline(always)]
+    pub const fn payload(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+/// What a packet says about itself. It rides in the side bits of the first two words, so a
+/// 32-byte message still fits one line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    /// The method's place in the manifest. A reply repeats it.
+    pub method: u16,
+    /// The payload's length.
+    pub bytes: u16,
+    /// The request's number among its client's, modulo 2²⁴. A reply repeats it.
+    pub id: u32,
+}
+
+impl Header {
+    /// Reads a header from the side bits of words 0 and 1.
+    #[inline(always)]
+    pub const fn from_sides(first: u32, second: u32) -> Self {
+        Self { method: (first >> 12) as u16, bytes: (first & 0xfff) as u16, id: second }
+    }
+
+    /// The side bits of the packet's word `index`.
+    #[inline(always)]
+    pub const fn side(self, index: usize) -> u32 {
+        match index {
+            0 => (self.method as u32) << 12 | self.bytes as u32,
+            1 => self.id,
+            _ => 0,
+        }
+    }
+
+    /// The id that follows `id`.
+    #[inline(always)]
+    pub const fn next_id(id: u32) -> u32 {
+        id.wrapping_add(1) & SIDE_MASK
+    }
+}
+
+/// The lines that a payload of `bytes` fills. An empty packet still has a header.
+#[inline(always)]
+pub const fn lines(bytes: usize) -> usize {
+    if bytes == 0 { 1 } else { bytes.div_ceil(LINE_PAYLOAD) }
+}
+
+/// A buffer as an argument: where it lies in device memory, and how many elements it has.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Span {
+    /// The device address of the first element.
+    pub address: u64,
+    /// The number of elements.
+    pub len: u64,
+}
+
+const _: () = {
+    assert!(size_of::<Word>() == 8 && align_of::<Word>() == 8);
+    assert!(size_of::<Header>() == 8 && size_of::<Span>() == 16);
+    assert!(MAX_INLINE < 1 << 12, "a length has 12 bits");
+    assert!(cfg!(target_endian = "little"), "packets are little-endian, as the GPU is");
+};
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_survives_its_words_at_the_limits() {
+        let header = Header { method: MAX_METHODS as u16 - 1, bytes: MAX_INLINE as u16, id: SIDE_MASK };
+        let [a, b] = [0, 1].map(|i| Word::new(0x80, header.side(i), u32::MAX));
+        assert_eq!(Header::from_sides(a.side(), b.side()), header);
+        assert_eq!((a.tag(), b.tag(), a.payload()), (0x80, 0x80, u32::MAX));
+        assert_eq!(Header::next_id(header.id), 0);
+    }
+}
