@@ -1,0 +1,194 @@
+//! Handles to arrays in on-chip and device memory.
+//!
+//! Reading needs `&` and is plain. Writing needs `&mut` and goes through a collective, which puts a
+//! barrier on each side. So while any lane reads plainly, none writes.
+
+use core::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use crate::state::{self, State, Store};
+use crate::{Block, Cells, hardware};
+
+/// The `N` of an [`OnChip`] whose length is chosen at run time.
+pub(crate) const RUN_TIME: usize = usize::MAX;
+
+/// An array in the block's on-chip memory.
+///
+/// `OnChip<T, N>` comes from [`Block::on_chip`]; as a field of a service it reserves its own room.
+/// `OnChip<T>` comes from [`Block::alloc`], out of the spare room that the host grants at start.
+pub struct OnChip<T, const N: usize = RUN_TIME> {
+    offset: u32,
+    len: u32,
+    /// Not `Send`: an offset means nothing to another service.
+    element: PhantomData<*mut T>,
+}
+
+// SAFETY: a shared handle only reads.
+unsafe impl<T: Sync, const N: usize> Sync for OnChip<T, N> {}
+
+impl<T: Pod, const N: usize> OnChip<T, N> {
+    /// `offset` must be the start of `len` elements that no other handle covers.
+    #[inline(always)]
+    pub(crate) unsafe fn new(offset: usize, len: usize) -> Self {
+        Self { offset: offset as u32, len: len as u32, element: PhantomData }
+    }
+
+    #[inline(always)]
+    fn parts(&self) -> (*mut T, usize) {
+        // The mask changes nothing, but shows the compiler that it may merge accesses.
+        let start = hardware::on_chip().wrapping_add((self.offset & !15) as usize);
+        (start.cast(), if N == RUN_TIME { self.len as usize } else { N })
+    }
+}
+
+/// An empty array, to stand in until the length is known.
+impl<T: Pod> Default for OnChip<T> {
+    #[inline(always)]
+    fn default() -> Self {
+        // SAFETY: it covers nothing.
+        unsafe { Self::new(0, 0) }
+    }
+}
+
+// SAFETY: the handle is saved as a `Pod`, and on-chip memory comes back at the same offsets.
+unsafe impl<T: Pod, const N: usize> State for OnChip<T, N> {
+    const LAYOUT: u64 = state::layout::<T>("on chip", N);
+    const ON_CHIP: usize = if N == RUN_TIME { 0 } else { state::padded::<T>(N) };
+    const UNIFORM: usize = <[u32; 2]>::UNIFORM;
+
+    #[inline(always)]
+    unsafe fn save(&self, store: &mut Store) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { [self.offset, self.len() as u32].save(store) }
+    }
+
+    #[inline(always)]
+    unsafe fn restore(store: &mut Store) -> Self {
+        // SAFETY: the caller's promise is passed on.
+        let [offset, len] = unsafe { State::restore(store) };
+        Self { offset, len, element: PhantomData }
+    }
+}
+
+/// A buffer in device memory that a handler reads. The host passes `&Buffer<T>`.
+#[derive(Clone, Copy)]
+pub struct Slice<'a, T>(pub(crate) &'a [T]);
+
+impl<T> Slice<'_, T> {
+    #[inline(always)]
+    fn parts(&self) -> (*mut T, usize) {
+        (self.0.as_ptr().cast_mut(), self.0.len())
+    }
+}
+
+/// A buffer in device memory that a handler may write. The host passes `&mut Buffer<T>`.
+pub struct SliceMut<'a, T> {
+    /// Every lane has this handle, so it cannot be a `&mut [T]`.
+    start: *mut T,
+    len: usize,
+    request: PhantomData<&'a mut T>,
+}
+
+// SAFETY: a shared handle only reads.
+unsafe impl<T: Sync> Sync for SliceMut<'_, T> {}
+
+impl<T> SliceMut<'_, T> {
+    /// The block must have the elements to itself for the handle's life.
+    #[inline(always)]
+    pub(crate) unsafe fn new(start: *mut T, len: usize) -> Self {
+        Self { start, len, request: PhantomData }
+    }
+
+    #[inline(always)]
+    fn parts(&self) -> (*mut T, usize) {
+        (self.start, self.len)
+    }
+}
+
+/// The address of an element. The message is a literal so that the GPU can report it.
+#[inline(always)]
+#[track_caller]
+pub(crate) fn element<T>((start, len): (*mut T, usize), index: usize) -> *mut T {
+    assert!(index < len, "index out of bounds");
+    start.wrapping_add(index)
+}
+
+macro_rules! readable {
+    ($([$($generics:tt)*] $handle:ty;)*) => {$(
+        impl<$($generics)*> $handle {
+            /// The number of elements.
+            #[inline(always)]
+            pub fn len(&self) -> usize {
+                self.parts().1
+            }
+
+            /// Whether it has no elements.
+            #[inline(always)]
+            pub fn is_empty(&self) -> bool {
+                self.len() == 0
+            }
+
+            /// Reads an element. Panics if `index` is out of bounds.
+            #[inline(always)]
+            #[track_caller]
+            pub fn get(&self, index: usize) -> T {
+                // SAFETY: it is in bounds, and no lane writes while the handle is shared.
+                unsafe { element(self.parts(), index).read() }
+            }
+        }
+    )*};
+}
+
+readable! {
+    [T: Pod, const N: usize] OnChip<T, N>;
+    [T: Pod] Slice<'_, T>;
+    [T: Pod] SliceMut<'_, T>;
+}
+
+/// An array that collectives can write: [`OnChip`] or [`SliceMut`].
+pub trait Array: sealed::Open<Self::Item> {
+    /// The element type.
+    type Item: Pod;
+}
+
+pub(crate) mod sealed {
+    use super::*;
+
+    pub trait Open<T> {
+        /// Notes that the array is about to change, so that the next hand-off saves it.
+        fn touch(&self, _block: &mut Block) {}
+
+        /// The caller must hold the handle exclusively for `'a`, between two barriers.
+        unsafe fn cells<'a>(&mut self) -> Cells<'a, T>;
+    }
+}
+
+impl<T: Pod, const N: usize> Array for OnChip<T, N> {
+    type Item = T;
+}
+
+impl<T: Pod, const N: usize> sealed::Open<T> for OnChip<T, N> {
+    #[inline(always)]
+    fn touch(&self, block: &mut Block) {
+        block.pool.touch(self.offset, state::padded::<T>(self.len()) as u32);
+    }
+
+    #[inline(always)]
+    unsafe fn cells<'a>(&mut self) -> Cells<'a, T> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { Cells::new(self.parts()) }
+    }
+}
+
+impl<T: Pod> Array for SliceMut<'_, T> {
+    type Item = T;
+}
+
+impl<T: Pod> sealed::Open<T> for SliceMut<'_, T> {
+    #[inline(always)]
+    unsafe fn cells<'a>(&mut self) -> Cells<'a, T> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { Cells::new(self.parts()) }
+    }
+}

@@ -1,0 +1,87 @@
+//! Collectives that move values between lanes.
+
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use bytemuck::Pod;
+
+use super::Block;
+use crate::supervisor::workspace;
+use crate::{Array, Lane, PerLane, hardware, warp};
+
+impl Block {
+    /// The value of lane `from`. Panics if there is no such lane.
+    #[inline(always)]
+    #[track_caller]
+    pub fn broadcast<T: Pod>(&mut self, values: &PerLane<T>, from: usize) -> T {
+        assert!(from < self.lanes, "no such lane in the block");
+        let mut value = values.0;
+        for part in bytemuck::bytes_of_mut(&mut value).chunks_mut(workspace::MIN_SCRATCH) {
+            let scratch = self.scratch::<u8>();
+            // SAFETY: a part fits the scratch space, and a barrier separates the write from the reads.
+            unsafe {
+                if hardware::lane() == from {
+                    scratch.copy_from_nonoverlapping(part.as_ptr(), part.len());
+                }
+                self.sync();
+                scratch.copy_to_nonoverlapping(part.as_mut_ptr(), part.len());
+            }
+        }
+        value
+    }
+
+    /// Gives each lane the value of the lane that `from` names. Panics if there is no such lane.
+    ///
+    /// It takes up to eight barriers for every 4 bytes. An [`OnChip`](crate::OnChip) array is faster
+    /// where there is room for one.
+    #[inline(always)]
+    #[track_caller]
+    pub fn shuffle<T: Pod>(&mut self, values: &PerLane<T>, from: impl Fn(Lane<'_>) -> usize + Sync) -> PerLane<T> {
+        let (lane, from) = (hardware::lane(), from(Lane::new()));
+        assert!(from < self.lanes, "no such lane in the block");
+        let slots = workspace::scratch_bytes(self.lanes) / size_of::<u32>();
+        PerLane(warp::map_words(values.0, |word| {
+            let mut taken = 0;
+            for round in 0..self.lanes.div_ceil(slots) {
+                let scratch = self.scratch::<u32>();
+                // SAFETY: the slots are in bounds, and a barrier separates the writes from the reads.
+                unsafe {
+                    if lane / slots == round {
+                        scratch.add(lane % slots).write(word);
+                    }
+                    self.sync();
+                    if from / slots == round {
+                        taken = scratch.add(from % slots).read();
+                    }
+                }
+            }
+            taken
+        }))
+    }
+
+    /// Fills `array` from its start with the values that `item` gives for the indices below `count`,
+    /// in no set order. Returns how many there were; those beyond the array's end are dropped.
+    #[inline(always)]
+    #[track_caller]
+    pub fn append<A: Array>(
+        &mut self,
+        count: usize,
+        array: &mut A,
+        item: impl Fn(usize) -> Option<A::Item> + Sync,
+    ) -> usize {
+        assert!(count <= u32::MAX as usize, "`append` takes at most `u32::MAX` indices");
+        // SAFETY: the scratch space is aligned, and is this collective's until its last barrier.
+        let appended = unsafe { AtomicU32::from_ptr(self.scratch()) };
+        if hardware::lane() == 0 {
+            appended.store(0, Relaxed);
+        }
+        self.for_each(count, array, |i, array| {
+            if let Some(value) = item(i) {
+                let at = appended.fetch_add(1, Relaxed) as usize;
+                if at < array.len() {
+                    array.set(at, value);
+                }
+            }
+        });
+        appended.load(Relaxed) as usize
+    }
+}

@@ -1,0 +1,103 @@
+//! Reductions and scans over the block.
+
+use bytemuck::Pod;
+
+use super::Block;
+use crate::hardware::{self, Fold};
+use crate::supervisor::workspace::WARP_SLOT;
+use crate::{Array, Number, PerLane, WARP, warp};
+
+impl Block {
+    /// Combines `item(i)` for each `i` below `count`. `combine` should be associative and commutative,
+    /// and `T` is 16 bytes at most. The order depends only on `count` and the number of lanes.
+    #[inline(always)]
+    pub fn reduce<T: Pod>(
+        &mut self,
+        count: usize,
+        identity: T,
+        item: impl Fn(usize) -> T + Sync,
+        combine: impl Fn(T, T) -> T + Sync,
+    ) -> T {
+        let mut value = identity;
+        self.stride(count, |i| value = combine(value, item(i)));
+        self.reduce_lanes(&PerLane(value), identity, combine)
+    }
+
+    /// Combines the lanes' values in lane order. `combine` should be associative, and `T` is 16 bytes
+    /// at most.
+    #[inline(always)]
+    pub fn reduce_lanes<T: Pod>(&mut self, values: &PerLane<T>, identity: T, combine: impl Fn(T, T) -> T + Sync) -> T {
+        let total = warp::reduce(values.0, &combine);
+        warp::reduce(self.gather(total, identity), &combine)
+    }
+
+    /// The sum of `item(i)` for each `i` below `count`. Integers wrap.
+    #[inline(always)]
+    pub fn sum<T: Number>(&mut self, count: usize, item: impl Fn(usize) -> T + Sync) -> T {
+        self.fold(Fold::Sum, count, item)
+    }
+
+    /// The least `item(i)` for `i` below `count`, or the greatest `T` if there is none.
+    #[inline(always)]
+    pub fn min<T: Number>(&mut self, count: usize, item: impl Fn(usize) -> T + Sync) -> T {
+        self.fold(Fold::Min, count, item)
+    }
+
+    /// The greatest `item(i)` for `i` below `count`, or the least `T` if there is none.
+    #[inline(always)]
+    pub fn max<T: Number>(&mut self, count: usize, item: impl Fn(usize) -> T + Sync) -> T {
+        self.fold(Fold::Max, count, item)
+    }
+
+    /// Replaces each element with the combination of those before it, and returns that of all.
+    /// `combine` should be associative, and an element is 16 bytes at most.
+    #[inline(always)]
+    pub fn scan<A: Array>(
+        &mut self,
+        array: &mut A,
+        identity: A::Item,
+        combine: impl Fn(A::Item, A::Item) -> A::Item + Sync,
+    ) -> A::Item {
+        self.writing(array, |block, array| {
+            // SAFETY: `writing` holds the barriers.
+            let (cells, lane) = (unsafe { array.cells() }, hardware::lane());
+            let mut carried = identity;
+            for tile in 0..cells.len().div_ceil(block.lanes) {
+                let i = tile * block.lanes + lane;
+                let (in_warp, through) =
+                    warp::scan(if i < cells.len() { cells.get(i) } else { identity }, identity, &combine);
+                let (before_warp, total) = warp::scan(block.gather(through, identity), identity, &combine);
+                let before = combine(combine(carried, warp::shuffle(before_warp, lane / WARP)), in_warp);
+                if i < cells.len() {
+                    cells.set(i, before);
+                }
+                carried = combine(carried, warp::shuffle(total, WARP - 1));
+            }
+            carried
+        })
+    }
+
+    #[inline(always)]
+    fn fold<T: Number>(&mut self, fold: Fold, count: usize, item: impl Fn(usize) -> T) -> T {
+        let mut value = T::identity(fold);
+        self.stride(count, |i| value = T::combine(fold, value, item(i)));
+        let total = warp::fold(fold, value);
+        warp::fold(fold, self.gather(total, T::identity(fold)))
+    }
+
+    /// Gives lane `i` of every warp the value of warp `i`'s last lane, or `identity` if there is no
+    /// such warp.
+    #[inline(always)]
+    fn gather<T: Pod>(&mut self, value: T, identity: T) -> T {
+        const { assert!(size_of::<T>() <= WARP_SLOT, "a block reduces and scans values of 16 bytes at most") };
+        let (scratch, lane) = (self.scratch::<T>(), hardware::lane());
+        // SAFETY: each warp has a slot, and a barrier separates the writes from the reads.
+        unsafe {
+            if lane % WARP == WARP - 1 {
+                scratch.add(lane / WARP).write(value);
+            }
+            self.sync();
+            if lane % WARP < self.lanes / WARP { scratch.add(lane % WARP).read() } else { identity }
+        }
+    }
+}

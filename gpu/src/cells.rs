@@ -1,0 +1,102 @@
+//! An array while many lanes may write it.
+
+use core::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use crate::array::element;
+use crate::number::sealed::Update;
+use crate::{Integer, Number};
+
+/// An array that all lanes may read and write at once. Every access is relaxed and bounds-checked.
+///
+/// Lanes that race on an element wider than its alignment, or than 8 bytes, can leave a mix of
+/// their values. The `fetch_` methods are atomic and return the old value.
+#[derive(Clone, Copy)]
+pub struct Cells<'a, T> {
+    pub(crate) parts: (*mut T, usize),
+    collective: PhantomData<&'a T>,
+}
+
+impl<T: Pod> Cells<'_, T> {
+    /// The elements must be valid, and read plainly by no lane, for the handle's life.
+    #[inline(always)]
+    pub(crate) unsafe fn new(parts: (*mut T, usize)) -> Self {
+        Self { parts, collective: PhantomData }
+    }
+
+    /// The number of elements.
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        self.parts.1
+    }
+
+    /// Whether it has no elements.
+    #[inline(always)]
+    pub fn is_empty(self) -> bool {
+        self.len() == 0
+    }
+
+    /// Reads an element.
+    #[inline(always)]
+    #[track_caller]
+    pub fn get(self, index: usize) -> T {
+        // SAFETY: it is in bounds. PTX treats volatile as relaxed, and simulated lanes take turns.
+        unsafe { element(self.parts, index).read_volatile() }
+    }
+
+    /// Writes an element.
+    #[inline(always)]
+    #[track_caller]
+    pub fn set(self, index: usize, value: T) {
+        // SAFETY: as in `get`.
+        unsafe { element(self.parts, index).write_volatile(value) }
+    }
+}
+
+impl<T: Number> Cells<'_, T> {
+    /// Adds to an element. Integers wrap.
+    #[inline(always)]
+    #[track_caller]
+    pub fn fetch_add(self, index: usize, value: T) -> T {
+        // SAFETY: it is in bounds.
+        unsafe { T::fetch_add(element(self.parts, index), value) }
+    }
+}
+
+macro_rules! updates {
+    ($($(#[$doc:meta])* $name:ident => $update:ident;)*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        #[track_caller]
+        pub fn $name(self, index: usize, value: T) -> T {
+            // SAFETY: it is in bounds.
+            unsafe { T::update(element(self.parts, index), Update::$update, value) }
+        }
+    )*};
+}
+
+impl<T: Integer> Cells<'_, T> {
+    updates! {
+        /// Lowers an element to `value`.
+        fetch_min => Min;
+        /// Raises an element to `value`.
+        fetch_max => Max;
+        /// Keeps the bits of an element that `value` has.
+        fetch_and => And;
+        /// Sets the bits of an element that `value` has.
+        fetch_or => Or;
+        /// Flips the bits of an element that `value` has.
+        fetch_xor => Xor;
+        /// Replaces an element atomically, and returns the old value.
+        swap => Swap;
+    }
+
+    /// Replaces an element if it equals `current`. Either way the result holds the old value.
+    #[inline(always)]
+    #[track_caller]
+    pub fn compare_exchange(self, index: usize, current: T, new: T) -> Result<T, T> {
+        // SAFETY: it is in bounds.
+        unsafe { T::compare_exchange(element(self.parts, index), current, new) }
+    }
+}

@@ -1,0 +1,278 @@
+//! The hardware layer in PTX.
+//!
+//! Barriers, shuffles and votes are LLVM intrinsics, never `asm!`: LLVM knows that the intrinsics
+//! are convergent, and freely copies `asm!` onto divergent paths. No barrier has a thread count,
+//! since such a barrier hangs once a whole warp has left after a panic.
+
+use core::arch::{asm, global_asm};
+
+use super::{Chunk, Fold};
+
+global_asm!(".extern .shared .align 16 .b8 dwell_on_chip[];");
+
+const ALL_LANES: u32 = u32::MAX;
+
+unsafe extern "unadjusted" {
+    #[link_name = "llvm.nvvm.barrier.cta.sync.all"]
+    safe fn barrier_sync(id: u32);
+    #[link_name = "llvm.nvvm.bar.warp.sync"]
+    safe fn warp_sync(mask: u32);
+    #[link_name = "llvm.nvvm.shfl.sync.idx.i32"]
+    safe fn shfl(mask: u32, value: u32, from: u32, clamp: u32) -> u32;
+    #[link_name = "llvm.nvvm.vote.ballot.sync"]
+    safe fn vote(mask: u32, yes: bool) -> u32;
+    #[link_name = "llvm.nvvm.redux.sync.add"]
+    safe fn redux_add(value: u32, mask: u32) -> u32;
+    #[link_name = "llvm.nvvm.redux.sync.umin"]
+    safe fn redux_min(value: u32, mask: u32) -> u32;
+    #[link_name = "llvm.nvvm.redux.sync.umax"]
+    safe fn redux_max(value: u32, mask: u32) -> u32;
+    #[link_name = "llvm.nvvm.isspacep.shared"]
+    safe fn is_on_chip(pointer: *const u8) -> bool;
+}
+
+unsafe extern "C" {
+    /// The target's compute capability. The builder's wrapper crate defines it, so crates are
+    /// compiled once and link-time optimisation keeps the branch that fits.
+    safe fn __dwell_sm() -> u32;
+}
+
+/// Waits for every live lane of the block, and orders their memory accesses.
+#[inline(always)]
+pub fn barrier() {
+    barrier_sync(0);
+}
+
+/// Waits for every live lane of the warp, and orders their memory accesses.
+#[inline(always)]
+pub fn warp_barrier() {
+    warp_sync(ALL_LANES);
+}
+
+/// The value of the warp's lane `from % 32`.
+#[inline(always)]
+pub fn shuffle(value: u32, from: usize) -> u32 {
+    shfl(ALL_LANES, value, from as u32, 31)
+}
+
+/// One bit for each lane of the warp that says yes.
+#[inline(always)]
+pub fn ballot(yes: bool) -> u32 {
+    vote(ALL_LANES, yes)
+}
+
+/// Reduces over the warp in one instruction, where there is one.
+#[inline(always)]
+pub fn fold(fold: Fold, value: u32) -> Option<u32> {
+    if __dwell_sm() < 80 {
+        return None;
+    }
+    Some(match fold {
+        Fold::Sum => redux_add(value, ALL_LANES),
+        Fold::Min => redux_min(value, ALL_LANES),
+        Fold::Max => redux_max(value, ALL_LANES),
+    })
+}
+
+/// Runs one instruction that touches no memory and gives one value.
+macro_rules! compute {
+    ($text:literal, $class:ident $(, $input:expr)* ; $($option:ident),*) => {{
+        let result;
+        // SAFETY: the instruction reads its inputs and writes its result, no more.
+        unsafe { asm!($text, out($class) result $(, in(reg32) $input)*, options(nomem, nostack $(, $option)*)) };
+        result
+    }};
+}
+
+/// This lane's number in its block. It is not marked pure, or LLVM would hoist all that is computed
+/// from it out of the supervisor's loop, to hold registers through every handler.
+#[inline(always)]
+pub fn lane() -> usize {
+    let lane: u32 = compute!("mov.u32 {}, %tid.x;", reg32;);
+    // SAFETY: no block is larger.
+    unsafe { core::hint::assert_unchecked(lane < 1024) };
+    lane as usize
+}
+
+/// Nanoseconds on a clock that the whole device shares.
+#[inline(always)]
+pub fn now() -> u64 {
+    compute!("mov.u64 {}, %globaltimer;", reg64;)
+}
+
+/// This multiprocessor's cycle count, wrapping.
+#[inline(always)]
+pub fn cycles() -> u32 {
+    compute!("mov.u32 {}, %clock;", reg32;)
+}
+
+/// Waits until `count` cycles have passed since `start`.
+#[inline(always)]
+pub fn wait_cycles(start: u32, count: u32) {
+    while cycles().wrapping_sub(start) < count {}
+}
+
+/// Tells the machine that this many polls in a row found nothing.
+#[inline(always)]
+pub fn idle(_polls: u32) {}
+
+/// `sum` plus the products of four pairs of bytes, wrapping.
+#[inline(always)]
+pub fn dot4(a: u32, b: u32, sum: u32) -> u32 {
+    compute!("dp4a.u32.u32 {}, {}, {}, {};", reg32, a, b, sum; pure)
+}
+
+/// The absolute differences of four pairs of bytes.
+#[inline(always)]
+pub fn abs_diff4(a: u32, b: u32) -> u32 {
+    compute!("vabsdiff4.u32.u32.u32 {}, {}, {}, {};", reg32, a, b, 0u32; pure)
+}
+
+/// The start of the block's on-chip memory.
+#[inline(always)]
+pub fn on_chip() -> *mut u8 {
+    compute!("cvta.shared.u64 {}, dwell_on_chip;", reg64; pure)
+}
+
+/// Begins a kernel. It tells LLVM where [`on_chip`] points, which Rust's types cannot, so that
+/// accesses at an offset from it become `ld.shared` and the like instead of slower generic ones.
+#[inline(always)]
+pub fn begin() {
+    let shared = is_on_chip(on_chip());
+    // SAFETY: the address was made from a shared one. LLVM drops an assumption whose condition has no
+    // earlier use, so a comment uses it.
+    unsafe {
+        asm!("// on chip: {}", in(reg32) u32::from(shared), options(nostack));
+        core::hint::assert_unchecked(shared);
+        core::hint::assert_unchecked(on_chip().addr().is_multiple_of(align_of::<Chunk>()));
+    }
+}
+
+/// Ends this lane. Unlike `trap`, it leaves the CUDA context alive.
+#[inline(always)]
+pub fn exit() -> ! {
+    // SAFETY: ending a lane touches no memory.
+    unsafe { asm!("exit;", options(noreturn, nostack)) }
+}
+
+/// Orders this lane's accesses, and those it has synchronised with, for the host and copy engines.
+#[inline(always)]
+pub fn bus_fence() {
+    // SAFETY: a fence touches no memory.
+    unsafe { asm!("fence.acq_rel.sys;", options(nostack)) }
+}
+
+/// Reads a word of host memory, relaxed. `from` must be valid and aligned.
+#[inline(always)]
+pub unsafe fn bus_load(from: *const u64) -> u64 {
+    let word;
+    // SAFETY: the caller vouches for the address.
+    unsafe { asm!("ld.relaxed.sys.global.u64 {}, [{}];", out(reg64) word, in(reg64) from, options(nostack)) };
+    word
+}
+
+/// Reads half a word of host memory, relaxed. `from` must be aligned, and its whole word valid.
+#[inline(always)]
+pub unsafe fn bus_load_half(from: *const u32) -> u32 {
+    let half;
+    // SAFETY: the caller vouches for the address.
+    unsafe { asm!("ld.relaxed.sys.global.u32 {}, [{}];", out(reg32) half, in(reg64) from, options(nostack)) };
+    half
+}
+
+/// Writes a word of host memory, relaxed. `to` must be valid and aligned.
+#[inline(always)]
+pub unsafe fn bus_store(to: *mut u64, word: u64) {
+    // SAFETY: the caller vouches for the address.
+    unsafe { asm!("st.relaxed.sys.global.u64 [{}], {};", in(reg64) to, in(reg64) word, options(nostack)) }
+}
+
+/// Adds atomically, relaxed, and returns the old value. `to` must be valid and aligned.
+#[inline(always)]
+pub unsafe fn add_f32(to: *mut f32, value: f32) -> f32 {
+    let old;
+    // SAFETY: the caller vouches for the address.
+    unsafe { asm!("atom.relaxed.gpu.add.f32 {}, [{}], {};", out(reg32) old, in(reg64) to, in(reg32) value) };
+    old
+}
+
+/// As [`add_f32`].
+#[inline(always)]
+pub unsafe fn add_f64(to: *mut f64, value: f64) -> f64 {
+    let old;
+    // SAFETY: the caller vouches for the address.
+    unsafe { asm!("atom.relaxed.gpu.add.f64 {}, [{}], {};", out(reg64) old, in(reg64) to, in(reg64) value) };
+    old
+}
+
+/// Starts a copy from device memory to on-chip memory. Both must be valid until [`await_fetches`].
+#[inline(always)]
+pub unsafe fn fetch(to: *mut Chunk, from: *const Chunk) {
+    // SAFETY: the caller vouches for both addresses.
+    unsafe {
+        if __dwell_sm() < 80 {
+            return to.write(from.read());
+        }
+        asm!(
+            "cvta.to.shared.u64 {0}, {0};",
+            "cp.async.cg.shared.global [{0}], [{1}], 16;",
+            inout(reg64) to => _, in(reg64) from, options(nostack),
+        );
+    }
+}
+
+/// Copies from on-chip memory to device memory, which LLVM would do in two halves. Both must be valid.
+#[inline(always)]
+pub unsafe fn stash(to: *mut Chunk, from: *const Chunk) {
+    // SAFETY: the caller vouches for both addresses.
+    unsafe {
+        asm!(
+            "cvta.to.shared.u64 {from}, {from};",
+            "ld.shared.v2.b64 {{{low}, {high}}}, [{from}];",
+            "st.global.v2.b64 [{to}], {{{low}, {high}}};",
+            from = inout(reg64) from => _, to = in(reg64) to, low = out(reg64) _, high = out(reg64) _,
+            options(nostack),
+        );
+    }
+}
+
+/// Waits for this lane's fetches.
+#[inline(always)]
+pub fn await_fetches() {
+    if __dwell_sm() >= 80 {
+        // SAFETY: waiting touches no memory.
+        unsafe { asm!("cp.async.wait_all;", options(nostack)) }
+    }
+}
+
+pub mod exports {
+    /// The body of the panic handler. It formats nothing: `core::fmt` is large, and overflows the
+    /// GPU's default stack.
+    #[inline(always)]
+    pub fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
+        let (file, line) = info.location().map_or(("", 0), |at| (at.file(), at.line()));
+        crate::supervisor::fault::raise(file, line, info.message().as_str().unwrap_or_default());
+        super::exit()
+    }
+}
+
+/// Defines a service's kernel, and its manifest as a symbol for the builder to find.
+#[doc(hidden)]
+#[macro_export]
+#[allow_internal_unstable(abi_ptx)]
+macro_rules! __entry {
+    ($service:ty, $entry:literal) => {
+        const _: () = {
+            const MANIFEST: $crate::__private::Manifest = <$service as $crate::Service>::MANIFEST;
+
+            #[unsafe(export_name = concat!("manifest_of_", $entry))]
+            static TEXT: [u8; MANIFEST.write(&mut [])] = MANIFEST.to_array();
+
+            #[unsafe(export_name = $entry)]
+            unsafe extern "ptx-kernel" fn entry(lease: $crate::__private::Lease) {
+                // SAFETY: the host launches this kernel as its manifest asks.
+                unsafe { $crate::__private::run::<$service>(lease) }
+            }
+        };
+    };
+}

@@ -1,0 +1,74 @@
+//! The simulated bus. With a seed it does what a real one may: words arrive late and in any order.
+
+use core::sync::atomic::{AtomicU64, Ordering, fence};
+use std::{collections::HashMap, vec::Vec};
+
+#[derive(Default)]
+pub struct Link {
+    rng: Option<fastrand::Rng>,
+    /// The newest value that has reached the device from each host address.
+    arrived: HashMap<*const u64, u64>,
+    /// The device's stores that have yet to reach the host.
+    flying: Vec<(*mut u64, u64)>,
+}
+
+impl Link {
+    pub fn new(seed: Option<u64>) -> Self {
+        Self { rng: seed.map(fastrand::Rng::with_seed), ..Self::default() }
+    }
+
+    /// `from` must be valid and aligned.
+    pub unsafe fn load(&mut self, from: *const u64) -> u64 {
+        // SAFETY: the caller vouches for the address.
+        let newest = unsafe { AtomicU64::from_ptr(from.cast_mut()) }.load(Ordering::Relaxed);
+        let Some(rng) = &mut self.rng else { return newest };
+        if !self.flying.is_empty() && rng.bool() {
+            land(self.flying.swap_remove(rng.usize(..self.flying.len())));
+        }
+        let arrived = self.arrived.entry(from).or_default();
+        if rng.u8(..4) != 0 {
+            *arrived = newest;
+        }
+        *arrived
+    }
+
+    /// `to` must be valid and aligned until the next fence.
+    pub unsafe fn store(&mut self, to: *mut u64, word: u64) {
+        if self.rng.is_none() {
+            return land((to, word));
+        }
+        // Stores to one address keep their order.
+        self.flying.retain(|&(address, _)| address != to);
+        self.flying.push((to, word));
+    }
+
+    pub fn fence(&mut self) {
+        self.flying.drain(..).for_each(land);
+        fence(Ordering::AcqRel);
+    }
+}
+
+fn land((to, word): (*mut u64, u64)) {
+    // SAFETY: the caller of `store` vouched for the address.
+    unsafe { AtomicU64::from_ptr(to) }.store(word, Ordering::Relaxed);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_seeded_link_tears_runs_of_words_both_ways_and_a_fence_lands_them() {
+        let (mut link, mut inbound, mut outbound) = (Link::new(Some(1)), [7u64; 64], [0u64; 64]);
+        let (inbound, outbound) = (inbound.as_mut_ptr(), outbound.as_mut_ptr());
+        // SAFETY: both arrays outlive the fence, and have 64 words.
+        unsafe {
+            (0..64).for_each(|i| link.store(outbound.add(i), 7));
+            let seen: Vec<u64> = (0..64).map(|i| link.load(inbound.add(i))).collect();
+            let landed = || outbound.cast::<[u64; 64]>().read();
+            assert!(!seen.is_sorted_by(|a, b| a >= b) && !landed().is_sorted_by(|a, b| a >= b));
+            link.fence();
+            assert_eq!(landed(), [7; 64]);
+        }
+    }
+}

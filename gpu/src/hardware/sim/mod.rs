@@ -1,0 +1,159 @@
+//! The hardware layer on the CPU. `ptx.rs` documents each function.
+
+mod link;
+mod machine;
+mod panics;
+
+use core::array;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use self::machine::{Wait, current};
+use super::{Chunk, Fold};
+use crate::WARP;
+
+pub fn lane() -> usize {
+    current().lane.get()
+}
+
+pub fn barrier() {
+    current().suspend(Wait::Block);
+}
+
+pub fn warp_barrier() {
+    current().exchange(0);
+}
+
+pub fn shuffle(value: u32, from: usize) -> u32 {
+    current().exchange(value)[from % WARP].get()
+}
+
+pub fn ballot(yes: bool) -> u32 {
+    current().exchange(yes.into()).iter().rev().fold(0, |bits, vote| bits << 1 | vote.get())
+}
+
+pub fn fold(fold: Fold, value: u32) -> Option<u32> {
+    let values = current().exchange(value).iter().map(|value| value.get());
+    match fold {
+        Fold::Sum => values.reduce(u32::wrapping_add),
+        Fold::Min => values.min(),
+        Fold::Max => values.max(),
+    }
+}
+
+pub fn now() -> u64 {
+    static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+    EPOCH.elapsed().as_nanos() as u64
+}
+
+pub fn cycles() -> u32 {
+    0
+}
+
+pub fn wait_cycles(_start: u32, _count: u32) {}
+
+/// Gives the core away, so that a machine with few of them stays usable.
+pub fn idle(polls: u32) {
+    match polls {
+        _ if lane() != 0 => {}
+        ..200 => std::thread::yield_now(),
+        _ => std::thread::sleep(Duration::from_micros(50)),
+    }
+}
+
+pub fn dot4(a: u32, b: u32, sum: u32) -> u32 {
+    let pairs = a.to_le_bytes().into_iter().zip(b.to_le_bytes());
+    pairs.fold(sum, |sum, (a, b)| sum.wrapping_add(u32::from(a) * u32::from(b)))
+}
+
+pub fn abs_diff4(a: u32, b: u32) -> u32 {
+    u32::from_le_bytes(array::from_fn(|i| a.to_le_bytes()[i].abs_diff(b.to_le_bytes()[i])))
+}
+
+pub fn on_chip() -> *mut u8 {
+    current().on_chip
+}
+
+pub fn begin() {}
+
+pub fn exit() -> ! {
+    current().suspend(Wait::Exited);
+    unreachable!("a lane that has exited is never resumed")
+}
+
+pub fn bus_fence() {
+    current().link.borrow_mut().fence();
+}
+
+pub unsafe fn bus_load(from: *const u64) -> u64 {
+    // SAFETY: the caller vouches for the address.
+    unsafe { current().link.borrow_mut().load(from) }
+}
+
+pub unsafe fn bus_load_half(from: *const u32) -> u32 {
+    // SAFETY: the caller vouches for the whole word.
+    (unsafe { bus_load(from.map_addr(|address| address & !7).cast()) } >> (from.addr() % 8 * 8)) as u32
+}
+
+pub unsafe fn bus_store(to: *mut u64, word: u64) {
+    // SAFETY: the caller vouches for the address.
+    unsafe { current().link.borrow_mut().store(to, word) }
+}
+
+pub unsafe fn add_f32(to: *mut f32, value: f32) -> f32 {
+    // SAFETY: the caller vouches for the address, and lanes take turns.
+    unsafe { to.replace(*to + value) }
+}
+
+pub unsafe fn add_f64(to: *mut f64, value: f64) -> f64 {
+    // SAFETY: the caller vouches for the address, and lanes take turns.
+    unsafe { to.replace(*to + value) }
+}
+
+pub unsafe fn fetch(to: *mut Chunk, from: *const Chunk) {
+    // SAFETY: the caller vouches for both addresses.
+    unsafe { to.write(from.read()) }
+}
+
+pub use fetch as stash;
+
+pub fn await_fetches() {}
+
+#[allow(missing_docs, reason = "only the host library uses these")]
+pub mod exports {
+    use dwell_shared::{mailbox::Lease, manifest::Manifest};
+    pub use linkme;
+
+    pub use super::machine::Machine;
+    use crate::Service;
+
+    /// A service that is compiled into this program, and so can run on the simulator.
+    #[derive(Clone, Copy)]
+    pub struct Linked {
+        pub manifest: Manifest,
+        pub module: Option<&'static [u8]>,
+        pub run: unsafe fn(Lease),
+    }
+
+    impl Linked {
+        pub const fn of<S: Service>() -> Self {
+            Self { manifest: S::MANIFEST, module: S::MODULE, run: crate::supervisor::run::<S> }
+        }
+    }
+
+    #[linkme::distributed_slice]
+    pub static LINKED_SERVICES: [Linked];
+}
+
+/// Makes a service known to the simulator.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __entry {
+    ($service:ty, $entry:literal) => {
+        const _: () = {
+            #[$crate::__private::linkme::distributed_slice($crate::__private::LINKED_SERVICES)]
+            #[linkme(crate = $crate::__private::linkme)]
+            static SERVICE: $crate::__private::Linked = $crate::__private::Linked::of::<$service>();
+        };
+    };
+}

@@ -1,0 +1,75 @@
+//! Write a service that stays resident on a GPU. The same code runs on the simulator.
+//!
+//! ```
+//! use dwell_gpu::{Block, OnChip, State};
+//!
+//! #[derive(State)]
+//! pub struct Scores {
+//!     table: OnChip<f32, 1024>,
+//! }
+//!
+//! #[dwell_gpu::service(lanes = 128)]
+//! impl Scores {
+//!     fn init(block: &mut Block) -> Self {
+//!         Self { table: block.on_chip(|i| i as f32) }
+//!     }
+//!
+//!     pub fn scale(&mut self, block: &mut Block, by: f32) -> f32 {
+//!         block.update(&mut self.table, |_, x| x * by);
+//!         block.sum(1024, |i| self.table.get(i))
+//!     }
+//! }
+//! ```
+//!
+//! Every lane runs a handler's body on its own copy of `self`, with the same values. Lanes differ
+//! only inside the closures that [`Block`] and [`Warp`] run.
+#![no_std]
+#![cfg_attr(target_os = "cuda", allow(internal_features))]
+#![cfg_attr(target_os = "cuda", feature(abi_unadjusted, allow_internal_unstable))]
+#![cfg_attr(target_os = "cuda", feature(asm_experimental_arch, link_llvm_intrinsics))]
+
+#[cfg(not(target_os = "cuda"))]
+extern crate std;
+
+mod array;
+mod block;
+mod cells;
+mod hardware;
+mod number;
+mod packed;
+mod per_lane;
+mod service;
+mod state;
+mod supervisor;
+mod target;
+mod warp;
+
+pub use array::{Array, OnChip, Slice, SliceMut};
+pub use block::Block;
+pub use cells::Cells;
+pub use dwell_macros::{State, service};
+pub use number::{Integer, Number};
+pub use packed::U8x16;
+pub use per_lane::{Lane, PerLane};
+pub use service::Service;
+pub use state::State;
+pub use supervisor::call::{Replied, Reply};
+pub use target::Target;
+pub use warp::Warp;
+
+/// Lanes in a warp.
+pub const WARP: usize = 32;
+
+/// What generated code and the host library use. It can change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use dwell_shared::mailbox::Lease;
+    pub use dwell_shared::manifest::{Field, Hash, Kind, Manifest, Method};
+    pub use dwell_shared::packet::MAX_INLINE;
+    pub use dwell_shared::transport::{Argument, Transport};
+
+    pub use crate::hardware::exports::*;
+    pub use crate::service::{Message, bytes_of, bytes_of_slice, field, manifest};
+    pub use crate::state::Store;
+    pub use crate::supervisor::{call::Call, run};
+}

@@ -1,0 +1,192 @@
+//! One request as its handler sees it: the arguments, and the way to reply.
+
+use core::marker::PhantomData;
+use core::slice;
+
+use dwell_shared::mailbox::Mailbox;
+use dwell_shared::packet::{self, Header, LINE_WORDS, Span, Word};
+use dwell_shared::ring::Position;
+
+use super::workspace::{self, Layout, Request, desk};
+use crate::service::Message;
+use crate::{Block, Slice, SliceMut, WARP, hardware};
+
+/// The request being served. Each reader needs an offset at which the manifest has such an argument,
+/// and what it lends must be gone when the handler returns.
+pub struct Call<'a> {
+    mailbox: *mut Mailbox,
+    layout: Layout,
+    method: u32,
+    request: PhantomData<&'a [u8]>,
+}
+
+#[allow(clippy::missing_safety_doc, reason = "the type's documentation has it")]
+impl<'a> Call<'a> {
+    /// The desk must be set up for a valid `mailbox`, and say what is in the request's place.
+    #[inline(always)]
+    pub(super) unsafe fn new(mailbox: *mut Mailbox, layout: Layout) -> Self {
+        // SAFETY: nothing writes the desk's method during a call.
+        Self { mailbox, layout, method: unsafe { (*desk()).request.method }, request: PhantomData }
+    }
+
+    /// The method's place in the manifest.
+    #[inline(always)]
+    pub fn method(&self) -> u32 {
+        self.method
+    }
+
+    /// An inline value.
+    #[inline(always)]
+    pub unsafe fn value<T: Message>(&self, offset: usize) -> &'a T {
+        // SAFETY: the caller vouches for the offset, and nothing writes the request during a call.
+        unsafe { &*workspace::at(self.layout.request + offset) }
+    }
+
+    /// The inline slice that ends the request.
+    #[inline(always)]
+    pub unsafe fn slice<T: Message>(&self, offset: usize) -> &'a [T] {
+        // SAFETY: as in `value`.
+        unsafe {
+            let len = ((*desk()).request.bytes - offset as u32) / size_of::<T>() as u32;
+            slice::from_raw_parts(workspace::at(self.layout.request + offset), len as usize)
+        }
+    }
+
+    /// A buffer to read.
+    #[inline(always)]
+    pub unsafe fn read<T: Message>(&self, offset: usize) -> Slice<'a, T> {
+        // SAFETY: as in `value`. The host keeps the buffer alive and unchanged until the reply.
+        unsafe {
+            let span = self.value::<Span>(offset);
+            Slice(slice::from_raw_parts(span.address as *const T, span.len as usize))
+        }
+    }
+
+    /// A buffer to write.
+    #[inline(always)]
+    pub unsafe fn write<T: Message>(&self, offset: usize) -> SliceMut<'a, T> {
+        // SAFETY: as in `value`. The host leaves the buffer to this request until the reply.
+        unsafe {
+            let span = self.value::<Span>(offset);
+            SliceMut::new(span.address as *mut T, span.len as usize)
+        }
+    }
+
+    /// Makes what was written to buffers before the request visible to every lane.
+    #[inline(always)]
+    pub fn acquire(&self) {
+        if hardware::lane() < WARP {
+            // Pairs with the host's releasing fence before a request that names buffers.
+            hardware::bus_fence();
+        }
+        hardware::barrier();
+    }
+
+    /// Replies once every lane is done. With `release`, writes to buffers are published first.
+    /// `R` must be the method's reply.
+    #[inline(always)]
+    pub unsafe fn reply<R: Message>(self, block: &mut Block, value: R, release: bool) {
+        let lane = hardware::lane();
+        // SAFETY: the caller vouches for the size. The reply's place is read only after the barrier, and
+        // the desk is written only after it.
+        unsafe {
+            if lane == 0 {
+                write_words(workspace::at(self.layout.reply), &value);
+            }
+            let Request { client, id, .. } = (*desk()).request;
+            let position = *workspace::cursors(client).1;
+            block.sync();
+            if lane >= WARP {
+                return;
+            }
+            if release {
+                // Pairs with the host's acquiring fence after such a reply.
+                hardware::bus_fence();
+            }
+            self.send(lane, client, position, Header { method: self.method as u16, bytes: size_of::<R>() as u16, id });
+            if lane == 0 {
+                (*desk()).pacer.replied(hardware::cycles());
+                *workspace::cursors(client).1 = position.after(size_of::<R>());
+            }
+        }
+    }
+
+    /// Writes what is in the reply's place to the client's ring, with one word to a lane.
+    #[inline(always)]
+    unsafe fn send(&self, lane: usize, client: u32, position: Position, header: Header) {
+        let words = packet::lines(header.bytes.into()) * LINE_WORDS;
+        for i in (0..words.div_ceil(WARP)).map(|round| round * WARP + lane) {
+            if i < words {
+                // SAFETY: the reply's place has whole lines, and a slot is within its ring.
+                unsafe {
+                    let payload = workspace::at::<u32>(self.layout.reply).add(i).read();
+                    let ring = (&raw mut (*workspace::rings(self.mailbox, client)).replies).cast::<u64>();
+                    hardware::bus_store(
+                        ring.add(position.slot(i)),
+                        Word::new(position.tag(i), header.side(i), payload).0,
+                    );
+                }
+            }
+        }
+    }
+
+    /// Runs a handler that sends its own reply. `R` must be the method's reply.
+    #[inline(always)]
+    pub unsafe fn early<R: Message>(
+        self,
+        block: &mut Block,
+        handler: impl FnOnce(&mut Block, Reply<'a, R>) -> Replied,
+    ) {
+        let _ = handler(block, Reply { call: self, value: PhantomData });
+        block.sync();
+    }
+}
+
+/// Copies a value by words, since LLVM copies 128 bytes or more one byte at a time. `to` must have room.
+#[inline(always)]
+unsafe fn write_words<T: Message>(to: *mut u32, value: &T) {
+    let (words, tail) = bytemuck::bytes_of(value).as_chunks();
+    // SAFETY: the caller vouches for the room.
+    unsafe {
+        words.iter().enumerate().for_each(|(i, word)| to.add(i).write(u32::from_le_bytes(*word)));
+        tail.iter().enumerate().for_each(|(i, byte)| to.add(words.len()).cast::<u8>().add(i).write(*byte));
+    }
+}
+
+/// The right to answer before the handler is done.
+///
+/// A handler that takes one as its last argument sends the reply itself and works on while the
+/// reply travels. If it then panics, the next call fails.
+///
+/// ```
+/// # use dwell_gpu::{Block, OnChip, Replied, Reply, State};
+/// # #[derive(State)]
+/// # pub struct Filter { next: f32, taps: OnChip<f32, 64> }
+/// # #[dwell_gpu::service]
+/// # impl Filter {
+/// # fn init(block: &mut Block) -> Self { Self { next: 0.0, taps: block.on_chip(|_| 0.0) } }
+/// pub fn step(&mut self, block: &mut Block, x: f32, reply: Reply<f32>) -> Replied {
+///     let replied = reply.send(block, self.next + x);
+///     self.next = block.sum(64, |i| self.taps.get(i) * x);
+///     replied
+/// }
+/// # }
+/// ```
+pub struct Reply<'a, T> {
+    call: Call<'a>,
+    value: PhantomData<T>,
+}
+
+/// Proof that a [`Reply`] was sent.
+#[must_use = "the handler returns this"]
+pub struct Replied(PhantomData<*mut ()>);
+
+impl<T: Message> Reply<'_, T> {
+    /// Sends the reply.
+    #[inline(always)]
+    pub fn send(self, block: &mut Block, value: T) -> Replied {
+        // SAFETY: `Call::early` was promised that `T` is the method's reply.
+        unsafe { self.call.reply(block, value, false) };
+        Replied(PhantomData)
+    }
+}

@@ -1,0 +1,33 @@
+//! Reporting a panic to the host.
+
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use dwell_shared::mailbox::Fault;
+
+use super::workspace::desk;
+use crate::hardware;
+
+/// Marks the service as faulted, and writes the record if no other lane has. The lane must then end.
+#[cold]
+#[inline(never)]
+pub fn raise(file: &str, line: u32, message: &str) {
+    // SAFETY: device code runs only after the desk is set up, and one lane gets past the swap.
+    unsafe {
+        if AtomicU32::from_ptr(&raw mut (*desk()).faulted).swap(1, Relaxed) != 0 {
+            return;
+        }
+        // A successor that is already queued restores this, and leaves.
+        (*(*desk()).saved).faulted = 1;
+        let record = &raw mut (*(*desk()).mailbox).fault;
+        (*record).method = (*desk()).request.method;
+        (*record).lane = hardware::lane() as u32;
+        (*record).line = line;
+        let file = &file.as_bytes()[file.len().saturating_sub(Fault::FILE_BYTES)..];
+        (&raw mut (*record).file).cast::<u8>().copy_from_nonoverlapping(file.as_ptr(), file.len());
+        let len = message.len().min(Fault::MESSAGE_BYTES);
+        (&raw mut (*record).message).cast::<u8>().copy_from_nonoverlapping(message.as_ptr(), len);
+        // Pairs with the host's acquiring load of `raised`.
+        hardware::bus_fence();
+        hardware::bus_store(&raw mut (*record).raised, 1);
+    }
+}

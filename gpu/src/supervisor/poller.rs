@@ -1,0 +1,208 @@
+//! The device's end of the request rings, worked by the first warp with one word to a lane.
+//!
+//! A poll is one trip over the bus. It reads the start of the *hot* client's next packet, and beside
+//! it all the host's signals. A request from the hot client therefore takes one trip, however many
+//! others are connected. Another client's bell makes that client the hot one.
+//!
+//! Between requests almost everything is kept on the desk, which leaves the registers to the handler.
+
+use dwell_shared::mailbox::{MAX_CLIENTS, Mailbox, RUN};
+use dwell_shared::packet::{self, Header, LINE_WORDS, WORD_PAYLOAD, Word};
+use dwell_shared::ring::Position;
+
+use super::pacer::UNPACED;
+use super::workspace::{self, LEAVING, Layout, Request, desk};
+use crate::hardware::{self, Fold};
+use crate::{WARP, warp};
+
+/// Bells that one lane looks after.
+const BELLS: u32 = 4;
+/// The lanes that look after bells. The others read the command.
+const BELL_LANES: u32 = MAX_CLIENTS as u32 / BELLS;
+/// Counts are 32-bit here, since a GPU takes two instructions for a `usize`.
+const LANES: u32 = WARP as u32;
+const NOBODY: u32 = u32::MAX;
+/// Loads that each lane keeps in flight for a long packet.
+const DEPTH: usize = 8;
+
+const _: () = assert!(BELL_LANES < LANES);
+
+/// What this lane saw at the last poll, beside the ring.
+#[derive(Clone, Copy)]
+pub struct Signal {
+    /// Four bells, or the command.
+    word: u32,
+    expired: bool,
+}
+
+/// Polls until a request is whole in on-chip memory or the lease is over, and says which on the desk.
+/// `signal` is `None` until a lease has polled, which even the shortest does, so that it makes progress.
+///
+/// Only the first warp calls this, with the desk set up for a valid `mailbox` and no handler running.
+#[inline(always)]
+pub unsafe fn await_request(mailbox: *mut Mailbox, layout: Layout, signal: &mut Option<Signal>) {
+    hardware::warp_barrier();
+    // SAFETY: the caller vouches for the desk, and the barrier publishes the first lane's writes to it.
+    unsafe {
+        let Request { client, bytes, .. } = (*desk()).request;
+        let (lane, pacer, deadline) = (hardware::lane() as u32, (*desk()).pacer, (*desk()).deadline);
+        let mut poller = Poller { mailbox, layout, lane, client, position: Position(0), window: 0 };
+        poller.turn_to(client, words(bytes));
+        let mut misses = pacer.misses;
+        let header = loop {
+            // The signals come with a request and are looked at after its reply, off its critical path.
+            if let Some(signal) = *signal
+                && !poller.heed(signal, &mut misses)
+            {
+                break None;
+            }
+            if misses == 0 {
+                pacer.wait();
+            }
+            let word = poller.load(lane, poller.window);
+            let flags = (&raw const (*mailbox).signals).cast::<u32>().add(lane.min(BELL_LANES) as usize);
+            *signal = Some(Signal { word: hardware::bus_load_half(flags), expired: hardware::now() >= deadline });
+            if let Some(header) = poller.take(word) {
+                break Some(header);
+            }
+            misses = misses.saturating_add(1);
+            hardware::idle(misses);
+        };
+        if lane == 0 {
+            poller.post(header, misses);
+        }
+    }
+}
+
+/// Words in a packet of `bytes`.
+#[inline(always)]
+fn words(bytes: u32) -> u32 {
+    (packet::lines(bytes as u16 as usize) * LINE_WORDS) as u32
+}
+
+struct Poller {
+    mailbox: *mut Mailbox,
+    layout: Layout,
+    lane: u32,
+    /// The hot client, which is below [`MAX_CLIENTS`], and where its next request starts.
+    client: u32,
+    position: Position,
+    /// Words that a poll reads.
+    window: u32,
+}
+
+impl Poller {
+    #[inline(always)]
+    fn turn_to(&mut self, client: u32, expected_words: u32) {
+        // SAFETY: the client is a real one, and the cursors do not change while the warp polls.
+        (self.client, self.position) = (client, unsafe { *workspace::cursors(client).0 });
+        self.expect(expected_words);
+    }
+
+    #[inline(always)]
+    fn expect(&mut self, words: u32) {
+        self.window = words.clamp(LINE_WORDS as u32, self.capacity().min(LANES));
+    }
+
+    /// Words in the service's longest request.
+    #[inline(always)]
+    fn capacity(&self) -> u32 {
+        ((self.layout.reply - self.layout.request) / WORD_PAYLOAD) as u32
+    }
+
+    /// Accepts the hot client's next packet if all of it has arrived. `word` is this lane's from the poll.
+    #[inline(always)]
+    fn take(&mut self, word: Word) -> Option<Header> {
+        let polled = self.window;
+        let stale = hardware::ballot(!self.keep(word, self.lane, polled));
+        let header = Header::from_sides(hardware::shuffle(word.side(), 0), hardware::shuffle(word.side(), 1));
+        // The first line holds the header.
+        if stale as u8 != 0 {
+            return None;
+        }
+        let words = words(header.bytes.into()).min(self.capacity());
+        self.expect(words);
+        let so_far = stale == 0 || stale.trailing_zeros() >= words;
+        (so_far && (words <= polled || self.take_rest(polled, words))).then_some(header)
+    }
+
+    /// Reads the packet's words from `first` on, once. A client that stalls halfway holds nobody up.
+    #[inline(always)]
+    fn take_rest(&self, mut first: u32, words: u32) -> bool {
+        let mut fresh = true;
+        while first < words {
+            let index = |round| first + round as u32 * LANES + self.lane;
+            let loaded: [Word; DEPTH] = core::array::from_fn(|round| self.load(index(round), words));
+            for (round, &word) in loaded.iter().enumerate() {
+                fresh &= self.keep(word, index(round), words);
+            }
+            first += DEPTH as u32 * LANES;
+        }
+        hardware::ballot(!fresh) == 0
+    }
+
+    /// Word `index` of the hot client's next packet. From `end` on it is the packet's first word, which
+    /// costs the bus nothing more and keeps the loads free of branches, so that they overlap.
+    #[inline(always)]
+    fn load(&self, index: u32, end: u32) -> Word {
+        let slot = self.position.slot(if index < end { index as usize } else { 0 });
+        // SAFETY: a slot is within its ring.
+        Word(unsafe {
+            hardware::bus_load(
+                (&raw const (*workspace::rings(self.mailbox, self.client)).requests).cast::<u64>().add(slot),
+            )
+        })
+    }
+
+    /// Puts a loaded word's payload in the request's place, and says whether the word is of this lap.
+    #[inline(always)]
+    fn keep(&self, word: Word, index: u32, end: u32) -> bool {
+        if index < end {
+            // SAFETY: `end` is within the request's place, which no handler is using.
+            unsafe { workspace::at::<u32>(self.layout.request).add(index as usize).write(word.payload()) };
+        }
+        (index >= end) | (word.tag() == self.position.tag(index as usize))
+    }
+
+    /// Turns to the next client whose bell has rung, if any, and says whether the lease goes on.
+    #[inline(always)]
+    fn heed(&mut self, signal: Signal, misses: &mut u32) -> bool {
+        // How far after the hot client the nearest one of this lane's comes whose bell has rung.
+        let mut nearest = NOBODY;
+        for (i, bell) in signal.word.to_le_bytes().iter().enumerate() {
+            let client = self.lane % BELL_LANES * BELLS + i as u32;
+            // SAFETY: as in `turn_to`.
+            let rung = unsafe { *workspace::cursors(client).0 }.is_behind(*bell);
+            if rung & (client != self.client) & (self.lane < BELL_LANES) {
+                nearest = nearest.min(client.wrapping_sub(self.client) % MAX_CLIENTS as u32);
+            }
+        }
+        let over = signal.expired | (self.lane >= BELL_LANES) & (u64::from(signal.word) != RUN);
+        if hardware::ballot(over | (nearest != NOBODY)) == 0 {
+            return true;
+        }
+        let nearest = warp::fold(Fold::Min, nearest);
+        if nearest != NOBODY {
+            self.turn_to((self.client + nearest) % MAX_CLIENTS as u32, LANES);
+            *misses = UNPACED;
+        }
+        hardware::ballot(over) == 0
+    }
+
+    /// Puts the request on the desk, or with `None` the end of the lease. Only the first lane calls this.
+    #[inline(always)]
+    unsafe fn post(&self, header: Option<Header>, misses: u32) {
+        // SAFETY: the warp has voted since it last read these, and the others read them after a barrier.
+        unsafe {
+            let (desk, client) = (desk(), self.client);
+            let Some(header) = header else {
+                ((*desk).request.method, (*desk).request.client, (*desk).pacer.misses) = (LEAVING, client, UNPACED);
+                return (*desk).left_at = hardware::now();
+            };
+            (*desk).request =
+                Request { method: header.method.into(), bytes: header.bytes.into(), client, id: header.id };
+            (*desk).pacer.misses = misses;
+            *workspace::cursors(client).0 = self.position.after(header.bytes.into());
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The supervisor's part of on-chip memory.
+//!
+//! In order: the desk, two halves of scratch space, the request, the reply, and the service's pool.
+
+use dwell_shared::mailbox::{MAX_CLIENTS, Mailbox, RingPair};
+use dwell_shared::manifest::Method;
+use dwell_shared::packet::{self, LINE_PAYLOAD};
+use dwell_shared::ring::Position;
+
+use super::pacer::Pacer;
+use crate::{WARP, hardware};
+
+/// What the supervisor knows. A hand-off saves it whole.
+#[repr(C, align(16))]
+pub struct Desk {
+    /// Seldom read, so it takes offset 0, which `hardware::begin` does not speed up.
+    pub mailbox: *mut Mailbox,
+    /// The saved copy of this desk.
+    pub saved: *mut Desk,
+    pub request: Request,
+    pub pacer: Pacer,
+    /// Non-zero once a lane has panicked.
+    pub faulted: u32,
+    /// Where the pool's unused part starts, and where it ends.
+    pub used: u32,
+    pub limit: u32,
+    /// When this lease runs out, and when the previous one stopped serving.
+    pub deadline: u64,
+    pub left_at: u64,
+    /// Where each client's next request and next reply start.
+    pub cursors: Cursors,
+}
+
+/// The request being served, or else the last one.
+#[derive(Clone, Copy)]
+#[repr(C, align(16))]
+pub struct Request {
+    /// Its method, `INIT` or `LEAVING`.
+    pub method: u32,
+    pub bytes: u32,
+    pub client: u32,
+    pub id: u32,
+}
+
+#[repr(C, align(16))]
+pub struct Cursors {
+    pub requests: [Position; MAX_CLIENTS],
+    pub replies: [Position; MAX_CLIENTS],
+}
+
+/// Stands for "the lease is over" where a method's number is expected.
+pub const LEAVING: u32 = u32::MAX - 1;
+/// Where the scratch space starts.
+pub const SCRATCH: usize = size_of::<Desk>();
+/// Bytes of scratch space for each warp.
+pub const WARP_SLOT: usize = 16;
+/// The least size of one half of the scratch space.
+pub const MIN_SCRATCH: usize = 64;
+
+/// The size of one half of the scratch space.
+#[inline(always)]
+pub const fn scratch_bytes(lanes: usize) -> usize {
+    larger(lanes / WARP * WARP_SLOT, MIN_SCRATCH)
+}
+
+/// The offsets that depend on the service.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub request: usize,
+    pub reply: usize,
+    pub pool: usize,
+}
+
+impl Layout {
+    pub const fn new(lanes: usize, mut methods: &[Method]) -> Self {
+        let (mut longest_request, mut longest_reply) = (0, 0);
+        while let [method, rest @ ..] = methods {
+            longest_request = larger(longest_request, method.max_bytes());
+            longest_reply = larger(longest_reply, method.reply.size);
+            methods = rest;
+        }
+        let request = SCRATCH + 2 * scratch_bytes(lanes);
+        let reply = request + packet::lines(longest_request) * LINE_PAYLOAD;
+        Self { request, reply, pool: reply + packet::lines(longest_reply) * LINE_PAYLOAD }
+    }
+}
+
+const fn larger(a: usize, b: usize) -> usize {
+    if a > b { a } else { b }
+}
+
+#[inline(always)]
+pub fn at<T>(offset: usize) -> *mut T {
+    hardware::on_chip().wrapping_add(offset).cast()
+}
+
+#[inline(always)]
+pub fn desk() -> *mut Desk {
+    at(0)
+}
+
+/// A client's request and reply positions on the desk. `client` must be below [`MAX_CLIENTS`].
+#[inline(always)]
+pub unsafe fn cursors(client: u32) -> (*mut Position, *mut Position) {
+    // SAFETY: the caller vouches for the index.
+    unsafe {
+        let cursors = &raw mut (*desk()).cursors;
+        let slot = |array: *mut [Position; MAX_CLIENTS]| array.cast::<Position>().add(client as usize);
+        (slot(&raw mut (*cursors).requests), slot(&raw mut (*cursors).replies))
+    }
+}
+
+/// A client's rings. `mailbox` must be valid, and `client` below [`MAX_CLIENTS`].
+#[inline(always)]
+pub unsafe fn rings(mailbox: *mut Mailbox, client: u32) -> *mut RingPair {
+    // SAFETY: the caller's promises.
+    unsafe { (&raw mut (*mailbox).rings).cast::<RingPair>().add(client as usize) }
+}

@@ -1,0 +1,48 @@
+//! The macros of `dwell-gpu`. Use them through that crate.
+
+mod client;
+mod device;
+mod parse;
+mod state;
+
+use proc_macro::TokenStream;
+use quote::{ToTokens, quote};
+use syn::{DeriveInput, ItemImpl, parse_macro_input};
+
+/// Makes a service from an `impl` block.
+///
+/// `#[service(lanes = 128)]` sets the block's size: a multiple of 32 up to 1024, and 128 by default.
+///
+/// The block needs `fn init(block: &mut Block) -> Self`, which runs once on the device. Each `pub fn`
+/// is a handler, and a method of the generated client, which for `Scores` is `ScoresClient`. A handler
+/// takes `&mut self`, then `&mut Block` if it needs one, then any of these:
+///
+/// | The handler takes | The client passes | It travels |
+/// |---|---|---|
+/// | `T` or `&T` | The same | Inline |
+/// | `&[T]`, last | The same | Inline |
+/// | `Slice<T>` | `&Buffer<T>` | By address |
+/// | `SliceMut<T>` | `&mut Buffer<T>` | By address |
+/// | `Reply<T>`, last | Nothing | The handler replies early |
+///
+/// Each `T`, and the result, is `Pod`. A request and a reply hold up to 2,048 bytes each.
+#[proc_macro_attribute]
+pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
+    let mut item = parse_macro_input!(item as ItemImpl);
+    let glue = match parse::service(options.into(), &mut item) {
+        Ok(service) => [device::generate(&service), client::generate(&service)].into_iter().collect(),
+        Err(error) => error.into_compile_error(),
+    };
+    quote!(#item #glue).into()
+}
+
+/// Lets a struct be a service's state, or part of one. Every field must be `State` too.
+#[proc_macro_derive(State)]
+pub fn derive_state(item: TokenStream) -> TokenStream {
+    state::derive(&parse_macro_input!(item as DeriveInput)).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// A type as the manifest spells it.
+fn spelling(ty: &impl ToTokens) -> String {
+    ty.to_token_stream().to_string().split_whitespace().collect()
+}

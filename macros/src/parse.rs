@@ -1,0 +1,203 @@
+//! Reads a service's `impl` block, and explains what is wrong with one.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, format_ident};
+use syn::parse::Parser;
+use syn::{
+    Attribute, Error, FnArg, GenericArgument, Ident, ImplItem, ImplItemFn, ItemImpl, LitInt, Pat, PathArguments,
+    ReceiverKind, Result, ReturnType, Safety, Type, Visibility, parse_quote,
+};
+
+pub struct Service {
+    pub name: Ident,
+    pub lanes: usize,
+    pub handlers: Vec<Handler>,
+}
+
+pub struct Handler {
+    pub name: Ident,
+    pub docs: Vec<Attribute>,
+    pub takes_block: bool,
+    pub arguments: Vec<Argument>,
+    pub reply: Type,
+    pub replies_early: bool,
+}
+
+pub struct Argument {
+    pub name: Ident,
+    pub kind: Kind,
+    /// The value's or element's type.
+    pub ty: Type,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Value,
+    Reference,
+    Slice,
+    Read,
+    Write,
+}
+
+impl Handler {
+    pub fn has(&self, kind: Kind) -> bool {
+        self.arguments.iter().any(|argument| argument.kind == kind)
+    }
+
+    pub fn has_buffers(&self) -> bool {
+        self.has(Kind::Read) || self.has(Kind::Write)
+    }
+}
+
+fn refuse<T>(tokens: impl ToTokens, message: &str) -> Result<T> {
+    Err(Error::new_spanned(tokens, message))
+}
+
+/// Also marks the functions for inlining, which keeps `self` and the block in registers.
+pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
+    let lanes = lanes(options)?;
+    if let Some((path, _)) = &item.trait_ {
+        return refuse(path, "`#[service]` goes on an inherent `impl`, not a trait's");
+    }
+    let name = match &*item.self_ty {
+        Type::Path(ty) if item.generics.params.is_empty() => ty.path.get_ident().cloned(),
+        _ => None,
+    };
+    let Some(name) = name.filter(|name| name.to_string().is_ascii()) else {
+        return refuse(&item.self_ty, "a service becomes one kernel, so it needs a plain ASCII name and no generics");
+    };
+
+    let (mut handlers, mut has_init) = (Vec::new(), false);
+    for function in &mut item.items {
+        let ImplItem::Fn(function) = function else { continue };
+        if function.sig.ident == "init" {
+            if function.sig.inputs.len() != 1 || function.sig.receiver().is_some() {
+                let message = "expected `fn init(block: &mut Block) -> Self`; pass settings through a handler";
+                return refuse(&function.sig, message);
+            }
+            has_init = true;
+        } else if matches!(function.vis, Visibility::Public(_)) {
+            handlers.push(handler(function)?);
+        }
+        if !function.attrs.iter().any(|attribute| attribute.path().is_ident("inline")) {
+            function.attrs.push(parse_quote!(#[inline(always)]));
+        }
+    }
+    if !has_init {
+        return refuse(&name, "a service needs `fn init(block: &mut Block) -> Self`");
+    }
+    if handlers.len() > 4096 {
+        return refuse(&name, "a service has at most 4,096 handlers");
+    }
+    Ok(Service { name, lanes, handlers })
+}
+
+fn lanes(options: TokenStream) -> Result<usize> {
+    let mut lanes = 128;
+    let parser = syn::meta::parser(|option| {
+        if !option.path.is_ident("lanes") {
+            return Err(option.error("unknown option; `#[service]` takes `lanes = N`"));
+        }
+        let number: LitInt = option.value()?.parse()?;
+        lanes = number.base10_parse()?;
+        match lanes {
+            32..=1024 if lanes % 32 == 0 => Ok(()),
+            _ => refuse(number, "`lanes` must be a multiple of 32, from 32 to 1024"),
+        }
+    });
+    parser.parse2(options)?;
+    Ok(lanes)
+}
+
+fn handler(function: &ImplItemFn) -> Result<Handler> {
+    let signature = &function.sig;
+    if signature.asyncness.is_some() || matches!(signature.safety, Safety::Unsafe(_)) || signature.abi.is_some() {
+        return refuse(signature, "a handler is a plain, safe `fn`");
+    }
+    if !signature.generics.params.is_empty() {
+        return refuse(&signature.generics, "a handler cannot be generic: its packet has one layout");
+    }
+    if let Some(condition) = function.attrs.iter().find(|attribute| attribute.path().is_ident("cfg")) {
+        return refuse(condition, "host and device must have the same handlers; put `#[cfg]` inside the body");
+    }
+    if !signature.receiver().is_some_and(|receiver| matches!(receiver.kind, ReceiverKind::Reference(_, _, Some(_)))) {
+        return refuse(signature, "a `pub fn` of a service is a handler, and takes `&mut self`; make a helper private");
+    }
+
+    let mut handler = Handler {
+        name: signature.ident.clone(),
+        docs: function.attrs.iter().filter(|attribute| attribute.path().is_ident("doc")).cloned().collect(),
+        takes_block: false,
+        arguments: Vec::new(),
+        reply: match &signature.output {
+            ReturnType::Default => parse_quote!(()),
+            ReturnType::Type(_, ty) => (**ty).clone(),
+        },
+        replies_early: false,
+    };
+    for (index, input) in signature.inputs.iter().enumerate() {
+        let FnArg::Typed(input) = input else { continue };
+        if handler.replies_early {
+            return refuse(input, "`Reply` must be the last argument");
+        }
+        if let Some(reply) = wrapped(&input.ty, "Reply") {
+            if handler.has_buffers() {
+                return refuse(
+                    input,
+                    "a handler with buffers cannot reply early: the reply hands them back to the host",
+                );
+            }
+            (handler.reply, handler.replies_early) = (reply, true);
+            continue;
+        }
+        if handler.has(Kind::Slice) {
+            return refuse(input, "an inline slice takes the rest of the packet, so no argument can follow it");
+        }
+        let (kind, ty) = match ungrouped(&input.ty) {
+            Type::Reference(to) if to.mutability.is_some() && index == 1 && is_named(&to.elem, "Block") => {
+                handler.takes_block = true;
+                continue;
+            }
+            Type::Reference(to) if to.mutability.is_some() => {
+                let message = "the only `&mut` argument is `&mut Block`, straight after `self`; to write a buffer, take `SliceMut<T>`";
+                return refuse(to, message);
+            }
+            Type::Reference(to) => match ungrouped(&to.elem) {
+                Type::Slice(slice) => (Kind::Slice, (*slice.elem).clone()),
+                ty => (Kind::Reference, ty.clone()),
+            },
+            ty => (wrapped(ty, "Slice").map(|element| (Kind::Read, element)))
+                .or_else(|| wrapped(ty, "SliceMut").map(|element| (Kind::Write, element)))
+                .unwrap_or_else(|| (Kind::Value, ty.clone())),
+        };
+        let name = match &*input.pat {
+            Pat::Ident(pattern) => pattern.ident.clone(),
+            _ => format_ident!("argument_{index}"),
+        };
+        handler.arguments.push(Argument { name, kind, ty });
+    }
+    Ok(handler)
+}
+
+/// A type that came through `macro_rules!` is wrapped in an invisible group.
+fn ungrouped(ty: &Type) -> &Type {
+    match ty {
+        Type::Group(group) => ungrouped(&group.elem),
+        _ => ty,
+    }
+}
+
+fn is_named(ty: &Type, name: &str) -> bool {
+    matches!(ungrouped(ty), Type::Path(ty) if ty.path.segments.last().is_some_and(|last| last.ident == name))
+}
+
+/// The `T` of `wrapper<T>`.
+fn wrapped(ty: &Type, wrapper: &str) -> Option<Type> {
+    let Type::Path(ty) = ungrouped(ty) else { return None };
+    let last = ty.path.segments.last().filter(|last| last.ident == wrapper)?;
+    let PathArguments::AngleBracketed(generics) = &last.arguments else { return None };
+    generics.args.iter().find_map(|argument| match argument {
+        GenericArgument::Type(ty) => Some(ty.clone()),
+        _ => None,
+    })
+}

@@ -1,0 +1,41 @@
+//! Writes the `State` implementation of a struct, field by field.
+
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::{Data, DeriveInput, Error, Result, spanned::Spanned};
+
+pub fn derive(input: &DeriveInput) -> Result<TokenStream> {
+    let name = &input.ident;
+    let Data::Struct(data) = &input.data else {
+        return Err(Error::new_spanned(name, "only a struct can derive `State`"));
+    };
+    let members: Vec<_> = data.fields.members().collect();
+    let states: Vec<_> = (data.fields.iter().map(|field| &field.ty))
+        .map(|ty| quote_spanned!(ty.span()=> <#ty as ::dwell_gpu::State>))
+        .collect();
+    // Two `Pod` types of one size differ only in their spelling.
+    let labels = members
+        .iter()
+        .zip(&data.fields)
+        .map(|(member, field)| format!("{}:{}", crate::spelling(member), crate::spelling(&field.ty)));
+    let (parameters, arguments, bounds) = input.generics.split_for_impl();
+    Ok(quote! {
+        #[allow(unused_variables, unused_unsafe)]
+        unsafe impl #parameters ::dwell_gpu::State for #name #arguments #bounds {
+            const LAYOUT: u64 = ::dwell_gpu::__private::Hash::NEW #(.text(#labels).number(#states::LAYOUT))* .0;
+            const ON_CHIP: usize = 0 #(+ #states::ON_CHIP)*;
+            const UNIFORM: usize = 0 #(+ #states::UNIFORM)*;
+            const PER_LANE: usize = 0 #(+ #states::PER_LANE)*;
+
+            #[inline(always)]
+            unsafe fn save(&self, store: &mut ::dwell_gpu::__private::Store) {
+                unsafe { #(#states::save(&self.#members, store);)* }
+            }
+
+            #[inline(always)]
+            unsafe fn restore(store: &mut ::dwell_gpu::__private::Store) -> Self {
+                unsafe { Self { #(#members: #states::restore(store)),* } }
+            }
+        }
+    })
+}
