@@ -1,0 +1,127 @@
+//! The two steps from source to PTX: cargo builds the library, then rustc links it for each target.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::toolchain::{TRIPLE, Toolchain};
+use crate::variable;
+
+/// NVPTX has no debug information, and leaves `memcmp` unresolved without optimisation.
+const PROFILE: [&str; 8] = [
+    "inherits='release'",
+    "opt-level=3",
+    "debug=false",
+    "debug-assertions=false",
+    "overflow-checks=false",
+    "panic='abort'",
+    "lto='fat'",
+    "codegen-units=1",
+];
+
+/// The package's library, compiled for the GPU.
+pub struct Library {
+    service: PathBuf,
+    runtime: PathBuf,
+    /// The files whose change calls for a new build.
+    pub inputs: BTreeSet<PathBuf>,
+}
+
+pub fn library(toolchain: &Toolchain, package: &str) -> Result<Library> {
+    let manifest = PathBuf::from(variable("CARGO_MANIFEST_PATH")?);
+    let mut cargo = toolchain.command("CARGO")?;
+    cargo.args(["rustc", "--quiet", "--lib", "--crate-type=rlib", "--profile=dwell", "--target", TRIPLE]);
+    cargo.args(["--message-format=json", "--no-default-features", "--features"]);
+    cargo.arg(env::var("CARGO_CFG_FEATURE").unwrap_or_default());
+    cargo.arg("--manifest-path").arg(&manifest).arg("--target-dir").arg(toolchain.home.join("build"));
+    cargo.args(PROFILE.map(|setting| format!("--config=profile.dwell.{setting}")));
+    cargo.env("CARGO_BUILD_BUILD_DIR", toolchain.home.join("build"));
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", toolchain.flags().join("\x1f"));
+    let output = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
+
+    let (mut service, mut runtime, mut inputs) = (None, None, BTreeSet::new());
+    for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().map_while(Result::ok) {
+        // The host's build of the same source shows the warnings.
+        if let (Some("error"), Some(text)) =
+            (message["message"]["level"].as_str(), message["message"]["rendered"].as_str())
+        {
+            eprint!("{text}");
+        }
+        let files = message["filenames"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let Some(path) = message["manifest_path"].as_str().map(PathBuf::from) else { continue };
+        let mut rlibs = files.filter(|file| file.contains(TRIPLE) && file.ends_with(".rlib")).map(PathBuf::from);
+        match rlibs.next() {
+            Some(rlib) if path == manifest => service = Some(rlib),
+            Some(rlib) if message["target"]["name"] == "dwell_gpu" => runtime = Some(rlib),
+            _ => {}
+        }
+        inputs.insert(path);
+    }
+    ensure!(
+        output.status.success(),
+        "`{package}` does not compile for the GPU.\nIts library must be `#![no_std]`, with host-only dependencies \
+         under `[target.'cfg(not(target_os = \"cuda\"))'.dependencies]`."
+    );
+    let service = service.with_context(|| format!("cargo built no library for `{package}`"))?;
+    let runtime = runtime.with_context(|| format!("`{package}` does not depend on dwell-gpu"))?;
+
+    let dep_info = service.with_extension("d");
+    inputs.extend(prerequisites(&fs::read_to_string(&dep_info).with_context(|| format!("cannot read {dep_info:?}"))?));
+    if let Some(root) = manifest.ancestors().find(|folder| folder.join("Cargo.lock").exists()) {
+        inputs.extend([root.join("Cargo.lock"), root.join("Cargo.toml")]);
+    }
+    inputs.retain(|path| !path.starts_with(&toolchain.home));
+    Ok(Library { service, runtime, inputs })
+}
+
+/// The paths in a Makefile rule, where a backslash protects a space.
+fn prerequisites(rule: &str) -> Vec<PathBuf> {
+    let paths = rule.lines().next().and_then(|line| line.split_once(": ")).unwrap_or_default().1;
+    paths.replace("\\ ", "\0").split_whitespace().map(|path| path.replace('\0', " ").into()).collect()
+}
+
+/// Links a wrapper crate round the library. Fat LTO of a static library yields one whole PTX file,
+/// with no linker.
+pub fn link(toolchain: &Toolchain, library: &Library, out: &Path, sm: u32, panic_handler: bool) -> Result<String> {
+    let mut source = format!(
+        "#![no_std]\nextern crate service;\n#[unsafe(no_mangle)]\nextern \"C\" fn __dwell_sm() -> u32 {{ {sm} }}\n"
+    );
+    if panic_handler {
+        source +=
+            "#[panic_handler]\nfn panic(info: &core::panic::PanicInfo) -> ! { dwell_gpu::__private::panic(info) }\n";
+    }
+    let (wrapper, ptx) = (out.join("wrapper.rs"), out.join(format!("sm_{sm}.s")));
+    fs::write(&wrapper, source).with_context(|| format!("cannot write {}", wrapper.display()))?;
+
+    let mut rustc = toolchain.command("RUSTC")?;
+    rustc.arg(&wrapper).args(toolchain.flags()).arg(format!("-Ctarget-cpu=sm_{sm}")).args(["--target", TRIPLE]);
+    rustc.args(["--edition=2024", "--crate-type=staticlib", "-Copt-level=3", "-Clto=fat", "-Ccodegen-units=1"]);
+    // Without the archive, which nobody reads, rustc drops the symbols that dependencies export.
+    rustc.args(["--emit=asm,link", "--crate-name", &format!("sm_{sm}"), "--out-dir"]).arg(out);
+    search(&mut rustc, library, &toolchain.home);
+    ensure!(rustc.status().context("cannot run rustc")?.success(), "rustc could not generate PTX for sm_{sm}");
+    fs::read_to_string(&ptx).with_context(|| format!("cannot read {}", ptx.display()))
+}
+
+fn search(rustc: &mut Command, library: &Library, home: &Path) {
+    for (name, rlib) in [("service", &library.service), ("dwell_gpu", &library.runtime)] {
+        rustc.arg(format!("--extern={name}={}", rlib.display()));
+    }
+    // The second folder has the procedural macros, which were built for the host.
+    for folder in [home.join("build").join(TRIPLE), home.join("build")] {
+        rustc.arg(format!("-Ldependency={}", folder.join("dwell/deps").display()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_path_with_a_space_stays_whole() {
+        let paths = super::prerequisites("/my\\ work/a.rlib: /my\\ work/lib.rs /b.rs\n");
+        assert_eq!(paths, ["/my work/lib.rs", "/b.rs"].map(std::path::PathBuf::from));
+    }
+}

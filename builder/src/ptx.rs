@@ -1,0 +1,89 @@
+//! Checks the compiler's PTX, and reads the manifests out of it.
+
+use anyhow::{Context, Result, bail};
+use dwell_shared::manifest::SYMBOL_PREFIX;
+use dwell_shared::module::Listing;
+
+/// Refuses what the driver would refuse later, or what would hang.
+pub fn check(ptx: &str) -> Result<()> {
+    let code: String = ptx.lines().flat_map(|line| [line.split("//").next().unwrap_or_default(), "\n"]).collect();
+    for statement in code.split([';', '{', '}']) {
+        let words = || statement.split_whitespace();
+        if words().any(|word| word == ".extern") && !words().any(|word| word == ".shared") {
+            bail!(
+                "it needs `{}`, which nothing defines. The GPU has no C library; for mathematics use the `libm` crate",
+                declared_name(statement)
+            );
+        }
+        if let Some(barrier) = words().find(|word| is_aligned_barrier(word)) {
+            bail!(
+                "it has the aligned barrier `{barrier}`, which hangs if lanes reach it apart or one has panicked; \
+                 use the collectives of `Block`"
+            );
+        }
+    }
+    Ok(())
+}
+
+fn is_aligned_barrier(opcode: &str) -> bool {
+    match opcode.split_once('.') {
+        Some(("bar", rest)) => !rest.starts_with("warp"),
+        Some(("barrier", rest)) => rest.contains("aligned"),
+        _ => false,
+    }
+}
+
+/// The name in a declaration such as `.extern .func (.param .b32 result) sinf (.param .b32 x)`.
+fn declared_name(declaration: &str) -> &str {
+    let declaration = declaration.split_once(".extern").map_or(declaration, |(_, rest)| rest);
+    let outside_brackets = declaration.split(['(', ')']).step_by(2).flat_map(str::split_whitespace);
+    let mut names = outside_brackets.filter(|word| !word.starts_with(|c: char| c == '.' || c.is_ascii_digit()));
+    names.next().and_then(|name| name.split('[').next()).unwrap_or(declaration)
+}
+
+/// The manifests, each of which is a byte array with a known prefix to its name.
+pub fn manifests(ptx: &str) -> Result<Vec<Listing>> {
+    let definitions = ptx.lines().filter(|line| line.contains(&format!(".b8 {SYMBOL_PREFIX}")));
+    let read = |line: &str| {
+        let numbers = line.split(['{', '}']).nth(1).context("a manifest has no value")?;
+        let bytes = numbers.split(',').map(|number| number.trim().parse()).collect::<Result<Vec<u8>, _>>()?;
+        Ok(Listing::parse(&String::from_utf8(bytes)?)?)
+    };
+    definitions.map(read).collect()
+}
+
+/// Tells the assembler each kernel's block size, so that it takes as many registers as that allows
+/// and no more. Rust has no attribute for this.
+pub fn bound_launches(ptx: &str, services: &[Listing]) -> Result<String> {
+    let mut ptx = ptx.to_owned();
+    for Listing { entry, lanes, .. } in services {
+        let body = ptx.find(&format!(".entry {entry}(")).and_then(|start| Some(start + ptx[start..].find('{')?));
+        let body = body.with_context(|| format!("the PTX has no kernel `{entry}`"))?;
+        ptx.insert_str(body, &format!(".maxntid {lanes}, 1, 1\n.minnctapersm 1\n"));
+    }
+    Ok(ptx)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::check;
+
+    #[test]
+    fn an_unresolved_symbol_is_named() {
+        for (ptx, name) in [
+            (".address_size 64\n.extern .func  (.param .b32 func_retval0) sinf\n(\n\t.param .b32 x\n)\n;", "`sinf`"),
+            (".extern .func abort\n()\n;", "`abort`"),
+            (".extern .global .align 4 .b8 table[64];", "`table`"),
+        ] {
+            assert!(check(ptx).unwrap_err().to_string().contains(name), "{ptx}");
+        }
+    }
+
+    #[test]
+    fn only_aligned_barriers_are_refused() {
+        for barrier in ["bar.sync 0;", "@%p1 bar.cta.red.or.pred %p2, 0, %p3;", "$L: barrier.sync.aligned 0;"] {
+            assert!(check(barrier).unwrap_err().to_string().contains("aligned barrier"), "{barrier}");
+        }
+        check(".extern .shared .b8 x[];\nbarrier.sync 0; // bar.sync\nbar.warp.sync -1;\nmembar.sys;").unwrap();
+    }
+}
