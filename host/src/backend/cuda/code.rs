@@ -1,0 +1,120 @@
+//! Compiling, loading and launching code.
+
+use std::ffi::{CStr, CString, c_void};
+use std::sync::Arc;
+use std::{ptr, slice};
+
+use cust::sys::{CUfunction, CUfunction_attribute, CUjit_option, CUjitInputType, CUmodule, CUresult, CUstream};
+
+use super::context::{Context, Raw, driver};
+use crate::backend::Shape;
+use crate::module::Content;
+use crate::{Error, Module, Result};
+
+/// The module as machine code for this GPU.
+///
+/// Loading PTX directly would compile it under the driver's lock, and stop every service for seconds.
+/// The linker compiles without that lock.
+pub fn compile(context: &Context, module: &Module) -> Result<Arc<[u8]>> {
+    let ptx = match &module.code.content {
+        Content::Cubin(cubin) => return Ok(cubin.clone()),
+        Content::Ptx(ptx) => ptx,
+        Content::Services(file) => {
+            let best = file.images.iter().filter(|image| image.sm <= context.sm).max_by_key(|image| image.sm);
+            &best.ok_or_else(|| module.refuse(format!("it has no code for sm_{}", context.sm)))?.ptx
+        }
+    };
+    let mut compiled = module.code.compiled.lock();
+    if let Some(cubin) = compiled.get(&context.sm) {
+        return Ok(cubin.clone());
+    }
+    let ptx = CString::new(ptx.as_str()).map_err(|_| module.refuse("its PTX has a zero byte in it"))?;
+    let mut log = vec![0; 4096];
+    let cubin = context.with(|| link(&ptx, &mut log)).map_err(|error| match CStr::from_bytes_until_nul(&log) {
+        Ok(log) if !log.is_empty() => module.refuse(format!("it does not compile: {}", log.to_string_lossy())),
+        _ => error,
+    })?;
+    Ok(compiled.entry(context.sm).or_insert(cubin).clone())
+}
+
+fn link(ptx: &CStr, log: &mut [u8]) -> Result<Arc<[u8]>> {
+    let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
+    let (mut state, mut cubin, mut len) = (ptr::null_mut(), ptr::null_mut(), 0);
+    let (text, bytes, kind) = (ptx.as_ptr().cast_mut().cast(), ptx.count_bytes() + 1, CUjitInputType::CU_JIT_INPUT_PTX);
+    // SAFETY: the options and the log outlive the state, and the cubin is copied before that goes.
+    unsafe {
+        driver!(cuLinkCreate_v2(2, options.as_mut_ptr(), values.as_mut_ptr(), &mut state))?;
+        let linked = driver!(cuLinkAddData_v2(
+            state,
+            kind,
+            text,
+            bytes,
+            c"module".as_ptr(),
+            0,
+            ptr::null_mut(),
+            ptr::null_mut()
+        ))
+        .and_then(|()| driver!(cuLinkComplete(state, &mut cubin, &mut len)))
+        .map(|()| slice::from_raw_parts(cubin.cast::<u8>(), len).into());
+        cust::sys::cuLinkDestroy(state);
+        linked
+    }
+}
+
+/// A kernel, with the module that it came in.
+pub struct Loaded {
+    context: Arc<Context>,
+    module: Raw<CUmodule>,
+    function: Raw<CUfunction>,
+    /// The block's size, if it is a service.
+    pub lanes: u32,
+}
+
+impl Loaded {
+    /// It blocks. `cubin` is `source` as compiled for this context.
+    pub fn new(context: Arc<Context>, source: &Module, cubin: &[u8], name: &str, lanes: u32) -> Result<Self> {
+        let missing = || source.refuse(format!("it has no kernel `{name}`"));
+        let name = CString::new(name).map_err(|_| missing())?;
+        let (mut module, mut function, mut fixed) = (ptr::null_mut(), ptr::null_mut(), 0);
+        // SAFETY: a cubin's length has been checked against its header.
+        let load = context.with(|| unsafe { driver!(cuModuleLoadData(&mut module, cubin.as_ptr().cast())) });
+        load.map_err(|error| source.refuse(error.to_string()))?;
+        let mut loaded = Self { context, module: Raw(module), function: Raw(function), lanes };
+
+        // SAFETY: the handles are alive, and the pointers are to locals.
+        let found = loaded.context.with(|| unsafe {
+            driver!(cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
+            driver!(cuFuncGetAttribute(
+                &mut fixed,
+                CUfunction_attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+                function
+            ))?;
+            let dynamic = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            driver!(cuFuncSetAttribute(function, dynamic, loaded.context.facts.on_chip as i32 - fixed))
+        });
+        match found {
+            Err(Error::Driver { code, .. }) if code == CUresult::CUDA_ERROR_NOT_FOUND as u32 => return Err(missing()),
+            other => other?,
+        }
+        loaded.function = Raw(function);
+        Ok(loaded)
+    }
+
+    /// `arguments` must point to what the kernel takes, and `stream` be of the same context.
+    pub unsafe fn launch(&self, stream: Raw<CUstream>, shape: Shape, arguments: &mut [*mut c_void]) -> Result<()> {
+        let Shape { grid: [gx, gy, gz], block: [x, y, z], on_chip } = shape;
+        let (function, arguments) = (self.function.0, arguments.as_mut_ptr());
+        // SAFETY: the caller's promises are passed on.
+        self.context.with(|| unsafe {
+            driver!(cuLaunchKernel(function, gx, gy, gz, x, y, z, on_chip, stream.0, arguments, ptr::null_mut()))
+        })
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        // SAFETY: whoever launches the kernel holds it until it has ended. A dead context needs no unloading.
+        let _ = self.context.with(|| unsafe { driver!(cuModuleUnload(self.module.0)) });
+    }
+}

@@ -1,0 +1,124 @@
+//! Opening a GPU, and binding its context to whichever thread needs it.
+
+use std::ptr;
+
+use cust::device::{Device, DeviceAttribute};
+use cust::sys::{self, CUcontext, CUstream, CUstreamCaptureMode};
+
+use super::binding;
+use crate::backend::Facts;
+use crate::{Error, Result, exit};
+
+/// Calls the driver, and turns a failure into an error that names the call.
+macro_rules! driver {
+    ($name:ident($($argument:expr),* $(,)?)) => {
+        match cust::sys::$name($($argument),*) {
+            cust::sys::CUresult::CUDA_SUCCESS => Ok(()),
+            _ => Err($crate::backend::cuda::context::failure(stringify!($name))),
+        }
+    };
+}
+pub(super) use driver;
+
+/// The error of the driver call that this thread has just made.
+pub fn failure(call: &'static str) -> Error {
+    let code = binding::last_code();
+    Error::Driver { call, code, name: binding::name_of(code) }
+}
+
+/// A driver handle. The driver lets any thread use one.
+#[derive(Clone, Copy)]
+pub struct Raw<T>(pub T);
+
+// SAFETY: see above.
+unsafe impl<T> Send for Raw<*mut T> {}
+// SAFETY: see above.
+unsafe impl<T> Sync for Raw<*mut T> {}
+
+pub struct Context {
+    raw: Raw<CUcontext>,
+    private: bool,
+    pub facts: Facts,
+    /// The compute capability, such as 90.
+    pub sm: u32,
+}
+
+impl Context {
+    pub fn open(ordinal: u32, private: bool) -> Result<Self> {
+        let absent = |reason| Error::NoDevice { reason };
+        binding::open().map_err(absent)?;
+        cust::init(cust::CudaFlags::empty()).map_err(|_| absent(failure("cuInit").to_string()))?;
+        let count = Device::num_devices().map_err(|_| failure("cuDeviceGetCount"))?;
+        if ordinal >= count {
+            return Err(absent(format!("cuda:{ordinal} was asked for, and the driver shows {count} GPUs")));
+        }
+        let device = Device::get_device(ordinal).map_err(|_| failure("cuDeviceGet"))?;
+        let name = device.name().map_err(|_| failure("cuDeviceGetName"))?;
+        let get = |attribute| device.get_attribute(attribute).map_err(|_| failure("cuDeviceGetAttribute"));
+        let sm =
+            (get(DeviceAttribute::ComputeCapabilityMajor)? * 10 + get(DeviceAttribute::ComputeCapabilityMinor)?) as u32;
+        if sm < 70 {
+            return Err(absent(format!("{name} is sm_{sm}, and dwell needs sm_70 or newer")));
+        }
+        // A context has at most 32 hardware queues.
+        let services = get(DeviceAttribute::MultiprocessorCount)?.min(32) as usize;
+
+        let (mut raw, mut on_chip) = (ptr::null_mut(), 0);
+        // SAFETY: the pointers are to locals. cust's own `Context` would change the thread's current one.
+        unsafe {
+            let opt_in = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
+            driver!(cuDeviceGetAttribute(&mut on_chip, opt_in, device.as_raw()))?;
+            if private {
+                driver!(cuCtxCreate_v2(&mut raw, 0, device.as_raw()))?;
+                driver!(cuCtxPopCurrent_v2(&mut raw))?;
+            } else {
+                driver!(cuDevicePrimaryCtxRetain(&mut raw, device.as_raw()))?;
+            }
+        }
+        exit::watch();
+        let facts = Facts { name, simulated: false, on_chip: on_chip as usize, services };
+        Ok(Self { raw: Raw(raw), private, facts, sm })
+    }
+
+    /// Runs driver calls in this context, and leaves the thread as it was. In relaxed mode they do not
+    /// spoil a graph that another library is capturing.
+    pub fn with<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _running = exit::hold_off()?;
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the context is alive, and the pointers are to locals.
+        unsafe {
+            driver!(cuCtxPushCurrent_v2(self.raw.0))?;
+            sys::cuThreadExchangeStreamCaptureMode(&mut mode);
+            let result = calls();
+            sys::cuThreadExchangeStreamCaptureMode(&mut mode);
+            sys::cuCtxPopCurrent_v2(&mut ptr::null_mut());
+            result
+        }
+    }
+
+    /// A stream that lives as long as the context. It does not wait for the legacy stream, and has the
+    /// highest priority so that foreign blocks do not take a service's place at a hand-off.
+    pub fn stream(&self) -> Result<Raw<CUstream>> {
+        let (mut stream, mut highest) = (ptr::null_mut(), 0);
+        // SAFETY: the pointers are to locals. cust's own `Stream` drops the flag.
+        self.with(|| unsafe {
+            driver!(cuCtxGetStreamPriorityRange(&mut 0, &mut highest))?;
+            driver!(cuStreamCreateWithPriority(
+                &mut stream,
+                sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32,
+                highest
+            ))
+        })?;
+        Ok(Raw(stream))
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // The primary context is other libraries' too, and is kept for good.
+        if let (true, Ok(_running)) = (self.private, exit::hold_off()) {
+            // SAFETY: everything that uses the context holds it.
+            unsafe { sys::cuCtxDestroy_v2(self.raw.0) };
+        }
+    }
+}

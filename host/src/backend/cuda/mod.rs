@@ -1,0 +1,169 @@
+//! The CUDA back end. Every driver call is in this module.
+
+mod binding;
+mod code;
+mod context;
+
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+pub use binding::driver_calls_on_this_thread;
+use bytemuck::Zeroable;
+use cust::sys::{self, CUresult, CUstream};
+use dwell_shared::mailbox::{Lease, Mailbox};
+use dwell_shared::module::Listing;
+
+use self::code::Loaded;
+use self::context::{Context, Raw, driver};
+use super::{Addresses, Backend, Berth, Facts, Function, Loader, Shape};
+use crate::{Error, Module, Result};
+
+#[derive(Clone)]
+pub struct Cuda {
+    context: Arc<Context>,
+    /// For copies.
+    copies: Raw<CUstream>,
+    /// For the janitor's launches, which may take long.
+    chores: Raw<CUstream>,
+}
+
+impl Cuda {
+    pub fn open(ordinal: u32, private: bool) -> Result<Self> {
+        let context = Arc::new(Context::open(ordinal, private)?);
+        if std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value == "1") {
+            eprintln!("dwell: warning: CUDA_LAUNCH_BLOCKING=1 keeps leases from being queued, so hand-offs are slow");
+        }
+        Ok(Self { copies: context.stream()?, chores: context.stream()?, context })
+    }
+
+    /// Makes a call that queues work on `stream`, and waits for that work.
+    fn finish(&self, stream: Raw<CUstream>, call: impl FnOnce() -> Result<()>) -> Result<()> {
+        // SAFETY: the stream is of this context.
+        self.context.with(|| call().and_then(|()| unsafe { driver!(cuStreamSynchronize(stream.0)) }))
+    }
+
+    fn reserve(&self, bytes: usize) -> Result<u64> {
+        let mut address = 0;
+        // SAFETY: the pointer is to a local.
+        match self.context.with(|| unsafe { driver!(cuMemAlloc_v2(&mut address, bytes)) }) {
+            Err(Error::Driver { code, .. }) if code == CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32 => {
+                Err(Error::OutOfMemory { bytes: bytes as u128 })
+            }
+            other => other.map(|()| address),
+        }
+    }
+}
+
+fn loaded(function: &Function) -> &Loaded {
+    function.downcast_ref().expect("the CUDA back end loaded it")
+}
+
+/// `lease` must be as the supervisor requires, and `stream` be of the service's context.
+unsafe fn launch_lease(service: &Loaded, stream: Raw<CUstream>, mut lease: Lease) -> Result<()> {
+    let shape = Shape { grid: [1; 3], block: [service.lanes, 1, 1], on_chip: lease.on_chip as u32 };
+    // SAFETY: a service's entry point takes one `Lease`.
+    unsafe { service.launch(stream, shape, &mut [(&raw mut lease).cast()]) }
+}
+
+impl Backend for Cuda {
+    fn facts(&self) -> &Facts {
+        &self.context.facts
+    }
+
+    fn compile_service(&self, module: &Module, service: &Listing) -> Result<Loader> {
+        if !module.file()?.services.contains(service) {
+            return Err(module.refuse(format!(
+                "it has no GPU code for this `{}`. A service belongs in a library whose build.rs calls \
+                 `dwell_builder::build()`, with the same state and methods on every target",
+                service.name
+            )));
+        }
+        let cubin = code::compile(&self.context, module)?;
+        let (cuda, module, service) = (self.clone(), module.clone(), service.clone());
+        Ok(Box::new(move || {
+            let loaded = Loaded::new(cuda.context.clone(), &module, &cubin, &service.entry, service.lanes)?;
+            // A kernel's first launch can block, so it must not be the keeper's.
+            // SAFETY: with no mailbox the kernel returns at once.
+            cuda.finish(cuda.chores, || unsafe { launch_lease(&loaded, cuda.chores, Lease::zeroed()) })?;
+            Ok(Box::new(loaded))
+        }))
+    }
+
+    fn compile_kernel(&self, module: &Module, name: &str) -> Result<Loader> {
+        let cubin = code::compile(&self.context, module)?;
+        let (context, module, name) = (self.context.clone(), module.clone(), name.to_owned());
+        Ok(Box::new(move || Ok(Box::new(Loaded::new(context, &module, &cubin, &name, 0)?))))
+    }
+
+    unsafe fn run(&self, kernel: &Function, shape: Shape, arguments: &[Vec<u8>]) -> Result<()> {
+        let mut pointers: Vec<_> = arguments.iter().map(|bytes| bytes.as_ptr().cast_mut().cast()).collect();
+        // SAFETY: the caller vouches for the arguments, which the driver only reads.
+        self.finish(self.chores, || unsafe { loaded(kernel).launch(self.chores, shape, &mut pointers) })
+    }
+
+    fn berth(&self, saved_bytes: usize) -> Result<Arc<dyn Berth>> {
+        let (mut mailbox, mut mailbox_on_device) = (ptr::null_mut(), 0);
+        let saved = self.reserve(saved_bytes)?;
+        // SAFETY: the pointers are to locals.
+        self.context.with(|| unsafe {
+            driver!(cuMemHostAlloc(&mut mailbox, size_of::<Mailbox>(), sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
+            driver!(cuMemHostGetDevicePointer_v2(&mut mailbox_on_device, mailbox, 0))
+        })?;
+        let mailbox = NonNull::new(mailbox.cast()).expect("an allocation is not null");
+        let addresses = Addresses { mailbox, mailbox_on_device, saved, saved_bytes };
+        Ok(Arc::new(Queue { context: self.context.clone(), stream: self.context.stream()?, addresses }))
+    }
+
+    fn alloc(&self, bytes: usize) -> Result<u64> {
+        let address = self.reserve(bytes)?;
+        // SAFETY: the memory is new, and that long.
+        self.finish(self.chores, || unsafe { driver!(cuMemsetD8Async(address, 0, bytes, self.chores.0)) })?;
+        Ok(address)
+    }
+
+    unsafe fn free(&self, address: u64, _bytes: usize) {
+        // SAFETY: the caller's promise is passed on. A dead context has no memory to free.
+        let _ = self.context.with(|| unsafe { driver!(cuMemFree_v2(address)) });
+    }
+
+    unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()> {
+        // SAFETY: the caller vouches for `to`, and `from` outlives the wait.
+        self.finish(self.copies, || unsafe {
+            driver!(cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), self.copies.0))
+        })
+    }
+
+    unsafe fn download(&self, to: &mut [u8], from: u64) -> Result<()> {
+        // SAFETY: the caller vouches for `from`, and `to` outlives the wait.
+        self.finish(self.copies, || unsafe {
+            driver!(cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), self.copies.0))
+        })
+    }
+}
+
+/// Its memory and stream go with the context.
+struct Queue {
+    context: Arc<Context>,
+    stream: Raw<CUstream>,
+    addresses: Addresses,
+}
+
+impl Berth for Queue {
+    fn addresses(&self) -> Addresses {
+        self.addresses
+    }
+
+    unsafe fn launch(&self, service: &Function, lease: Lease) -> Result<()> {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { launch_lease(loaded(service), self.stream, lease) }
+    }
+
+    fn is_idle(&self) -> Result<bool> {
+        // SAFETY: the stream is of this context.
+        self.context.with(|| match unsafe { sys::cuStreamQuery(self.stream.0) } {
+            CUresult::CUDA_SUCCESS => Ok(true),
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            _ => Err(context::failure("cuStreamQuery")),
+        })
+    }
+}

@@ -1,0 +1,95 @@
+//! What the rest of the host needs from a device, on CUDA and on the simulator.
+
+#[cfg(feature = "cuda")]
+pub mod cuda;
+pub mod sim;
+
+use std::any::Any;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use dwell_shared::mailbox::{Lease, Mailbox};
+use dwell_shared::module::Listing;
+
+use crate::{Module, Result};
+
+/// A device's fixed properties.
+pub struct Facts {
+    pub name: String,
+    pub simulated: bool,
+    /// On-chip bytes that a block may have.
+    pub on_chip: usize,
+    /// How many services run at once.
+    pub services: usize,
+}
+
+/// Code that one back end has loaded. Dropping it blocks.
+pub type Function = Box<dyn Any + Send + Sync>;
+
+/// Loads code that is already compiled. It blocks.
+pub type Loader = Box<dyn FnOnce() -> Result<Function> + Send>;
+
+/// The shape of a plain kernel's launch.
+#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "the simulator runs no plain kernels"))]
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub on_chip: u32,
+}
+
+/// An operation that "blocks" may wait for every kernel on the device, so it belongs on the janitor.
+pub trait Backend: Send + Sync {
+    fn facts(&self) -> &Facts;
+
+    /// Compiles a service, which disturbs no running one.
+    fn compile_service(&self, module: &Module, service: &Listing) -> Result<Loader>;
+
+    /// Compiles a plain kernel, which disturbs no running service.
+    fn compile_kernel(&self, module: &Module, name: &str) -> Result<Loader>;
+
+    /// Launches a plain kernel and waits for it. It blocks. The arguments must be the kernel's.
+    unsafe fn run(&self, kernel: &Function, shape: Shape, arguments: &[Vec<u8>]) -> Result<()>;
+
+    /// Makes what a service needs, with `saved` bytes to keep its state in. It blocks.
+    fn berth(&self, saved: usize) -> Result<Arc<dyn Berth>>;
+
+    /// Allocates zeroed memory, aligned to 16 bytes or more. `bytes` is not 0.
+    fn alloc(&self, bytes: usize) -> Result<u64>;
+
+    /// It blocks. The arguments must be those of an allocation that nothing uses.
+    unsafe fn free(&self, address: u64, bytes: usize);
+
+    /// `to` must have room, and be in use by nothing else.
+    unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()>;
+
+    /// `from` must be long enough, and nothing may be writing it.
+    unsafe fn download(&self, to: &mut [u8], from: u64) -> Result<()>;
+}
+
+/// One service's mailbox, saved state and queue of launches. A berth is reused, because making or
+/// freeing one stalls the device's other services.
+pub trait Berth: Send + Sync {
+    fn addresses(&self) -> Addresses;
+
+    /// Queues a lease behind those already launched. `service` must come from this back end and stay
+    /// loaded until the lease has ended, and `lease` must be as the supervisor requires.
+    unsafe fn launch(&self, service: &Function, lease: Lease) -> Result<()>;
+
+    /// Whether every lease has ended. It fails if the context has died.
+    fn is_idle(&self) -> Result<bool>;
+}
+
+/// Where a berth's memory lies.
+#[derive(Clone, Copy)]
+pub struct Addresses {
+    pub mailbox: NonNull<Mailbox>,
+    pub mailbox_on_device: u64,
+    pub saved: u64,
+    pub saved_bytes: usize,
+}
+
+// SAFETY: these are only addresses; whoever follows one answers for that.
+unsafe impl Send for Addresses {}
+// SAFETY: as above.
+unsafe impl Sync for Addresses {}

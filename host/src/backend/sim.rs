@@ -1,0 +1,149 @@
+//! The simulator: a thread for each service, running the same supervisor as a GPU does.
+
+use std::alloc::{self, Layout};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, mpsc};
+
+use dwell_gpu::__private::{Linked, Machine};
+use dwell_shared::mailbox::{Lease, Mailbox};
+use dwell_shared::manifest::MAX_ALIGN;
+use dwell_shared::module::Listing;
+
+use super::{Addresses, Backend, Berth, Facts, Function, Loader, Shape};
+use crate::{Error, Module, Result};
+
+pub struct Simulator {
+    facts: Facts,
+    seed: Option<u64>,
+}
+
+impl Simulator {
+    pub fn new(seed: Option<u64>) -> Self {
+        // The on-chip limit is Hopper's.
+        Self { facts: Facts { name: "the simulator".into(), simulated: true, on_chip: 227 << 10, services: 4 }, seed }
+    }
+}
+
+/// With no more alignment than this, the system zeroes large allocations lazily.
+fn layout(bytes: usize) -> Result<Layout> {
+    Layout::from_size_align(bytes, MAX_ALIGN).map_err(|_| Error::OutOfMemory { bytes: bytes as u128 })
+}
+
+impl Backend for Simulator {
+    fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    fn compile_service(&self, module: &Module, service: &Listing) -> Result<Loader> {
+        let reason = "the simulator cannot run PTX, and this build of the service is not compiled into the program";
+        let linked = module.linked(service).ok_or_else(|| module.refuse(reason))?;
+        Ok(Box::new(move || Ok(Box::new(linked))))
+    }
+
+    fn compile_kernel(&self, module: &Module, _name: &str) -> Result<Loader> {
+        Err(module.refuse("the simulator cannot run plain PTX or a cubin"))
+    }
+
+    unsafe fn run(&self, _: &Function, _: Shape, _: &[Vec<u8>]) -> Result<()> {
+        unreachable!("the simulator loads no plain kernels")
+    }
+
+    fn berth(&self, saved_bytes: usize) -> Result<Arc<dyn Berth>> {
+        let (queue, leases) = mpsc::channel();
+        let (seed, progress) = (self.seed, Arc::new(Progress::default()));
+        let thread = std::thread::Builder::new().name("dwell-simulator".into());
+        let shared = progress.clone();
+        thread.spawn(move || serve(&leases, seed, &shared)).map_err(Error::system("start the simulator's thread"))?;
+        let saved = self.alloc(saved_bytes)?;
+        let mailbox = NonNull::from(Box::leak(bytemuck::zeroed_box::<Mailbox>()));
+        let addresses = Addresses { mailbox, mailbox_on_device: mailbox.as_ptr() as u64, saved, saved_bytes };
+        Ok(Arc::new(Thread { addresses, queue, progress }))
+    }
+
+    fn alloc(&self, bytes: usize) -> Result<u64> {
+        // SAFETY: the size is not 0.
+        match unsafe { alloc::alloc_zeroed(layout(bytes)?) } as u64 {
+            0 => Err(Error::OutOfMemory { bytes: bytes as u128 }),
+            address => Ok(address),
+        }
+    }
+
+    unsafe fn free(&self, address: u64, bytes: usize) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { release(address, bytes) }
+    }
+
+    unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()> {
+        // SAFETY: the caller vouches for `to`.
+        unsafe { ptr::copy_nonoverlapping(from.as_ptr(), to as *mut u8, from.len()) };
+        Ok(())
+    }
+
+    unsafe fn download(&self, to: &mut [u8], from: u64) -> Result<()> {
+        // SAFETY: the caller vouches for `from`.
+        unsafe { ptr::copy_nonoverlapping(from as *const u8, to.as_mut_ptr(), to.len()) };
+        Ok(())
+    }
+}
+
+/// The arguments must be those of an allocation that nothing uses.
+unsafe fn release(address: u64, bytes: usize) {
+    // SAFETY: `alloc` used the same layout.
+    unsafe { alloc::dealloc(address as *mut u8, layout(bytes).expect("it was allocated")) }
+}
+
+#[derive(Default)]
+struct Progress {
+    unfinished: AtomicUsize,
+    failure: OnceLock<Error>,
+}
+
+struct Thread {
+    addresses: Addresses,
+    queue: mpsc::Sender<(Linked, Lease)>,
+    progress: Arc<Progress>,
+}
+
+fn serve(leases: &mpsc::Receiver<(Linked, Lease)>, seed: Option<u64>, progress: &Progress) {
+    let mut machine = None;
+    for (service, lease) in leases {
+        if lease.number == 0 {
+            let failed = |error| drop(progress.failure.set(Error::system("make stacks for the lanes")(error)));
+            machine = Machine::new(service.manifest.lanes, seed).map_err(failed).ok();
+        }
+        if let Some(machine) = &mut machine {
+            // SAFETY: the caller of `launch` vouched for the lease, and an upgrade keeps the number of lanes.
+            unsafe { machine.run(service.run, lease) };
+        }
+        progress.unfinished.fetch_sub(1, Ordering::Release);
+    }
+}
+
+impl Berth for Thread {
+    fn addresses(&self) -> Addresses {
+        self.addresses
+    }
+
+    unsafe fn launch(&self, service: &Function, lease: Lease) -> Result<()> {
+        self.progress.unfinished.fetch_add(1, Ordering::Relaxed);
+        let service = *service.downcast_ref().expect("the simulator loaded it");
+        let ended = |_| Error::System { what: "launch a lease", reason: "the simulator's thread has ended".into() };
+        self.queue.send((service, lease)).map_err(ended)
+    }
+
+    fn is_idle(&self) -> Result<bool> {
+        let idle = self.progress.unfinished.load(Ordering::Acquire) == 0;
+        self.progress.failure.get().cloned().map_or(Ok(idle), Err)
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        // SAFETY: a keeper holds its berth until the last lease has ended.
+        unsafe {
+            drop(Box::from_raw(self.addresses.mailbox.as_ptr()));
+            release(self.addresses.saved, self.addresses.saved_bytes);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Plain kernels from nvcc, run beside services.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use crate::backend::Shape;
+use crate::buffer::Memory;
+use crate::device::Loaded;
+use crate::{Buffer, Device, Module, Result};
+
+/// An ordinary kernel, loaded from PTX or a cubin.
+///
+/// ```no_run
+/// # let device = dwell::Device::cuda(0)?;
+/// let scale = device.kernel(&dwell::Module::read("scale.ptx")?, "scale")?;
+/// let mut values = device.upload(&[1.0f32; 256])?;
+/// // SAFETY: the kernel is `scale(float *values, float by)`, with a thread for each value.
+/// unsafe { scale.launch([1, 1, 1], [256, 1, 1]).buffer_mut(&mut values).value(2.0f32).run()? };
+/// # dwell::Result::Ok(())
+/// ```
+pub struct Kernel {
+    name: String,
+    loaded: Arc<Loaded>,
+}
+
+impl Device {
+    /// Compiles and loads the kernel with this symbol. Services keep answering meanwhile.
+    pub fn kernel(&self, module: &Module, name: &str) -> Result<Kernel> {
+        Ok(Kernel { name: name.into(), loaded: self.load(self.0.backend.compile_kernel(module, name)?)? })
+    }
+}
+
+impl Kernel {
+    /// Begins a launch with this many blocks, and this many threads in each.
+    pub fn launch(&self, grid: [u32; 3], block: [u32; 3]) -> Launch<'_> {
+        Launch { kernel: self, shape: Shape { grid, block, on_chip: 0 }, arguments: Vec::new() }
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Kernel").field(&self.name).finish()
+    }
+}
+
+/// A launch of a [`Kernel`] that is being given its arguments, in order.
+#[must_use = "nothing happens until `run`"]
+pub struct Launch<'a> {
+    kernel: &'a Kernel,
+    shape: Shape,
+    arguments: Vec<Parameter<'a>>,
+}
+
+enum Parameter<'a> {
+    Value(Vec<u8>),
+    Pointer { memory: &'a Memory, write: bool },
+}
+
+impl<'a> Launch<'a> {
+    /// Gives each block this much dynamic shared memory.
+    pub fn on_chip(mut self, bytes: u32) -> Self {
+        self.shape.on_chip = bytes;
+        self
+    }
+
+    /// Adds a value.
+    pub fn value<T: Pod>(mut self, value: T) -> Self {
+        self.arguments.push(Parameter::Value(bytemuck::bytes_of(&value).to_vec()));
+        self
+    }
+
+    /// Adds a pointer to a buffer that the kernel reads.
+    pub fn buffer<T>(mut self, buffer: &'a Buffer<T>) -> Self {
+        self.arguments.push(Parameter::Pointer { memory: buffer.as_ref(), write: false });
+        self
+    }
+
+    /// Adds a pointer to a buffer that the kernel may write.
+    pub fn buffer_mut<T>(mut self, buffer: &'a mut Buffer<T>) -> Self {
+        self.arguments.push(Parameter::Pointer { memory: Buffer::as_ref(buffer), write: true });
+        self
+    }
+
+    /// Launches the kernel and waits for it, for a minute at most.
+    ///
+    /// # Safety
+    ///
+    /// The arguments must be those that the kernel declares, and it must stay within them.
+    pub unsafe fn run(self) -> Result<()> {
+        let (loaded, shape, mut loans) = (self.kernel.loaded.clone(), self.shape, Vec::new());
+        let device = &self.kernel.loaded.device;
+        let arguments = self.arguments.into_iter().map(|argument| match argument {
+            Parameter::Value(bytes) => Ok(bytes),
+            Parameter::Pointer { memory, write } => {
+                let span = memory.claim(device, write)?;
+                loans.push(memory.lend(write));
+                Ok(span.address.to_le_bytes().to_vec())
+            }
+        });
+        let arguments = arguments.collect::<Result<Vec<_>>>()?;
+        device.0.janitor.run(&format!("kernel `{}`", self.kernel.name), true, move |backend| {
+            let _loans = loans;
+            // SAFETY: the caller vouches for the arguments, and the loans keep the buffers.
+            unsafe { backend.run(loaded.function(), shape, &arguments) }
+        })
+    }
+}

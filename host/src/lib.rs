@@ -1,0 +1,52 @@
+//! Start services that stay resident on a GPU, and call them.
+//!
+//! ```
+//! # use dwell_gpu::{Block, State};
+//! #[derive(State)]
+//! pub struct Counter {
+//!     total: u64,
+//! }
+//!
+//! #[dwell_gpu::service(lanes = 32)]
+//! impl Counter {
+//!     fn init(_: &mut Block) -> Self {
+//!         Self { total: 0 }
+//!     }
+//!
+//!     pub fn add(&mut self, amount: u64) -> u64 {
+//!         self.total += amount;
+//!         self.total
+//!     }
+//! }
+//!
+//! # fn main() -> dwell::Result<()> {
+//! let counter = dwell::Device::simulator()?.start::<Counter>()?;
+//! counter.add(2)?;
+//! assert_eq!(counter.add(3)?, 5);
+//! # Ok(()) }
+//! ```
+//!
+//! To run on a GPU, a service lives in a `no_std` library whose `build.rs` calls `dwell_builder::build`.
+
+mod backend;
+mod buffer;
+mod device;
+mod error;
+mod exit;
+mod janitor;
+mod kernel;
+mod module;
+mod options;
+mod roster;
+mod service;
+
+#[cfg(feature = "cuda")]
+#[doc(hidden)]
+pub use backend::cuda::driver_calls_on_this_thread;
+pub use buffer::Buffer;
+pub use device::Device;
+pub use error::{Error, Panic, Result};
+pub use kernel::{Kernel, Launch};
+pub use module::Module;
+pub use options::{Options, Residency};
+pub use service::{Client, Handle, Stats};

@@ -1,0 +1,86 @@
+//! How a service is started.
+
+use std::time::Duration;
+
+use crate::Module;
+
+/// How long a service holds the GPU at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Residency {
+    /// It hands over to a queued successor after this long, keeping its state. Anything in the process
+    /// that waits for the GPU then returns within a few leases. The default is 2 ms.
+    Leased(Duration),
+    /// It never leaves of its own accord. dwell's own blocking operations park it first, but a
+    /// foreign one, such as PyTorch freeing memory, waits until it is paused or stopped.
+    Exclusive,
+}
+
+impl Default for Residency {
+    fn default() -> Self {
+        Self::Leased(Duration::from_millis(2))
+    }
+}
+
+/// Settings for [`Device::start_with`](crate::Device::start_with).
+///
+/// ```
+/// use dwell::{Options, Residency};
+///
+/// let options = Options::new().residency(Residency::Exclusive).spare_on_chip(64 << 10);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) residency: Residency,
+    pub(crate) park_after: Option<Duration>,
+    pub(crate) timeout: Duration,
+    pub(crate) spare_on_chip: usize,
+    pub(crate) module: Option<Module>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self {
+            residency: Residency::default(),
+            park_after: Some(Duration::from_secs(1)),
+            // Another thread can hold the driver's lock for seconds, and the service waits meanwhile.
+            timeout: Duration::from_secs(10),
+            spare_on_chip: 0,
+            module: None,
+        }
+    }
+
+    /// How long the service holds the GPU at a time.
+    pub fn residency(self, residency: Residency) -> Self {
+        Self { residency, ..self }
+    }
+
+    /// The quiet time after which a leased service leaves the GPU until its next call: 1 s by default,
+    /// and never with `None`.
+    pub fn park_after(self, quiet: Option<Duration>) -> Self {
+        Self { park_after: quiet, ..self }
+    }
+
+    /// How long `init`, a call, a pause, an upgrade's hand-off or a stop may take: 10 s by default.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// On-chip bytes for `Block::alloc`, beyond what the service's fields reserve: none by default.
+    pub fn spare_on_chip(self, bytes: usize) -> Self {
+        Self { spare_on_chip: bytes, ..self }
+    }
+
+    /// Takes the code from this module instead of the one embedded in the program.
+    pub fn module(self, module: Module) -> Self {
+        Self { module: Some(module), ..self }
+    }
+}

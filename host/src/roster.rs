@@ -1,0 +1,75 @@
+//! The services of one device, as blocking operations need to know them.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::backend::Facts;
+use crate::service::Core;
+use crate::{Error, Result};
+
+#[derive(Default)]
+pub struct Roster(Mutex<Entries>);
+
+#[derive(Default)]
+struct Entries {
+    services: Vec<Weak<Core>>,
+    /// How many [`Clearance`]s exist.
+    clearances: usize,
+}
+
+impl Entries {
+    /// The services that may still be on the device.
+    fn live(&mut self) -> Vec<Arc<Core>> {
+        let live: Vec<_> = self.services.iter().filter_map(Weak::upgrade).filter(|core| !core.is_retired()).collect();
+        self.services = live.iter().map(Arc::downgrade).collect();
+        live
+    }
+}
+
+impl Roster {
+    /// Adds a service that has not been launched yet, if the device has room.
+    pub fn admit(&self, core: &Arc<Core>, facts: &Facts) -> Result<()> {
+        let mut entries = self.0.lock();
+        if entries.live().iter().filter(|other| other.takes_room()).count() >= facts.services {
+            let (service, device) = (core.listing.name.clone(), facts.name.clone());
+            return Err(Error::TooManyServices { service, device, limit: facts.services });
+        }
+        core.keep_clear(entries.clearances > 0);
+        entries.services.push(Arc::downgrade(core));
+        Ok(())
+    }
+
+    /// Makes sure that an operation which waits for the device will return: exclusive services are
+    /// off it, and leased ones are handing over.
+    pub fn clear(&self, timeout: Duration) -> Result<Clearance<'_>> {
+        let (services, clearance) = (self.count(1), Clearance(self));
+        services.iter().try_for_each(|core| core.await_clear(timeout))?;
+        Ok(clearance)
+    }
+
+    /// Like [`clear`](Self::clear), for an operation that waits only behind an exclusive service.
+    pub fn clear_exclusive(&self, timeout: Duration) -> Result<Clearance<'_>> {
+        let (services, clearance) = (self.count(1), Clearance(self));
+        services.iter().filter(|core| core.is_exclusive()).try_for_each(|core| core.await_clear(timeout))?;
+        Ok(clearance)
+    }
+
+    fn count(&self, change: isize) -> Vec<Arc<Core>> {
+        let mut entries = self.0.lock();
+        entries.clearances = entries.clearances.wrapping_add_signed(change);
+        let services = entries.live();
+        services.iter().for_each(|core| core.keep_clear(entries.clearances > 0));
+        services
+    }
+}
+
+/// Keeps exclusive services off the device while it lives.
+pub struct Clearance<'a>(&'a Roster);
+
+impl Drop for Clearance<'_> {
+    fn drop(&mut self) {
+        self.0.count(-1);
+    }
+}

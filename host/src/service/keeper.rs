@@ -1,0 +1,141 @@
+//! The keeper: a thread for each service that keeps its next lease queued.
+//!
+//! It sleeps on a timer and reads the mailbox. Waiting on a CUDA event instead would break a graph
+//! capture elsewhere in the process.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use dwell_shared::mailbox::{Lease, MAX_CLIENTS};
+use parking_lot::MutexGuard;
+
+use super::core::{Control, Core};
+use crate::device::Loaded;
+use crate::{Error, Options, Residency, Result};
+
+/// The longest sleep while a lease is out, and how long none may end before the stream is checked.
+/// A dead context writes no flag, and some platforms start a launch only when asked about it.
+const WATCH: Duration = Duration::from_millis(10);
+
+struct Keeper {
+    core: Arc<Core>,
+    /// All but the number.
+    lease: Lease,
+    /// Leases to have launched and not yet left.
+    depth: u64,
+    tick: Duration,
+    park_after: Option<Duration>,
+    /// The code of the leases that may not have ended.
+    recent: VecDeque<Arc<Loaded>>,
+    left: u64,
+    bells: [u8; MAX_CLIENTS],
+    active_at: Instant,
+    watched_at: Instant,
+}
+
+pub fn spawn(core: &Arc<Core>, on_chip: usize, options: &Options) -> Result<()> {
+    let (length, depth, park_after) = match options.residency {
+        Residency::Leased(length) => (length, 2, options.park_after),
+        Residency::Exclusive => (Duration::MAX, 1, None),
+    };
+    let addresses = core.berth.addresses();
+    let mut keeper = Keeper {
+        core: core.clone(),
+        lease: Lease {
+            mailbox: addresses.mailbox_on_device,
+            saved: addresses.saved,
+            number: 0,
+            length: length.as_nanos().try_into().unwrap_or(u64::MAX),
+            on_chip: on_chip as u64,
+        },
+        depth,
+        tick: (length / 2).clamp(Duration::from_micros(10), WATCH),
+        park_after,
+        recent: VecDeque::new(),
+        left: 0,
+        bells: [0; MAX_CLIENTS],
+        active_at: Instant::now(),
+        watched_at: Instant::now(),
+    };
+    let thread = std::thread::Builder::new().name("dwell-keeper".into()).spawn(move || {
+        let Err(why) = keeper.keep();
+        keeper.retire(why);
+    });
+    thread.map(drop).map_err(Error::system("start the keeper's thread"))
+}
+
+impl Keeper {
+    /// Returns only with the reason why the service has ended.
+    fn keep(&mut self) -> Result<std::convert::Infallible> {
+        let core = self.core.clone();
+        let mut control = core.control.lock();
+        loop {
+            core.check()?;
+            MutexGuard::unlocked(&mut control, || core.settle_abandoned());
+            self.observe(&mut control);
+            let out = control.launched - self.left;
+            if core.may_run(&control) && out < self.depth {
+                self.launch(&mut control, out)?;
+            } else if out == 0 {
+                if core.ended.get().is_none() {
+                    core.changed.wait(&mut control);
+                }
+            } else if control.progress_at.max(self.watched_at).elapsed() >= WATCH {
+                MutexGuard::unlocked(&mut control, || core.berth.is_idle())?;
+                self.watched_at = Instant::now();
+            } else {
+                core.changed.wait_for(&mut control, self.tick);
+            }
+        }
+    }
+
+    /// Notes hand-offs and calls, and parks the service once it has been quiet for long enough.
+    fn observe(&mut self, control: &mut Control) {
+        let (now, left, bells) = (Instant::now(), self.core.mailbox.left(), self.core.mailbox.bells());
+        if std::mem::replace(&mut self.left, left) != left {
+            control.progress_at = now;
+        }
+        let rung = std::mem::replace(&mut self.bells, bells) != bells;
+        if rung || control.wanted || self.core.abandoned.load(Relaxed) != 0 {
+            (self.active_at, control.parked) = (now, false);
+        } else if !control.parked && self.park_after.is_some_and(|quiet| now - self.active_at >= quiet) {
+            (control.parked, control.parks) = (true, control.parks + 1);
+        }
+        self.core.publish(control);
+    }
+
+    fn launch(&mut self, control: &mut MutexGuard<'_, Control>, out: u64) -> Result<()> {
+        let code = control.code.clone().expect("only `retire` takes the code");
+        let lease = Lease { number: control.launched, ..self.lease };
+        (control.launched, control.wanted) = (control.launched + 1, false);
+        if out == 0 {
+            control.progress_at = Instant::now();
+        }
+        // The command may still say what held a moment ago.
+        self.core.publish(control);
+        // SAFETY: `start` sized the berth for the lease, which is the next in order, and the code is kept.
+        MutexGuard::unlocked(control, || unsafe { self.core.berth.launch(code.function(), lease) })?;
+        control.queued = control.launched;
+        // A lease has ended for certain once the one after it has left.
+        self.recent.push_front(code);
+        self.recent.truncate(self.depth as usize + 1);
+        Ok(())
+    }
+
+    /// Waits for the device to finish with the service, however long that takes, since until then
+    /// nothing that it uses may be freed. Nobody waits for this thread.
+    fn retire(self, why: Error) {
+        self.core.end(why);
+        let mut nap = Duration::from_micros(20);
+        while let Ok(false) = self.core.berth.is_idle() {
+            std::thread::sleep(nap);
+            nap = (nap * 2).min(WATCH);
+        }
+        self.core.retired.store(true, Relaxed);
+        self.core.channels.iter().for_each(|channel| channel.lock().release_loans());
+        let code = self.core.control.lock().code.take();
+        drop(code);
+    }
+}
