@@ -1,0 +1,92 @@
+// What hand-written CUDA gets from the same bus. Prints rows of bench.csv: case,metric,value.
+// Every resident kernel gives up after a few seconds, so a failed case cannot hold the GPU.
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <cstdio>
+#include <cstring>
+#include <random>
+#include <vector>
+
+using u64 = unsigned long long;
+using Clock = std::chrono::steady_clock;
+using Microseconds = std::chrono::duration<double, std::micro>;
+
+#define CHECK(call)                                                      \
+  if (cudaError_t error = (call)) {                                      \
+    fprintf(stderr, "%s: %s\n", #call, cudaGetErrorString(error));       \
+    exit(1);                                                             \
+  }
+
+constexpr int ROUNDS = 100000, WARM_UP = ROUNDS / 10, TOTAL = WARM_UP + ROUNDS;
+constexpr int WORDS = 8;  // Each carries 4 bytes of payload.
+constexpr long long GIVE_UP_CYCLES = 12'000'000'000;
+
+// Times each round, after an untimed wait of up to `gap_us`.
+template <class Round> void report(const char *name, double gap_us, Round round) {
+  std::vector<double> times;
+  times.reserve(ROUNDS);
+  std::minstd_rand random;
+  for (u64 i = 1; i <= TOTAL; i++) {
+    if (gap_us > 0) {
+      auto until = Clock::now() + Microseconds(std::uniform_real_distribution<>(0, gap_us)(random));
+      while (Clock::now() < until) {}
+    }
+    auto start = Clock::now();
+    round(i);
+    if (i > WARM_UP) times.push_back(Microseconds(Clock::now() - start).count());
+  }
+  std::sort(times.begin(), times.end());
+  printf("%s,p50_us,%.3f\n", name, times[ROUNDS / 2]);
+  printf("%s,p99_us,%.3f\n", name, times[ROUNDS * 99 / 100]);
+  printf("%s,p999_us,%.3f\n", name, times[ROUNDS * 999 / 1000]);
+}
+
+__global__ void empty() {}
+
+// Each word has the request's number above its payload, so one read is flag and data at once.
+__global__ void tagged_words(volatile u64 *request, volatile u64 *reply, int words) {
+  long long born = clock64();
+  for (u64 i = 1; i <= TOTAL; i++) {
+    u64 word = i << 32;
+    for (;;) {
+      if (threadIdx.x < words)
+        asm volatile("ld.relaxed.sys.global.u64 %0,[%1];" : "=l"(word) : "l"(request + threadIdx.x) : "memory");
+      if (__all_sync(~0u, word >> 32 == i)) break;
+      if (__any_sync(~0u, clock64() - born > GIVE_UP_CYCLES)) return;
+    }
+    word = i << 32 | uint32_t(word + 1);
+    if (threadIdx.x < words)
+      asm volatile("st.relaxed.sys.global.u64 [%0],%1;" ::"l"(reply + threadIdx.x), "l"(word) : "memory");
+  }
+}
+
+int main() {
+  volatile u64 *request, *reply;
+  cudaStream_t stream;
+  CHECK(cudaHostAlloc((void **)&request, 4096, cudaHostAllocMapped));
+  CHECK(cudaHostAlloc((void **)&reply, 4096, cudaHostAllocMapped));
+  CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+
+  report("cpp_launch_sync", 0, [&](u64) {
+    empty<<<1, 32, 0, stream>>>();
+    cudaStreamSynchronize(stream);
+  });
+  CHECK(cudaGetLastError());
+
+  for (double gap_us : {0, 20}) {
+    memset((void *)request, 0, 4096);
+    memset((void *)reply, 0, 4096);
+    tagged_words<<<1, 32, 0, stream>>>(request, reply, WORDS);
+    report(gap_us > 0 ? "cpp_tagged_words_spaced" : "cpp_tagged_words", gap_us, [&](u64 i) {
+      for (int w = 0; w < WORDS; w++) request[w] = i << 32 | w;
+      for (int w = 0; w < WORDS; w++)
+        for (u64 spins = 0; reply[w] != (i << 32 | (w + 1));)
+          if (++spins > 4'000'000'000) {
+            fprintf(stderr, "no reply to request %llu\n", i);
+            exit(1);
+          }
+    });
+    CHECK(cudaStreamSynchronize(stream));
+  }
+}

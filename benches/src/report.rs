@@ -1,0 +1,60 @@
+//! Measures every case on the GPU.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use dwell::{Device, Options};
+use dwell_benches::{calls, leases, timing::Times};
+use dwell_tests::foreign::{Driver, HAZARDS};
+
+const ROUNDS: u32 = 200_000;
+const HANDOFFS: u64 = 500;
+/// The longest wait before a call in the spaced case, as in `floors.cu`.
+const GAP: Duration = Duration::from_micros(20);
+
+/// Prints dwell's rows of bench.csv: case,metric,value.
+#[derive(Parser)]
+struct Arguments {
+    /// The folder with the digits
+    data: PathBuf,
+    /// Measure only the cases whose names contain this
+    #[arg(default_value = "")]
+    filter: String,
+}
+
+fn main() -> Result<()> {
+    let (Arguments { data, filter }, device) = (Arguments::parse(), Device::best()?);
+    ensure!(!device.is_simulator(), "the report needs a GPU; `cargo bench` can time the simulator");
+    eprintln!("measuring on {device}");
+    let row = |case: &str, metric: &str, value: f64| println!("{case},{metric},{value:.3}");
+    let timed = |case: &str, times: &dyn Fn() -> Result<Times>| {
+        if case.contains(&filter) {
+            times()?.percentiles().into_iter().for_each(|(metric, value)| row(case, metric, value));
+        }
+        anyhow::Ok(())
+    };
+
+    for (case, start) in calls::CASES {
+        timed(case, &|| Times::of(ROUNDS, Duration::ZERO, start(&device, &data)?))?;
+    }
+    timed("call_spaced", &|| Times::of(ROUNDS / 4, GAP, calls::ping(&device, Options::new(), 0)?))?;
+    timed("handoff_empty", &|| leases::handoff_empty(&device, HANDOFFS))?;
+    timed("handoff_220k", &|| leases::handoff_220k(&device, HANDOFFS))?;
+    if "keeper".contains(&filter) {
+        row("keeper", "core_percent", leases::keeper_load(&device, Duration::from_secs(4))?);
+    }
+    if "blocked_calls".contains(&filter) {
+        let (driver, mut slowest) = (Driver::open()?, Duration::ZERO);
+        for hazard in HAZARDS {
+            let (took, longest_call) = leases::hazard(&device, &driver, hazard.name)?;
+            let case = format!("hazard_{}", hazard.name.replace('-', "_"));
+            row(&case, "ms", took.as_secs_f64() * 1e3);
+            row(&case, "longest_call_ms", longest_call.as_secs_f64() * 1e3);
+            slowest = if hazard.blocks { slowest.max(took) } else { slowest };
+        }
+        row("blocked_calls", "max_ms", slowest.as_secs_f64() * 1e3);
+    }
+    Ok(())
+}

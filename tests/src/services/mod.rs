@@ -1,0 +1,7 @@
+//! One file for each thing that the suite puts to work.
+
+pub mod collectives;
+pub mod counter;
+pub mod echo;
+pub mod ledger;
+pub mod unruly;

@@ -1,0 +1,152 @@
+//! Requests and replies arrive whole, once, and at the right client.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::array::from_fn;
+use std::cell::Cell;
+
+use anyhow::Result;
+use dwell::{Client, Device};
+use dwell_tests::services::echo::{Echo, weight};
+
+use crate::rig::{Rig, Test, assert_says, leased, on_threads};
+
+pub const TESTS: &[Test] = crate::tests![
+    hello_keeps_its_table_between_calls,
+    soak_calls_of_mixed_sizes_are_never_lost_or_torn,
+    every_slice_length_arrives_and_a_longer_one_is_refused,
+    concurrent_clients_get_their_own_replies,
+    the_sixty_fifth_client_is_refused_until_one_is_dropped,
+    a_call_neither_allocates_nor_calls_the_driver,
+];
+
+pub const SIMULATOR_TESTS: &[Test] = crate::tests![a_bus_that_delays_and_reorders_never_tears_a_packet];
+
+fn hello_keeps_its_table_between_calls(rig: &Rig) -> Result<()> {
+    let scores = rig.device.start::<hello::Scores>()?;
+    let sum = (0..1024).sum::<u32>() as f32;
+    assert_eq!([scores.scale(2.0)?, scores.scale(0.25)?], [sum * 2.0, sum / 2.0]);
+    Ok(())
+}
+
+fn digest(bytes: &[u8]) -> u64 {
+    bytes.iter().enumerate().fold(0, |sum, (i, &byte)| weight(i, byte).wrapping_add(sum))
+}
+
+/// Makes calls with random sizes and contents, and checks every reply.
+fn mixed_calls(echo: &Client<Echo>, seed: u64, count: u64) -> Result<()> {
+    let (mut rng, mut bytes) = (fastrand::Rng::with_seed(seed), [0; 2048]);
+    for _ in 0..count {
+        match rng.u8(..32) {
+            0 => {
+                let words = from_fn(|_| rng.u32(..));
+                assert_eq!(echo.longest(&words)?, words);
+            }
+            1..4 => {
+                let words = from_fn(|_| rng.u32(..));
+                assert_eq!(echo.five_lines(&words)?, words);
+            }
+            4..12 => {
+                let longest = 2 << rng.u8(..11);
+                let bytes = &mut bytes[..rng.usize(..=longest)];
+                rng.fill(bytes);
+                assert_eq!(echo.digest(bytes)?, digest(bytes));
+            }
+            12..16 => {
+                let (a, b, c, d) = (rng.u8(..), rng.u64(..), rng.u16(..), rng.f32());
+                assert_eq!(echo.padded(a, b, c, &[0.0, 0.0, d])?, [a.into(), b, c.into(), d.to_bits().into()]);
+            }
+            16..20 => {
+                let bytes = from_fn(|_| rng.u8(..));
+                assert_eq!(echo.odd(bytes)?, bytes);
+            }
+            20..22 => echo.nothing()?,
+            22..24 => assert!(echo.early()? < echo.calls()?),
+            _ => {
+                let words = from_fn(|_| rng.u32(..));
+                assert_eq!(echo.line(words)?, words);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn soak_calls_of_mixed_sizes_are_never_lost_or_torn(rig: &Rig) -> Result<()> {
+    let (echo, count) = (rig.device.start::<Echo>()?, rig.rounds(20_000, 10_000_000));
+    mixed_calls(&echo, 1, count)?;
+    assert_eq!(echo.calls()?, count);
+    rig.report(format_args!("{count} calls of mixed sizes were checked, over {} leases", echo.stats().leases));
+    Ok(())
+}
+
+fn a_bus_that_delays_and_reorders_never_tears_a_packet(_: &Rig) -> Result<()> {
+    // A call fills over three lines each way on average, and the tags wrap after 32,768 lines.
+    const CALLS: u64 = 12_000;
+    let echo = Device::simulator_with_seed(7)?.start_with::<Echo>(leased(500))?;
+    on_threads(2, |seed| mixed_calls(&echo.connect()?, seed, CALLS))?;
+    assert_eq!(echo.calls()?, 2 * CALLS);
+    Ok(())
+}
+
+fn every_slice_length_arrives_and_a_longer_one_is_refused(rig: &Rig) -> Result<()> {
+    let echo = rig.device.start::<Echo>()?;
+    let bytes: Vec<u8> = (0..2049).map(|_| fastrand::u8(..)).collect();
+    assert_says(echo.digest(&bytes), &["`digest`", "2049", "2048", "buffer"]);
+    for len in 0..=2048 {
+        assert_eq!(echo.digest(&bytes[..len])?, digest(&bytes[..len]), "{len}");
+    }
+    Ok(())
+}
+
+fn concurrent_clients_get_their_own_replies(rig: &Rig) -> Result<()> {
+    let (echo, count) = (rig.device.start::<Echo>()?, rig.rounds(1000, 400_000));
+    // Half of the threads share one client.
+    on_threads(8, |i| if i % 2 == 0 { mixed_calls(&echo.connect()?, i, count) } else { mixed_calls(&echo, i, count) })?;
+    assert_eq!(echo.calls()?, 8 * count);
+    Ok(())
+}
+
+fn the_sixty_fifth_client_is_refused_until_one_is_dropped(rig: &Rig) -> Result<()> {
+    let echo = rig.device.start::<Echo>()?;
+    let mut others = (0..63).map(|_| echo.connect()).collect::<dwell::Result<Vec<_>>>()?;
+    assert_says(echo.connect(), &["`Echo`", "64 clients"]);
+    others.iter().rev().zip(0..).try_for_each(|(client, seed)| mixed_calls(client, seed, 10))?;
+    others.swap_remove(20);
+    mixed_calls(&echo.connect()?, 99, 10)?;
+    assert_eq!(echo.calls()?, 640);
+    Ok(())
+}
+
+thread_local! {
+    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: it passes everything on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+fn a_call_neither_allocates_nor_calls_the_driver(rig: &Rig) -> Result<()> {
+    let counts = || (ALLOCATIONS.get(), dwell::driver_calls_on_this_thread());
+    let at_first = counts();
+    let (echo, from, mut to) = (rig.device.start::<Echo>()?, rig.device.upload(&[1, 2])?, rig.device.zeroed(2)?);
+    let before = counts();
+    assert!(before.0 > at_first.0 && (before.1 > at_first.1 || rig.device.is_simulator()), "the counters count");
+    mixed_calls(&echo, 3, 2000)?;
+    echo.reverse(&from, &mut to)?;
+    assert_eq!(counts(), before);
+    Ok(())
+}

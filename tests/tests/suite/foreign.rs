@@ -1,0 +1,115 @@
+//! Services beside other users of the GPU.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use dwell::{Device, Module, Options};
+use dwell_tests::foreign::{Driver, HAZARDS, PTX};
+use dwell_tests::services::{counter::Counter, echo::Echo};
+
+use crate::rig::{Rig, Test, assert_says, exclusive, under_load};
+
+pub const GPU_TESTS: &[Test] = crate::tests![
+    every_hazard_returns_while_a_client_keeps_calling,
+    stopping_an_exclusive_service_frees_a_thread_stuck_behind_it,
+    a_stop_works_while_a_foreign_kernel_has_the_driver_stuck,
+    a_private_context_serves_while_the_primary_one_is_stuck,
+    plain_ptx_and_cubins_run_beside_a_service,
+    a_threads_current_context_is_left_as_it_was,
+];
+
+fn every_hazard_returns_while_a_client_keeps_calling(rig: &Rig) -> Result<()> {
+    let (counter, driver) = (rig.device.start::<Counter>()?, Driver::open()?);
+    HAZARDS
+        .iter()
+        .try_for_each(|hazard| under_load(&counter, drop, || driver.prepare(hazard.name)?()).context(hazard.name))
+}
+
+/// Frees memory on another thread, as soon as `block` has made that wait. Then runs `meanwhile` with
+/// what `block` gave, and checks that the thread was stuck before it and is free after.
+fn while_stuck<T: Send>(
+    block: impl FnOnce(&Driver) -> Result<T> + Send,
+    meanwhile: impl FnOnce(T) -> Result<()>,
+) -> Result<()> {
+    std::thread::scope(|scope| {
+        let (sender, blocked) = mpsc::channel();
+        let stuck = scope.spawn(move || {
+            let driver = Driver::open()?;
+            let free = driver.prepare("free")?;
+            sender.send(block(&driver)?).ok().context("nobody is waiting")?;
+            free()
+        });
+        if let Ok(blocker) = blocked.recv() {
+            std::thread::sleep(Duration::from_millis(300));
+            assert!(!stuck.is_finished(), "the free should be stuck");
+            meanwhile(blocker)?;
+        }
+        stuck.join().expect("it does not panic")
+    })
+}
+
+fn stopping_an_exclusive_service_frees_a_thread_stuck_behind_it(rig: &Rig) -> Result<()> {
+    while_stuck(
+        |_| {
+            let counter = rig.device.start_with::<Counter>(exclusive())?;
+            // A deferred free of an earlier test's would park it, so let those finish.
+            std::mem::forget(rig.device.zeroed::<u8>(1)?);
+            counter.next()?;
+            Ok(counter)
+        },
+        |counter| {
+            assert_eq!(counter.next()?, [2, 2, 1]);
+            Ok(counter.stop()?)
+        },
+    )
+}
+
+fn a_stop_works_while_a_foreign_kernel_has_the_driver_stuck(rig: &Rig) -> Result<()> {
+    let counter = rig.device.start_with::<Counter>(Options::new().park_after(None))?;
+    while_stuck(Driver::hog, |release| {
+        let stopped = counter.stop();
+        release.store(1, SeqCst);
+        Ok(stopped?)
+    })
+}
+
+fn a_private_context_serves_while_the_primary_one_is_stuck(rig: &Rig) -> Result<()> {
+    let private = Device::cuda_private(0)?;
+    let (counter, echo) = (private.start::<Counter>()?, private.start::<Echo>()?);
+    assert_says(echo.reverse(&rig.device.upload(&[1])?, &mut private.zeroed(1)?), &["another device or context"]);
+    while_stuck(Driver::hog, |release| {
+        let leases = counter.stats().leases;
+        let served = under_load(&counter, drop, || {
+            crate::rig::eventually("it hands over", || counter.stats().leases > leases + 20)
+        });
+        release.store(1, SeqCst);
+        served
+    })
+}
+
+fn plain_ptx_and_cubins_run_beside_a_service(rig: &Rig) -> Result<()> {
+    let cubin = Driver::open()?.cubin()?;
+    assert_says(Module::from_bytes(&cubin[..cubin.len() - 1]), &["truncated"]);
+    under_load(&rig.device.start_with::<Counter>(exclusive())?, drop, || {
+        for module in [Module::from_bytes(PTX.as_bytes())?, Module::from_bytes(&cubin)?] {
+            let (scale, mut values) = (rig.device.kernel(&module, "scale")?, rig.device.upload(&[1u32, 2, 3])?);
+            // SAFETY: the kernel takes a pointer and a `u32`, and there is a thread for each value.
+            unsafe { scale.launch([1; 3], [3, 1, 1]).buffer_mut(&mut values).value(7u32).run() }?;
+            assert_eq!(values.to_vec()?, [7, 14, 21]);
+            assert_says(rig.device.kernel(&module, "shift"), &["no kernel `shift`"]);
+        }
+        let broken = Module::from_bytes(PTX.replace("mul.lo", "mule").as_bytes())?;
+        assert_says(rig.device.kernel(&broken, "scale"), &["does not compile", "mule"]);
+        Ok(())
+    })
+}
+
+fn a_threads_current_context_is_left_as_it_was(_: &Rig) -> Result<()> {
+    let driver = Driver::open()?;
+    let before = driver.current_context()?;
+    assert_eq!(Device::cuda_private(0)?.upload(&[5])?.to_vec()?, [5]);
+    assert_eq!(driver.current_context()?, before);
+    Ok(())
+}

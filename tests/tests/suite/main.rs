@@ -1,0 +1,62 @@
+//! One suite for the simulator and the GPU. Without a GPU its half is reported as ignored.
+//!
+//! `DWELL_SOAK=1` runs the tests whose names start with `soak_` at full length.
+
+mod buffers;
+mod calls;
+mod collectives;
+mod faults;
+mod foreign;
+mod leases;
+mod lifecycle;
+mod modules;
+mod rig;
+mod searching;
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use dwell::Device;
+use libtest_mimic::{Arguments, Failed, Trial};
+
+use crate::rig::{Rig, Test};
+
+fn main() -> anyhow::Result<()> {
+    if let Ok(role) = std::env::var(lifecycle::ROLE) {
+        return lifecycle::play(&role);
+    }
+    let gpu = Some(Device::best()?).filter(|device| !device.is_simulator());
+    let both = [
+        calls::TESTS,
+        buffers::TESTS,
+        collectives::TESTS,
+        faults::TESTS,
+        leases::TESTS,
+        modules::TESTS,
+        lifecycle::TESTS,
+        searching::TESTS,
+    ];
+    let both = both.concat();
+    let on_simulator = both.iter().chain(calls::SIMULATOR_TESTS).map(|test| trial("sim", test, None));
+    let on_gpu = both.iter().chain(foreign::GPU_TESTS);
+    let on_gpu = on_gpu.map(|test| trial("gpu", test, gpu.clone()).with_ignored_flag(gpu.is_none()));
+
+    // Tests measure the whole process, and each keeps cores busy.
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    libtest_mimic::run(&arguments, on_simulator.chain(on_gpu).collect()).exit()
+}
+
+fn trial(place: &'static str, &(name, test): &Test, gpu: Option<Device>) -> Trial {
+    let soak = std::env::var_os("DWELL_SOAK").is_some();
+    let deadline = Duration::from_secs(if soak { 280 } else { 90 });
+    Trial::test(format!("{place}::{name}"), move || {
+        let device = if place == "sim" { Device::simulator()? } else { gpu.ok_or("there is no GPU")? };
+        let (sender, outcome) = mpsc::channel();
+        std::thread::spawn(move || sender.send(test(&Rig { device, soak })));
+        match outcome.recv_timeout(deadline) {
+            Ok(outcome) => outcome.map_err(|error| Failed::from(format!("{error:#}"))),
+            Err(RecvTimeoutError::Timeout) => Err(format!("it did not finish within {deadline:?}").into()),
+            Err(RecvTimeoutError::Disconnected) => Err("it panicked".into()),
+        }
+    })
+}

@@ -1,0 +1,127 @@
+//! Loading code and upgrading while services run.
+
+use anyhow::Result;
+use dwell::{Module, Options};
+use dwell_gpu::{Block, Service, State};
+use dwell_tests::foreign::PTX;
+use dwell_tests::services::counter::{Counter, NextCounter, SignedCounter, WideCounter};
+use dwell_tests::services::echo::Echo;
+
+use crate::rig::{Rig, Test, assert_says, eventually, exclusive, leased, under_load};
+
+pub const TESTS: &[Test] = crate::tests![
+    a_module_file_loads_while_another_service_answers,
+    a_bad_module_is_refused_with_the_cause,
+    soak_upgrades_under_load_keep_state_and_order,
+    an_upgrade_keeps_a_queued_request_and_works_on_an_exclusive_service,
+    an_upgrade_with_another_layout_is_refused_and_the_old_code_goes_on,
+    a_service_without_gpu_code_runs_only_on_the_simulator,
+];
+
+fn hello_file() -> &'static [u8] {
+    hello::Scores::MODULE.expect("hello has a build script")
+}
+
+fn a_module_file_loads_while_another_service_answers(rig: &Rig) -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, hello_file())?;
+    under_load(&rig.device.start::<Counter>()?, drop, || {
+        for module in [Module::read(&file)?, Module::from_bytes(hello_file())?] {
+            let scores = rig.device.start_with::<hello::Scores>(Options::new().module(module.clone()))?;
+            assert_eq!(scores.scale(2.0)?, 1023.0 * 1024.0);
+            scores.upgrade(&module)?;
+            assert_eq!(scores.scale(2.0)?, 1023.0 * 2048.0);
+        }
+        Ok(())
+    })
+}
+
+fn a_bad_module_is_refused_with_the_cause(rig: &Rig) -> Result<()> {
+    let changed =
+        |at: usize, byte| Module::from_bytes(&[&hello_file()[..at], &[byte], &hello_file()[at + 1..]].concat());
+    assert_says(Module::from_bytes(&hello_file()[..1000]), &["truncated", "1000 bytes"]);
+    assert_says(changed(8, 2), &["newer format 2", "update dwell"]);
+    assert_says(changed(500, 0), &["damaged"]);
+    assert_says(Module::from_bytes(b"query,rank"), &["not a dwell module"]);
+    assert_says(Module::read("/no/such.dwell"), &["/no/such.dwell", "No such file"]);
+
+    let start = |module| rig.device.start_with::<Counter>(Options::new().module(module));
+    assert_says(start(Module::from_bytes(hello_file())?), &["no service `Counter`", "`Scores`"]);
+    assert_says(start(Module::of::<Echo>()), &["layout differs", "`next() -> [u64;3]", "`calls() -> u64"]);
+    assert_says(start(Module::from_bytes(PTX.as_bytes())?), &["no manifest"]);
+    Ok(())
+}
+
+fn soak_upgrades_under_load_keep_state_and_order(rig: &Rig) -> Result<()> {
+    let (counter, upgrades) = (rig.device.start_with::<Counter>(leased(500))?, rig.rounds(200, 1000));
+    let (modules, versions) = ([Module::of::<NextCounter>(), Module::of::<Counter>()], std::sync::Mutex::new(vec![1]));
+    let seen = |version| {
+        let mut versions = versions.lock().expect("nobody panics");
+        if versions.last() != Some(&version) {
+            versions.push(version);
+        }
+    };
+    under_load(&counter, seen, || {
+        (0..upgrades as usize).try_for_each(|done| {
+            counter.upgrade(&modules[done % 2])?;
+            eventually("the new code has answered", || versions.lock().expect("nobody panics").len() > done + 1)
+        })
+    })?;
+    // Had an old version answered after a new one, there would be more changes than upgrades.
+    assert_eq!(versions.into_inner()?, (0..=upgrades).map(|i| 1 + i % 2).collect::<Vec<_>>());
+    rig.report(format_args!("{upgrades} upgrades kept {} calls in order", counter.next()?[0]));
+    Ok(())
+}
+
+fn an_upgrade_keeps_a_queued_request_and_works_on_an_exclusive_service(rig: &Rig) -> Result<()> {
+    let counter = rig.device.start_with::<Counter>(exclusive())?;
+    assert_eq!(counter.next()?, [1, 1, 1]);
+    counter.upgrade(&Module::of::<NextCounter>())?;
+    assert_eq!(counter.next()?, [2, 2, 2]);
+    counter.pause()?;
+    std::thread::scope(|scope| {
+        let queued = scope.spawn(|| counter.next());
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        counter.upgrade(&Module::of::<Counter>())?;
+        counter.resume()?;
+        assert_eq!(queued.join().expect("it does not panic")?, [3, 3, 1]);
+        Ok(())
+    })
+}
+
+fn an_upgrade_with_another_layout_is_refused_and_the_old_code_goes_on(rig: &Rig) -> Result<()> {
+    let counter = rig.device.start::<Counter>()?;
+    under_load(
+        &counter,
+        |version| assert_eq!(version, 1),
+        || {
+            assert_says(counter.upgrade(&Module::of::<SignedCounter>()), &["state layout differs"]);
+            assert_says(counter.upgrade(&Module::of::<WideCounter>()), &["64 lanes", "32"]);
+            assert_says(counter.upgrade(&Module::of::<Echo>()), &["methods' layout differs"]);
+            Ok(())
+        },
+    )
+}
+
+/// It is not in the library, so the build script never sees it.
+#[derive(State)]
+struct Stray;
+
+#[dwell_gpu::service(lanes = 32)]
+impl Stray {
+    fn init(_: &mut Block) -> Self {
+        Self
+    }
+
+    pub fn double(&mut self, x: u32) -> u32 {
+        2 * x
+    }
+}
+
+fn a_service_without_gpu_code_runs_only_on_the_simulator(rig: &Rig) -> Result<()> {
+    match rig.device.start::<Stray>() {
+        stray if rig.device.is_simulator() => assert_eq!(stray?.double(4)?, 8),
+        stray => assert_says(stray, &["no GPU code", "`Stray`", "build.rs"]),
+    }
+    Ok(())
+}

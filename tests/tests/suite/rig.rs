@@ -1,0 +1,107 @@
+//! What tests share.
+
+use std::fmt::{Debug, Display};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use dwell::{Client, Device, Options, Residency};
+use dwell_tests::services::counter::Counter;
+
+pub type Test = (&'static str, fn(&Rig) -> Result<()>);
+
+/// Lists tests under their own names.
+#[macro_export]
+macro_rules! tests {
+    ($($test:ident),* $(,)?) => { &[$((stringify!($test), $test)),*] };
+}
+
+pub struct Rig {
+    pub device: Device,
+    pub soak: bool,
+}
+
+impl Rig {
+    /// How often a long test repeats: `full` times in a soak on a GPU.
+    pub fn rounds(&self, simulated: u64, full: u64) -> u64 {
+        match (self.device.is_simulator(), self.soak) {
+            (true, _) => simulated,
+            (false, true) => full,
+            (false, false) => full / 20,
+        }
+    }
+
+    /// Says what a soak did.
+    pub fn report(&self, what: impl Display) {
+        if self.soak {
+            eprintln!("\n{what}, on {}", self.device);
+        }
+    }
+}
+
+pub fn leased(microseconds: u64) -> Options {
+    Options::new().residency(Residency::Leased(Duration::from_micros(microseconds)))
+}
+
+pub fn exclusive() -> Options {
+    Options::new().residency(Residency::Exclusive)
+}
+
+/// Checks that an operation failed, with a message that has all of `parts`.
+#[track_caller]
+pub fn assert_says<T: Debug, E: Display>(result: Result<T, E>, parts: &[&str]) {
+    let message = format!("{:#}", result.expect_err("it should have failed"));
+    assert!(parts.iter().all(|part| message.contains(part)), "{message:?} should have all of {parts:?}");
+}
+
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) -> Result<()> {
+    let start = Instant::now();
+    while !holds() {
+        ensure!(start.elapsed() < Duration::from_secs(20), "waited in vain until {what}");
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    Ok(())
+}
+
+/// Runs `work` while another thread calls the counter, which nobody else may, and checks every reply.
+/// That thread makes a call before `work` and one after, and passes the versions that it sees to `seen`.
+pub fn under_load<T>(
+    counter: &Client<Counter>,
+    mut seen: impl FnMut(u64) + Send,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    struct Finish<'a>(&'a AtomicBool);
+    impl Drop for Finish<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+    let ([mut count, ..], done) = (counter.next()?, AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        let caller = scope.spawn(|| {
+            loop {
+                let (last, [field, on_chip, version]) = (done.load(Relaxed), counter.next()?);
+                count += 1;
+                ensure!([field, on_chip] == [count; 2], "call {count} was answered as {field} and {on_chip}");
+                seen(version);
+                if last {
+                    return Ok(());
+                }
+            }
+        });
+        let result = {
+            let _finish = Finish(&done);
+            work()
+        };
+        caller.join().expect("the caller does not panic").and(result)
+    })
+}
+
+/// Runs `work` on several threads, and gives their results.
+pub fn on_threads<T: Send>(count: u64, work: impl Fn(u64) -> Result<T> + Sync) -> Result<Vec<T>> {
+    std::thread::scope(|scope| {
+        let work = &work;
+        let threads: Vec<_> = (0..count).map(|i| scope.spawn(move || work(i))).collect();
+        threads.into_iter().map(|thread| thread.join().expect("a test's thread panicked")).collect()
+    })
+}

@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# Runs dwell's tests and benchmarks on a machine with a GPU. It never falls back to the simulator.
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+export DWELL_DEVICE=${DWELL_DEVICE:-cuda:0}
+
+# What `cksum` gives for the exact ten nearest rows of each digit, as computed with NumPy.
+DIGITS_TOP10="701082611 41521"
+
+limited() { timeout --kill-after=5 "$@"; }
+
+run_tests() {
+    local status=0
+    limited 230 "$here/bin/suite" "${1:-gpu::}" || status=1
+    limited 20 "$here/bin/hello" || status=1
+    limited 20 "$here/bin/live_load" "$here/data/live_load_next.dwell" || status=1
+    if [ "$(limited 20 "$here/bin/search" "$here"/data/digits-{base,queries}.npy | cksum)" = "$DIGITS_TOP10" ]; then
+        echo "search gave the reference answers"
+    else
+        echo "search gave WRONG answers"
+        status=1
+    fi
+    return $status
+}
+
+run_benchmarks() {
+    local csv=$1/bench.csv status=0 nvcc
+    mkdir -p "$1"
+    scratch=$(mktemp -d)
+    trap 'rm -rf "$scratch"' EXIT
+    nvcc=$(command -v nvcc || echo /usr/local/cuda/bin/nvcc)
+    echo "case,metric,value" > "$csv"
+    limited 100 "$here/bin/report" "$here/data" >> "$csv" || status=1
+    # The baselines take the first GPU that they can see.
+    if [ -z "${CUDA_VISIBLE_DEVICES:-}" ] && [[ $DWELL_DEVICE == cuda:* ]]; then
+        export CUDA_VISIBLE_DEVICES=${DWELL_DEVICE#cuda:}
+    fi
+    { limited 60 "$nvcc" -O3 -std=c++17 -arch=native "$here/baselines/floors.cu" -o "$scratch/floors" &&
+        limited 40 "$scratch/floors" >> "$csv"; } || { echo "the C++ baselines failed; they need nvcc" >&2; status=1; }
+    limited 80 python3 "$here/baselines/rivals.py" >> "$csv" ||
+        { echo "the PyTorch rivals failed; they need python3 with torch" >&2; status=1; }
+    cat "$csv"
+    return $status
+}
+
+soaks() { "$here/bin/suite" --list gpu::soak_ | sed -n 's/^gpu::soak_\([a-z]*\).*/\1/p'; }
+
+run_soak() {
+    local names
+    names=$(soaks)
+    grep -qxF -- "$1" <<< "$names" || { echo "no soak is called '$1'; there are: ${names//$'\n'/ }" >&2; exit 2; }
+    DWELL_SOAK=1 limited 290 "$here/bin/suite" "gpu::soak_$1"
+}
+
+case "${1:-} $#" in
+    "test 1" | "test 2") run_tests "${2:-}" ;;
+    "bench 2") run_benchmarks "$2" ;;
+    "soak 2") run_soak "$2" ;;
+    *) echo "usage: run.sh test [FILTER] | run.sh bench DIR | run.sh soak NAME" >&2; exit 2 ;;
+esac

@@ -1,0 +1,37 @@
+//! Checks every module with NVIDIA's assembler, which needs no GPU.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use dwell_shared::module::ModuleFile;
+use xshell::{Shell, cmd};
+
+use crate::DEVICE_PACKAGES;
+
+pub fn all(sh: &Shell, target: &Path) -> Result<()> {
+    let help = cmd!(sh, "ptxas --help").read().context("ptxas is needed; conda-forge has it in cuda-nvcc-tools")?;
+    let oldest = (70..=90).find(|sm| help.contains(&format!("'sm_{sm}'"))).context("ptxas knows no target")?;
+    cmd!(sh, "cargo build --workspace").run()?;
+    let scratch = sh.create_temp_dir()?;
+    let ptx = scratch.path().join("module.ptx");
+
+    for package in DEVICE_PACKAGES.iter().filter(|package| !["dwell-shared", "dwell-gpu"].contains(package)) {
+        let module = ModuleFile::decode(&sh.read_binary_file(target.join(format!("dwell/{package}.dwell")))?)?;
+        for sm in [oldest, 90] {
+            let image = module.images.iter().filter(|image| image.sm <= sm).max_by_key(|image| image.sm);
+            sh.write_file(&ptx, &image.with_context(|| format!("{package} has no PTX for sm_{sm}"))?.ptx)?;
+            let arch = format!("--gpu-name=sm_{sm}");
+            let output = cmd!(sh, "ptxas --verbose {arch} {ptx} -o {ptx}.cubin").ignore_status().output()?;
+            let log = String::from_utf8_lossy(&output.stderr);
+            ensure!(output.status.success(), "{package} does not assemble for sm_{sm}:\n{log}");
+
+            let most =
+                |unit: &str| log.split(unit).filter_map(|before| before.rsplit(' ').next()?.parse::<u32>().ok()).max();
+            let (registers, spills) = most(" registers").zip(most(" bytes spill")).context("ptxas gave no figures")?;
+            println!("{package:16} sm_{sm}: {registers:3} registers, {spills} bytes spilled");
+            let is_example = !package.starts_with("dwell-");
+            ensure!(!(is_example && sm == 90 && spills > 0), "{package} spills registers at sm_90:\n{log}");
+        }
+    }
+    Ok(())
+}

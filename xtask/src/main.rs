@@ -1,0 +1,63 @@
+//! `cargo xtask`: the repository's tasks.
+
+mod assemble;
+mod bundle;
+mod setup;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use xshell::{Shell, cmd};
+
+/// The packages that are compiled for the GPU too.
+const DEVICE_PACKAGES: [&str; 8] =
+    ["dwell-shared", "dwell-gpu", "dwell-tests", "dwell-benches", "hello", "search", "live_load", "live_load_next"];
+
+/// Tasks of the dwell repository. Each installs Rust's sources first if they are missing.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Search the shipped digits, on the GPU if there is one
+    Demo,
+    /// Run all tests, on the GPU too if there is one
+    Test,
+    /// Run rustfmt, clippy for the host and the GPU, and rustdoc, with warnings denied
+    Lint,
+    /// Assemble every module with ptxas, and fail if an example spills registers
+    Assemble,
+    /// Write target/bundle, for a GPU machine that has no Rust
+    Bundle,
+}
+
+fn main() -> Result<()> {
+    let (task, sh) = (Task::parse(), Shell::new()?);
+    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is inside the workspace")?);
+    let metadata: serde_json::Value = cmd!(sh, "cargo metadata --no-deps --format-version 1").read()?.parse()?;
+    let target = PathBuf::from(metadata["target_directory"].as_str().context("cargo names no target folder")?);
+    setup::rust_sources(&sh, &target)?;
+    match task {
+        Task::Demo => {
+            let files = ["base", "queries"].map(|part| format!("examples/search/data/digits-{part}.npy"));
+            Ok(cmd!(sh, "cargo run --release --package search -- {files...}").run()?)
+        }
+        Task::Test => Ok(cmd!(sh, "cargo test --workspace --no-fail-fast").run()?),
+        Task::Lint => lint(&sh, &target),
+        Task::Assemble => assemble::all(&sh, &target),
+        Task::Bundle => bundle::write(&sh, &target),
+    }
+}
+
+fn lint(sh: &Shell, target: &Path) -> Result<()> {
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "cargo clippy --workspace --all-targets -- -D warnings").run()?;
+    cmd!(sh, "cargo clippy --package dwell --no-default-features -- -D warnings").run()?;
+    cmd!(sh, "cargo doc --workspace --no-deps --lib").env("RUSTDOCFLAGS", "-D warnings").run()?;
+
+    // The build scripts above have built `core` for the GPU.
+    let flags = format!("--sysroot={}", target.join("dwell/sysroot").display());
+    let packages = DEVICE_PACKAGES.map(|package| format!("--package={package}"));
+    let clippy =
+        cmd!(sh, "cargo clippy --lib {packages...} --target nvptx64-nvidia-cuda --target-dir {target}/dwell/lint");
+    Ok(clippy.args(["--", "-D", "warnings"]).env("RUSTC_BOOTSTRAP", "1").env("CARGO_ENCODED_RUSTFLAGS", flags).run()?)
+}
