@@ -89,16 +89,20 @@ impl Builder {
             let ptx = compile::link(&toolchain, &library, &out, sm, self.panic_handler)?;
             ptx::check(&ptx).with_context(|| format!("`{package}` cannot run on a GPU"))?;
             module.services = ptx::manifests(&ptx)?;
-            module.images.push(Image { sm, ptx: ptx::bound_launches(&ptx, &module.services)? });
+            let mut image = Image { sm, ptx };
+            ptx::bound_launches(&mut image, &module.services)?;
+            module.images.push(image);
         }
         ensure!(!module.services.is_empty(), "the library of `{package}` has no `#[dwell_gpu::service]`");
 
-        let embedded = out.join("module.dwell");
-        let published = self.module_file.unwrap_or_else(|| toolchain.home.join(format!("{package}.dwell")));
-        for path in [&embedded, &published] {
-            replace(path, &module.encode()).with_context(|| format!("cannot write {}", path.display()))?;
+        // Each service embeds a file of its own, so starting one compiles no other.
+        let embedded = out.join("services");
+        let _ = fs::remove_dir_all(&embedded);
+        for service in &module.services {
+            write(&embedded.join(format!("{}.dwell", service.entry)), &module.only(service))?;
         }
-        println!("cargo::rustc-env=DWELL_MODULE={}", embedded.display());
+        write(&self.module_file.unwrap_or_else(|| toolchain.home.join(format!("{package}.dwell"))), &module)?;
+        println!("cargo::rustc-env=DWELL_MODULES={}", embedded.display());
         println!("cargo::rerun-if-env-changed={}", toolchain::SOURCE_VARIABLE);
         library.inputs.iter().for_each(|path| println!("cargo::rerun-if-changed={}", path.display()));
         Ok(())
@@ -106,11 +110,12 @@ impl Builder {
 }
 
 /// Writes a file in one step, since a running program may be loading it.
-fn replace(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+fn write(path: &Path, module: &ModuleFile) -> Result<()> {
     let partial = path.with_added_extension("partial");
-    fs::write(&partial, bytes)?;
-    fs::rename(partial, path)
+    (path.parent().map_or(Ok(()), fs::create_dir_all))
+        .and_then(|()| fs::write(&partial, module.encode()))
+        .and_then(|()| fs::rename(&partial, path))
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn variable(name: &str) -> Result<String> {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use dwell_shared::manifest::SYMBOL_PREFIX;
-use dwell_shared::module::Listing;
+use dwell_shared::module::{Image, Listing};
 
 /// Refuses what the driver would refuse later, or what would hang.
 pub fn check(ptx: &str) -> Result<()> {
@@ -54,14 +54,13 @@ pub fn manifests(ptx: &str) -> Result<Vec<Listing>> {
 
 /// Tells the assembler each kernel's block size, so that it takes as many registers as that allows
 /// and no more. Rust has no attribute for this.
-pub fn bound_launches(ptx: &str, services: &[Listing]) -> Result<String> {
-    let mut ptx = ptx.to_owned();
+pub fn bound_launches(image: &mut Image, services: &[Listing]) -> Result<()> {
     for Listing { entry, lanes, .. } in services {
-        let body = ptx.find(&format!(".entry {entry}(")).and_then(|start| Some(start + ptx[start..].find('{')?));
+        let body = image.kernel(entry).and_then(|kernel| Some(kernel.start + image.ptx[kernel].find('{')?));
         let body = body.with_context(|| format!("the PTX has no kernel `{entry}`"))?;
-        ptx.insert_str(body, &format!(".maxntid {lanes}, 1, 1\n.minnctapersm 1\n"));
+        image.ptx.insert_str(body, &format!(".maxntid {lanes}, 1, 1\n.minnctapersm 1\n"));
     }
-    Ok(ptx)
+    Ok(())
 }
 
 #[cfg(test)]

@@ -69,7 +69,7 @@ impl Toolchain {
         }
         // An empty wrapper also overrides one in a configuration file.
         command.env("RUSTC_WRAPPER", "").env("RUSTC_WORKSPACE_WRAPPER", "").env("RUSTC_BOOTSTRAP", "1");
-        command.env_remove("DWELL_MODULE");
+        command.env_remove("DWELL_MODULES");
         Ok(command)
     }
 

@@ -23,7 +23,7 @@ pub unsafe trait Service: State + 'static {
     #[doc(hidden)]
     const MANIFEST: Manifest;
 
-    /// The module file of the service's crate, if a `build.rs` made one.
+    /// A module file with this service alone, if a `build.rs` made one.
     #[doc(hidden)]
     const MODULE: Option<&'static [u8]>;
 

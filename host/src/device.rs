@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::backend::{Backend, Berth, Function, Loader, sim::Simulator};
 use crate::janitor::Janitor;
 use crate::roster::Roster;
-use crate::{Client, Error, Options, Result};
+use crate::{Client, Error, Options, Residency, Result};
 
 /// A GPU, or the simulator. Clones are cheap, and any thread can use one.
 #[derive(Clone)]
@@ -89,7 +89,9 @@ impl Device {
 
     /// Starts a service, and waits for its `init`. Other services keep answering meanwhile.
     pub fn start_with<S: Service>(&self, options: Options) -> Result<Client<S>> {
-        crate::service::start::<S>(self, &options)
+        // While launches block, a long lease would shut out every other service, and the caller too.
+        let short = if self.0.backend.facts().launches_block { Residency::default() } else { options.residency };
+        crate::service::start::<S>(self, &options.residency(short))
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

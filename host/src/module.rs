@@ -1,5 +1,6 @@
 //! Device code as data: reading it, and finding a service in it.
 
+use std::any::TypeId;
 use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
@@ -57,9 +58,9 @@ impl Module {
 
     /// The code of a service that is compiled into this program.
     pub fn of<S: Service>() -> Self {
-        static EMBEDDED: LazyLock<Mutex<HashMap<usize, Arc<Code>>>> = LazyLock::new(Mutex::default);
+        static EMBEDDED: LazyLock<Mutex<HashMap<TypeId, Arc<Code>>>> = LazyLock::new(Mutex::default);
         let decode = |bytes| ModuleFile::decode(bytes).expect("dwell-builder writes what dwell reads");
-        let key = S::MODULE.map_or(0, |bytes| bytes.as_ptr().addr());
+        let key = TypeId::of::<S>();
         let make = || Code::new(Content::Services(S::MODULE.map(decode).unwrap_or_default()));
         let code = EMBEDDED.lock().entry(key).or_insert_with(make).clone();
         Self { origin: format!("the embedded module of `{}`", S::MANIFEST.name), code, chosen: Some(Linked::of::<S>()) }
@@ -122,9 +123,10 @@ impl Module {
 
     /// The same service as compiled into this program, from the same build.
     pub(crate) fn linked(&self, service: &Listing) -> Option<Linked> {
-        let same_build = |bytes| ModuleFile::decode(bytes).is_ok_and(|file| self.file().is_ok_and(|own| *own == file));
-        let matches = |linked: &Linked| linked.manifest.entry == service.entry && linked.module.is_some_and(same_build);
-        self.chosen.or_else(|| LINKED_SERVICES.iter().copied().find(matches))
+        self.chosen.or_else(|| {
+            let own = self.file().ok()?.only(service).encode();
+            LINKED_SERVICES.iter().copied().find(|linked| linked.module == Some(&own))
+        })
     }
 }
 

@@ -14,9 +14,10 @@ pub fn generate(service: &Service) -> TokenStream {
     let arms = handlers.iter().enumerate().map(|(index, handler)| arm(service, index, handler));
     let checks = handlers.iter().enumerate().map(|(index, handler)| size_checks(service, index, handler));
     // `dwell_builder::build` sets the variable.
-    let module = match std::env::var_os("DWELL_MODULE") {
-        Some(_) => quote!(Some(::core::include_bytes!(::core::env!("DWELL_MODULE")))),
-        None => quote!(None),
+    let module = std::env::var("DWELL_MODULES").map(|folder| format!("{folder}/{entry}.dwell"));
+    let module = match module {
+        Ok(path) if std::path::Path::new(&path).exists() => quote!(Some(::core::include_bytes!(#path))),
+        _ => quote!(None),
     };
     quote! {
         unsafe impl ::dwell_gpu::Service for #name {

@@ -70,12 +70,10 @@ impl Header {
 
     /// The side bits of the packet's word `index`.
     #[inline(always)]
-    pub const fn side(self, index: usize) -> u32 {
-        match index {
-            0 => (self.method as u32) << 12 | self.bytes as u32,
-            1 => self.id,
-            _ => 0,
-        }
+    pub fn side(self, index: usize) -> u32 {
+        // Masks, because the branches of a `match` would split a warp.
+        let only = |place: usize| ((index == place) as u32).wrapping_neg();
+        ((self.method as u32) << 12 | self.bytes as u32) & only(0) | self.id & only(1)
     }
 
     /// The id that follows `id`.
@@ -88,7 +86,7 @@ impl Header {
 /// The lines that a payload of `bytes` fills. An empty packet still has a header.
 #[inline(always)]
 pub const fn lines(bytes: usize) -> usize {
-    if bytes == 0 { 1 } else { bytes.div_ceil(LINE_PAYLOAD) }
+    bytes.saturating_sub(1) / LINE_PAYLOAD + 1
 }
 
 /// A buffer as an argument: where it lies in device memory, and how many elements it has.

@@ -122,11 +122,16 @@ impl Block {
         }
     }
 
-    /// A barrier after which no lane goes on if one has panicked. What a dead lane owed is missing,
-    /// so the others might loop forever or reply with a wrong value.
+    /// A barrier after which no lane goes on if one has panicked.
     #[inline(always)]
     pub(crate) fn sync(&mut self) {
         hardware::barrier();
+        self.leave_if_faulted();
+    }
+
+    /// What a dead lane owed is missing, so the others might loop forever or reply with a wrong value.
+    #[inline(always)]
+    pub(crate) fn leave_if_faulted(&mut self) {
         // SAFETY: a block exists only while its desk does.
         if unsafe { (&raw const (*desk()).faulted).read_volatile() } != 0 {
             hardware::exit();

@@ -5,9 +5,8 @@ use core::slice;
 
 use dwell_shared::mailbox::Mailbox;
 use dwell_shared::packet::{self, Header, LINE_WORDS, Span, Word};
-use dwell_shared::ring::Position;
 
-use super::workspace::{self, Layout, Request, desk};
+use super::workspace::{self, Layout, desk};
 use crate::service::Message;
 use crate::{Block, Slice, SliceMut, WARP, hardware};
 
@@ -93,39 +92,33 @@ impl<'a> Call<'a> {
             if lane == 0 {
                 write_words(workspace::at(self.layout.reply), &value);
             }
-            let Request { client, id, .. } = (*desk()).request;
-            let position = *workspace::cursors(client).1;
-            block.sync();
-            if lane >= WARP {
-                return;
-            }
-            if release {
+            let request = (*desk()).request;
+            let header = Header { method: self.method as u16, bytes: size_of::<R>() as u16, id: request.id };
+            let ring = (&raw mut (*workspace::rings(self.mailbox, request.client.into())).replies).cast::<u64>();
+            hardware::barrier();
+
+            // One word to a lane. The first are read before the check, so that the two reads overlap.
+            let words = packet::lines(size_of::<R>()) * LINE_WORDS;
+            let payload = |i: usize| workspace::at::<u32>(self.layout.reply).add(i).read_volatile();
+            let send = |i: usize, payload| {
+                let word = Word::new(request.reply_at.tag(i), header.side(i), payload);
+                hardware::bus_store(ring.add(request.reply_at.slot(i)), word.0);
+            };
+            let first = payload(lane % words.min(WARP));
+            block.leave_if_faulted();
+            if release && lane < WARP {
                 // Pairs with the host's acquiring fence after such a reply.
                 hardware::bus_fence();
             }
-            self.send(lane, client, position, Header { method: self.method as u16, bytes: size_of::<R>() as u16, id });
+            if lane < words.min(WARP) {
+                send(lane, first);
+                (lane + WARP..words).step_by(WARP).for_each(|i| send(i, payload(i)));
+            }
             if lane == 0 {
                 (*desk()).pacer.replied(hardware::cycles());
-                *workspace::cursors(client).1 = position.after(size_of::<R>());
-            }
-        }
-    }
-
-    /// Writes what is in the reply's place to the client's ring, with one word to a lane.
-    #[inline(always)]
-    unsafe fn send(&self, lane: usize, client: u32, position: Position, header: Header) {
-        let words = packet::lines(header.bytes.into()) * LINE_WORDS;
-        for i in (0..words.div_ceil(WARP)).map(|round| round * WARP + lane) {
-            if i < words {
-                // SAFETY: the reply's place has whole lines, and a slot is within its ring.
-                unsafe {
-                    let payload = workspace::at::<u32>(self.layout.reply).add(i).read();
-                    let ring = (&raw mut (*workspace::rings(self.mailbox, client)).replies).cast::<u64>();
-                    hardware::bus_store(
-                        ring.add(position.slot(i)),
-                        Word::new(position.tag(i), header.side(i), payload).0,
-                    );
-                }
+                let (requests, replies) = workspace::cursors(request.client.into());
+                *requests = (*requests).after(request.bytes as usize);
+                *replies = request.reply_at.after(size_of::<R>());
             }
         }
     }

@@ -46,32 +46,45 @@ pub unsafe fn await_request(mailbox: *mut Mailbox, layout: Layout, signal: &mut 
     unsafe {
         let Request { client, bytes, .. } = (*desk()).request;
         let (lane, pacer, deadline) = (hardware::lane() as u32, (*desk()).pacer, (*desk()).deadline);
-        let mut poller = Poller { mailbox, layout, lane, client, position: Position(0), window: 0 };
-        poller.turn_to(client, words(bytes));
+        let flags = (&raw const (*mailbox).signals).cast::<u32>().add(lane.min(BELL_LANES) as usize);
+        let mut poller =
+            Poller { mailbox, layout, lane, client: 0, position: Position(0), reply_at: Position(0), window: 0 };
+        poller.turn_to(client.into(), words(bytes));
         let mut misses = pacer.misses;
-        let header = loop {
+        loop {
             // The signals come with a request and are looked at after its reply, off its critical path.
-            if let Some(signal) = *signal
-                && !poller.heed(signal, &mut misses)
-            {
-                break None;
+            let heard = signal.map_or(Heard::Nothing, |signal| poller.heed(signal));
+            match heard {
+                Heard::Leave => return poller.post_leaving(),
+                Heard::Bell => misses = UNPACED,
+                Heard::Nothing if misses == 0 => pacer.wait(),
+                Heard::Nothing => {}
             }
-            if misses == 0 {
-                pacer.wait();
+            let quiet = signal.filter(|_| heard == Heard::Nothing).map(|signal| signal.word);
+            loop {
+                let word = poller.load(lane, poller.window);
+                let seen = Signal { word: hardware::bus_load_half(flags), expired: hardware::now() >= deadline };
+                *signal = Some(seen);
+                if let Some(header) = poller.take(word) {
+                    return poller.post(header, misses);
+                }
+                misses = misses.saturating_add(1);
+                hardware::idle(misses);
+                // Every cycle between two polls is one that a request may have to wait.
+                if hardware::ballot(seen.expired | (Some(seen.word) != quiet)) != 0 {
+                    break;
+                }
             }
-            let word = poller.load(lane, poller.window);
-            let flags = (&raw const (*mailbox).signals).cast::<u32>().add(lane.min(BELL_LANES) as usize);
-            *signal = Some(Signal { word: hardware::bus_load_half(flags), expired: hardware::now() >= deadline });
-            if let Some(header) = poller.take(word) {
-                break Some(header);
-            }
-            misses = misses.saturating_add(1);
-            hardware::idle(misses);
-        };
-        if lane == 0 {
-            poller.post(header, misses);
         }
     }
+}
+
+/// What the signals said.
+#[derive(Clone, Copy, PartialEq)]
+enum Heard {
+    Nothing,
+    Bell,
+    Leave,
 }
 
 /// Words in a packet of `bytes`.
@@ -84,9 +97,10 @@ struct Poller {
     mailbox: *mut Mailbox,
     layout: Layout,
     lane: u32,
-    /// The hot client, which is below [`MAX_CLIENTS`], and where its next request starts.
+    /// The hot client, which is below [`MAX_CLIENTS`], and where its next request and reply start.
     client: u32,
     position: Position,
+    reply_at: Position,
     /// Words that a poll reads.
     window: u32,
 }
@@ -95,7 +109,8 @@ impl Poller {
     #[inline(always)]
     fn turn_to(&mut self, client: u32, expected_words: u32) {
         // SAFETY: the client is a real one, and the cursors do not change while the warp polls.
-        (self.client, self.position) = (client, unsafe { *workspace::cursors(client).0 });
+        (self.position, self.reply_at) = unsafe { (*workspace::cursors(client).0, *workspace::cursors(client).1) };
+        self.client = client;
         self.expect(expected_words);
     }
 
@@ -164,9 +179,9 @@ impl Poller {
         (index >= end) | (word.tag() == self.position.tag(index as usize))
     }
 
-    /// Turns to the next client whose bell has rung, if any, and says whether the lease goes on.
+    /// Turns to the next client whose bell has rung, if any.
     #[inline(always)]
-    fn heed(&mut self, signal: Signal, misses: &mut u32) -> bool {
+    fn heed(&mut self, signal: Signal) -> Heard {
         // How far after the hot client the nearest one of this lane's comes whose bell has rung.
         let mut nearest = NOBODY;
         for (i, bell) in signal.word.to_le_bytes().iter().enumerate() {
@@ -179,30 +194,34 @@ impl Poller {
         }
         let over = signal.expired | (self.lane >= BELL_LANES) & (u64::from(signal.word) != RUN);
         if hardware::ballot(over | (nearest != NOBODY)) == 0 {
-            return true;
+            return Heard::Nothing;
         }
         let nearest = warp::fold(Fold::Min, nearest);
         if nearest != NOBODY {
             self.turn_to((self.client + nearest) % MAX_CLIENTS as u32, LANES);
-            *misses = UNPACED;
         }
-        hardware::ballot(over) == 0
+        if hardware::ballot(over) == 0 { Heard::Bell } else { Heard::Leave }
     }
 
-    /// Puts the request on the desk, or with `None` the end of the lease. Only the first lane calls this.
+    /// Puts the request on the desk. Every lane writes the same values, which is faster than a branch.
     #[inline(always)]
-    unsafe fn post(&self, header: Option<Header>, misses: u32) {
+    fn post(&self, header: Header, misses: u32) {
+        let (Header { method, bytes, id }, client, reply_at) = (header, self.client as u16, self.reply_at);
         // SAFETY: the warp has voted since it last read these, and the others read them after a barrier.
         unsafe {
-            let (desk, client) = (desk(), self.client);
-            let Some(header) = header else {
-                ((*desk).request.method, (*desk).request.client, (*desk).pacer.misses) = (LEAVING, client, UNPACED);
-                return (*desk).left_at = hardware::now();
-            };
-            (*desk).request =
-                Request { method: header.method.into(), bytes: header.bytes.into(), client, id: header.id };
-            (*desk).pacer.misses = misses;
-            *workspace::cursors(client).0 = self.position.after(header.bytes.into());
+            (*desk()).request = Request { method: method.into(), bytes: bytes.into(), id, client, reply_at };
+            (*desk()).pacer.misses = misses;
+        }
+    }
+
+    /// Says on the desk that the lease is over.
+    #[inline(always)]
+    fn post_leaving(&self) {
+        if self.lane == 0 {
+            // SAFETY: as in `post`.
+            let desk = unsafe { &mut *desk() };
+            (desk.request.method, desk.request.client) = (LEAVING, self.client as u16);
+            (desk.pacer.misses, desk.left_at) = (UNPACED, hardware::now());
         }
     }
 }

@@ -38,8 +38,10 @@ pub struct Request {
     /// Its method, `INIT` or `LEAVING`.
     pub method: u32,
     pub bytes: u32,
-    pub client: u32,
     pub id: u32,
+    pub client: u16,
+    /// Where its reply starts.
+    pub reply_at: Position,
 }
 
 #[repr(C, align(16))]

@@ -17,6 +17,8 @@ use crate::{Module, Result};
 pub struct Facts {
     pub name: String,
     pub simulated: bool,
+    /// Whether a launch waits for its kernel and shuts out all other driver calls meanwhile.
+    pub launches_block: bool,
     /// On-chip bytes that a block may have.
     pub on_chip: usize,
     /// How many services run at once.

@@ -21,7 +21,16 @@ pub struct Simulator {
 impl Simulator {
     pub fn new(seed: Option<u64>) -> Self {
         // The on-chip limit is Hopper's.
-        Self { facts: Facts { name: "the simulator".into(), simulated: true, on_chip: 227 << 10, services: 4 }, seed }
+        Self {
+            facts: Facts {
+                name: "the simulator".into(),
+                simulated: true,
+                launches_block: false,
+                on_chip: 227 << 10,
+                services: 4,
+            },
+            seed,
+        }
     }
 }
 

@@ -2,7 +2,8 @@
 
 mod listing;
 
-use alloc::{string::String, vec::Vec};
+use alloc::{format, string::String, vec::Vec};
+use core::ops::Range;
 
 pub use listing::Listing;
 
@@ -30,6 +31,18 @@ pub struct Image {
     pub sm: u32,
     /// The PTX.
     pub ptx: String,
+}
+
+impl Image {
+    /// Where a kernel's definition lies in the PTX.
+    pub fn kernel(&self, entry: &str) -> Option<Range<usize>> {
+        let (start, mut depth) = (self.ptx.find(&format!(".visible .entry {entry}("))?, 0);
+        let closes = |byte| {
+            depth += i32::from(byte == b'{') - i32::from(byte == b'}');
+            byte == b'}' && depth == 0
+        };
+        Some(start..start + self.ptx[start..].bytes().position(closes)? + 1)
+    }
 }
 
 /// Why bytes are not a module file.
@@ -60,6 +73,17 @@ impl ModuleFile {
         }
         let (checksum, len) = (crc32fast::hash(&body), body.len() as u64);
         [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &checksum.to_le_bytes(), &len.to_le_bytes(), &body].concat()
+    }
+
+    /// The same file without the kernels of the other services.
+    pub fn only(&self, service: &Listing) -> Self {
+        let mut file = Self { services: alloc::vec![service.clone()], images: self.images.clone() };
+        for image in &mut file.images {
+            for other in self.services.iter().filter(|other| other.entry != service.entry) {
+                image.ptx.replace_range(image.kernel(&other.entry).unwrap_or_default(), "");
+            }
+        }
+        file
     }
 
     /// Reads a file's bytes.
@@ -138,6 +162,16 @@ mod tests {
     #[test]
     fn a_stored_format_1_file_opens_whole_with_the_same_layout_hash() {
         assert_eq!(ModuleFile::decode(include_bytes!("format-1.dwell")), Ok(sample()));
+    }
+
+    #[test]
+    fn one_service_is_cut_out_of_several() {
+        let [a, b] = ["a", "ab"].map(|entry| Listing::of(&Manifest { entry, ..SAMPLE }));
+        let file = |services, ptx: &str| ModuleFile { services, images: vec![Image { sm: 70, ptx: ptx.into() }] };
+        let both =
+            file(vec![a.clone(), b.clone()], ".visible .entry ab() { {1} }.func f() {}.visible .entry a() { {2} }");
+        assert_eq!(both.only(&a), file(vec![a], ".func f() {}.visible .entry a() { {2} }"));
+        assert_eq!(both.only(&b), file(vec![b], ".visible .entry ab() { {1} }.func f() {}"));
     }
 
     #[test]

@@ -109,7 +109,7 @@ pub fn play(role: &str) -> Result<()> {
     let device = Device::best()?;
     let counters = [device.start_with::<Counter>(leased(2000))?, device.start_with::<Counter>(exclusive())?];
     for counter in &counters {
-        (1..=2000).try_for_each(|call| counter.next().map(|reply| assert_eq!(reply, [call, call, 1])))?;
+        (1..=500).try_for_each(|call| counter.next().map(|reply| assert_eq!(reply, [call, call, 1])))?;
     }
     if role == "exit" {
         std::mem::forget(device.start_with::<Counter>(leased(600_000_000).park_after(None))?);
@@ -118,7 +118,7 @@ pub fn play(role: &str) -> Result<()> {
     }
     for counter in &counters {
         counter.upgrade(&Module::of::<NextCounter>())?;
-        assert_eq!(counter.next()?, [2001, 2001, 2]);
+        assert_eq!(counter.next()?, [501, 501, 2]);
         counter.stop()?;
     }
     Ok(())

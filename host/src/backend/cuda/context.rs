@@ -76,7 +76,8 @@ impl Context {
             }
         }
         exit::watch();
-        let facts = Facts { name, simulated: false, on_chip: on_chip as usize, services };
+        let launches_block = std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value == "1");
+        let facts = Facts { name, simulated: false, launches_block, on_chip: on_chip as usize, services };
         Ok(Self { raw: Raw(raw), private, facts, sm })
     }
 

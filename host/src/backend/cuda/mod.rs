@@ -6,6 +6,7 @@ mod context;
 
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use binding::driver_calls_on_this_thread;
 use bytemuck::Zeroable;
@@ -30,8 +31,11 @@ pub struct Cuda {
 impl Cuda {
     pub fn open(ordinal: u32, private: bool) -> Result<Self> {
         let context = Arc::new(Context::open(ordinal, private)?);
-        if std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value == "1") {
-            eprintln!("dwell: warning: CUDA_LAUNCH_BLOCKING=1 keeps leases from being queued, so hand-offs are slow");
+        if context.facts.launches_block {
+            eprintln!(
+                "dwell: warning: CUDA_LAUNCH_BLOCKING=1 keeps leases from being queued, so hand-offs are slow, \
+                 services take turns, and none is exclusive"
+            );
         }
         Ok(Self { copies: context.stream()?, chores: context.stream()?, context })
     }
@@ -155,7 +159,12 @@ impl Berth for Queue {
 
     unsafe fn launch(&self, service: &Function, lease: Lease) -> Result<()> {
         // SAFETY: the caller's promises are passed on.
-        unsafe { launch_lease(loaded(service), self.stream, lease) }
+        unsafe { launch_lease(loaded(service), self.stream, lease) }?;
+        if self.context.facts.launches_block {
+            // The driver's lock is not fair, and the keeper would take it straight back.
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        Ok(())
     }
 
     fn is_idle(&self) -> Result<bool> {
