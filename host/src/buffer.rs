@@ -24,7 +24,7 @@ const LOAN_PATIENCE: Duration = Duration::from_secs(1);
 /// let mut buffer = dwell::Device::simulator()?.upload(&[1u32, 2, 3])?;
 /// buffer.write(&[4, 5, 6])?;
 /// assert_eq!(buffer.to_vec()?, [4, 5, 6]);
-/// # dwell::Result::Ok(())
+/// # Ok::<_, dwell::Error>(())
 /// ```
 pub struct Buffer<T> {
     memory: Memory,

@@ -18,7 +18,7 @@ use crate::{Buffer, Device, Module, Result};
 /// let mut values = device.upload(&[1.0f32; 256])?;
 /// // SAFETY: the kernel is `scale(float *values, float by)`, with a thread for each value.
 /// unsafe { scale.launch([1, 1, 1], [256, 1, 1]).buffer_mut(&mut values).value(2.0f32).run()? };
-/// # dwell::Result::Ok(())
+/// # Ok::<_, dwell::Error>(())
 /// ```
 pub struct Kernel {
     name: String,

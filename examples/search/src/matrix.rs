@@ -37,6 +37,7 @@ impl Matrix {
             [width] => (1, width as usize),
             ref shape => bail!("its shape is {shape:?}, and search takes rows by columns"),
         };
+        ensure!(rows.checked_mul(width).is_some(), "its shape, {rows} × {width}, is larger than any file");
         let (order, ty) = (file.order(), file.dtype().descr());
         let Ok(values) = file.data::<u8>() else {
             bail!("its element type is {ty}, and search takes u8 ('|u1')");

@@ -4,8 +4,6 @@ mod exchange;
 mod pool;
 mod reduce;
 
-use core::marker::PhantomData;
-
 use bytemuck::Pod;
 
 pub(crate) use self::pool::Pool;
@@ -34,13 +32,12 @@ pub struct Block {
     /// Which half of the scratch space was lent last.
     half: usize,
     pub(crate) pool: Pool,
-    one_lane: PhantomData<*mut ()>,
 }
 
 impl Block {
     #[inline(always)]
     pub(crate) fn new(lanes: usize, pool: Pool) -> Self {
-        Self { lanes, half: 0, pool, one_lane: PhantomData }
+        Self { lanes, half: 0, pool }
     }
 
     /// The number of lanes.

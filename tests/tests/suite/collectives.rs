@@ -142,11 +142,9 @@ fn append_keeps_what_fits_and_counts_the_rest(rig: &Rig) -> Result<()> {
 fn packed_bytes_match_a_loop(rig: &Rig) -> Result<()> {
     each_block!(rig, |service, _| {
         for [a, b] in
-            [[[255; 16], [0; 16]], [[255; 16]; 2], [from_fn(|i| 17 * i as u8), from_fn(|i| 200 - 9 * i as u8)]]
+            [[[255u8; 16], [0; 16]], [[255; 16]; 2], [from_fn(|i| 17 * i as u8), from_fn(|i| 200 - 9 * i as u8)]]
         {
-            let sum = |term: fn(u32, u32) -> u32| {
-                (0..16).map(|i| term(u32::from(a[i] as u8), u32::from(b[i] as u8))).sum::<u32>()
-            };
+            let sum = |term: fn(u32, u32) -> u32| (0..16).map(|i| term(a[i].into(), b[i].into())).sum::<u32>();
             let expected =
                 from_fn(|i| if i < 19 { sum(|a, b| a * b) + i as u32 } else { sum(|a, b| a.abs_diff(b).pow(2)) });
             assert_eq!(service.packed(a.into(), b.into())?, expected);

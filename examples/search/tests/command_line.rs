@@ -1,0 +1,85 @@
+//! The program, as its users meet it.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use search::Matrix;
+use tempfile::TempDir;
+
+fn digits(part: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("data/digits-{part}.npy"))
+}
+
+/// Its standard output and error, or only the second if it failed.
+fn search(base: &Path, queries: &Path, options: &[&str]) -> Result<(String, String), String> {
+    let output = Command::new(env!("CARGO_BIN_EXE_search")).args([base, queries]).args(options).output().unwrap();
+    let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    if output.status.success() { Ok((out, errors)) } else { Err(errors) }
+}
+
+fn brute_force(k: usize, limit: usize) -> String {
+    let [base, queries] = ["base", "queries"].map(|part| Matrix::read(&digits(part)).unwrap());
+    let mut csv = String::from("query,rank,row,distance\n");
+    for (number, query) in queries.rows().take(limit).enumerate() {
+        let distance = |row: &[u8]| row.iter().zip(query).map(|(a, b)| u32::from(a.abs_diff(*b)).pow(2)).sum::<u32>();
+        let mut all: Vec<_> = base.rows().map(distance).zip(0..).collect();
+        all.sort_unstable();
+        for (rank, (distance, row)) in all.into_iter().take(k).enumerate() {
+            writeln!(csv, "{number},{rank},{row},{distance}").unwrap();
+        }
+    }
+    csv
+}
+
+fn npy(folder: &TempDir, name: &str, ty: &str, fortran: bool, shape: &str, data: &[u8]) -> PathBuf {
+    let order = if fortran { "True" } else { "False" };
+    let header = format!("{:117}\n", format!("{{'descr': '{ty}', 'fortran_order': {order}, 'shape': ({shape}), }}"));
+    let path = folder.path().join(name);
+    fs::write(&path, [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), data].concat()).unwrap();
+    path
+}
+
+#[test]
+fn the_digits_get_their_exact_ten_nearest() {
+    let (csv, errors) = search(&digits("base"), &digits("queries"), &[]).unwrap();
+    assert_eq!(csv, brute_force(10, usize::MAX));
+    assert!(errors.contains("1500 rows of 64 on ") && errors.contains("latency of 297 queries"), "{errors}");
+}
+
+#[test]
+fn fortran_order_gives_the_same_answers_for_any_k_and_limit() {
+    let (folder, base) = (TempDir::new().unwrap(), Matrix::read(&digits("base")).unwrap());
+    let columns: Vec<u8> = (0..64).flat_map(|column| base.rows().map(move |row| row[column])).collect();
+    let base = npy(&folder, "base.npy", "|u1", true, "1500, 64", &columns);
+    for (k, limit) in [(40, 3), (2000, 1), (1, 0)] {
+        let options = ["-k", &k.to_string(), "--limit", &limit.to_string()];
+        assert_eq!(search(&base, &digits("queries"), &options).unwrap().0, brute_force(k, limit));
+    }
+}
+
+#[test]
+fn bad_input_is_named_with_its_file() {
+    let folder = TempDir::new().unwrap();
+    let raw = |name: &str, bytes: &[u8]| {
+        fs::write(folder.path().join(name), bytes).unwrap();
+        folder.path().join(name)
+    };
+    for (file, cause) in [
+        (npy(&folder, "floats.npy", "<f4", false, "1, 64", &[0; 256]), "element type is '<f4'"),
+        (npy(&folder, "signed.npy", "|i1", false, "1, 64", &[0; 64]), "element type is '|i1'"),
+        (npy(&folder, "narrow.npy", "|u1", false, "2, 63", &[0; 126]), "has 63"),
+        (npy(&folder, "short.npy", "|u1", false, "2, 64", &[0; 100]), "truncated: it has 100 of 2 × 64"),
+        (npy(&folder, "huge.npy", "|u1", false, "9999999999999, 64", &[0; 9]), "truncated: it has 9 of"),
+        (npy(&folder, "absurd.npy", "|u1", false, "4294967296, 4294967296", &[0; 9]), "larger than any file"),
+        (npy(&folder, "cube.npy", "|u1", false, "1, 8, 8", &[0; 64]), "shape is [1, 8, 8]"),
+        (npy(&folder, "flat.npy", "|u1", false, "3, 0", &[]), "no columns"),
+        (raw("header.npy", &fs::read(digits("base")).unwrap()[..40]), "truncated"),
+        (raw("text.npy", b"query,rank,row,distance\n"), "not a valid .npy file"),
+        (folder.path().join("missing.npy"), "No such file"),
+    ] {
+        let errors = search(&digits("base"), &file, &[]).unwrap_err();
+        assert!(errors.contains(cause) && errors.contains(file.to_str().unwrap()), "{errors}");
+    }
+}

@@ -1,0 +1,43 @@
+#![allow(unused)]
+use dwell_gpu::{Block, Replied, Reply, Slice, State, service};
+
+#[derive(State)]
+struct S;
+
+#[service(lanes = 100)]
+impl S {}
+
+#[service(threads = 32)]
+impl S {}
+
+#[service]
+impl S {}
+
+#[service]
+impl S {
+    pub fn no_receiver(x: u32) {}
+}
+
+#[service]
+impl S {
+    pub fn generic<T>(&mut self, x: T) {}
+}
+
+#[service]
+impl S {
+    pub fn slice_first(&mut self, xs: &[u32], y: u32) {}
+}
+
+#[service]
+impl S {
+    pub fn out_parameter(&mut self, xs: &mut [u32]) {}
+}
+
+#[service]
+impl S {
+    pub fn early_with_buffer(&mut self, block: &mut Block, xs: Slice<u32>, reply: Reply<u32>) -> Replied {
+        reply.send(block, 0)
+    }
+}
+
+fn main() {}
