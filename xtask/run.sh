@@ -11,8 +11,10 @@ limited() { timeout --kill-after=5 "$@"; }
 
 run_tests() {
     local status=0
-    limited 230 "$here/bin/suite" "${1:-gpu::}" || status=1
-    limited 20 "$here/bin/hello" || status=1
+    limited 220 "$here/bin/suite" "${1:-gpu::}" || status=1
+    for example in hello lookup custom_kernel; do
+        limited 10 "$here/bin/$example" || status=1
+    done
     limited 20 "$here/bin/live_load" "$here/data/live_load_next.dwell" || status=1
     if [ "$(limited 20 "$here/bin/search" "$here"/data/digits-{base,queries}.npy | cksum)" = "$DIGITS_TOP10" ]; then
         echo "search gave the reference answers"

@@ -61,6 +61,54 @@ __global__ void tagged_words(volatile u64 *request, volatile u64 *reply, int wor
   }
 }
 
+// A stream of independent requests, each 8 bytes in a tagged 16-byte slot. Thread t serves slots t, t + threads, ...
+constexpr u64 RING = 1 << 16, STREAMED = RING * 256;
+__global__ void ring_server(const ulonglong2 *requests, ulonglong2 *replies) {
+  long long born = clock64();
+  for (u64 i = blockIdx.x * blockDim.x + threadIdx.x; i < STREAMED; i += gridDim.x * blockDim.x) {
+    u64 a, b, lap = i / RING + 1;
+    do {
+      asm volatile("ld.relaxed.sys.global.v2.u64 {%0,%1},[%2];" : "=l"(a), "=l"(b) : "l"(requests + i % RING) : "memory");
+      if (__any_sync(~0u, clock64() - born > GIVE_UP_CYCLES)) return;
+    } while (!__all_sync(~0u, a >> 32 == lap && b >> 32 == lap));
+    asm volatile("st.relaxed.sys.global.v2.u64 [%0],{%1,%2};" ::"l"(replies + i % RING), "l"(a + 1), "l"(b + 1) : "memory");
+  }
+}
+
+template <class Arrived> void await(u64 request, Arrived arrived) {
+  for (u64 spins = 0; !arrived();)
+    if (++spins > 4'000'000'000) {
+      fprintf(stderr, "no reply to request %llu\n", request);
+      exit(1);
+    }
+}
+
+void report_ring(cudaStream_t stream) {
+  volatile u64 *in, *out;
+  CHECK(cudaHostAlloc((void **)&in, RING * 16, cudaHostAllocMapped));
+  CHECK(cudaHostAlloc((void **)&out, RING * 16, cudaHostAllocMapped));
+  auto word = [](u64 i) { return (i / RING + 1) << 32 | i; };
+  const u64 window = RING / 2, batch = 1024;
+  double fastest = 1e9;
+  // The first run also loads the kernel.
+  for (int run = 0; run < 3; run++) {
+    memset((void *)in, 0, RING * 16);
+    memset((void *)out, 0, RING * 16);
+    ring_server<<<1, 1024, 0, stream>>>((ulonglong2 *)in, (ulonglong2 *)out);
+    auto start = Clock::now();
+    for (u64 at = 0; at < STREAMED + window; at += batch) {
+      if (at < STREAMED)
+        for (u64 i = at; i < at + batch; i++) in[i % RING * 2] = in[i % RING * 2 + 1] = word(i);
+      if (at >= window)
+        for (u64 i = at - window; i < at - window + batch; i++)
+          await(i, [&] { return out[i % RING * 2] == word(i) + 1 && out[i % RING * 2 + 1] == word(i) + 1; });
+    }
+    fastest = std::min(fastest, Microseconds(Clock::now() - start).count() * 1e3 / STREAMED);
+    CHECK(cudaStreamSynchronize(stream));
+  }
+  printf("cpp_ring,ns_per_request,%.3f\n", fastest);
+}
+
 int main() {
   volatile u64 *request, *reply;
   cudaStream_t stream;
@@ -80,13 +128,9 @@ int main() {
     tagged_words<<<1, 32, 0, stream>>>(request, reply, WORDS);
     report(gap_us > 0 ? "cpp_tagged_words_spaced" : "cpp_tagged_words", gap_us, [&](u64 i) {
       for (int w = 0; w < WORDS; w++) request[w] = i << 32 | w;
-      for (int w = 0; w < WORDS; w++)
-        for (u64 spins = 0; reply[w] != (i << 32 | (w + 1));)
-          if (++spins > 4'000'000'000) {
-            fprintf(stderr, "no reply to request %llu\n", i);
-            exit(1);
-          }
+      for (int w = 0; w < WORDS; w++) await(i, [&] { return reply[w] == (i << 32 | (w + 1)); });
     });
     CHECK(cudaStreamSynchronize(stream));
   }
+  report_ring(stream);
 }

@@ -1,11 +1,11 @@
-//! `cargo bench`: each call case under criterion, with the percentiles of its individual calls.
+//! `cargo bench`: a stream under criterion, and each call case with the percentiles of its individual calls.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use criterion::Criterion;
+use criterion::{Criterion, Throughput};
 use dwell::Device;
-use dwell_benches::{calls::CASES, timing::Times};
+use dwell_benches::{Wide, calls::CASES, throughput, timing::Times};
 
 fn main() -> anyhow::Result<()> {
     let device = Device::best()?;
@@ -36,6 +36,9 @@ fn main() -> anyhow::Result<()> {
             println!("{:24}calls:  p50 {p50:.2} µs, p99 {p99:.2} µs, p99.9 {p999:.2} µs\n", "");
         }
     }
+    let wide = device.start::<Wide>()?;
+    group.throughput(Throughput::Elements(throughput::CHUNK.into()));
+    group.bench_function("stream", |bencher| bencher.iter(|| throughput::stream_chunk(&wide, 0).expect("it succeeds")));
     group.finish();
     criterion.final_summary();
     Ok(())

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Parser;
 use dwell::{Device, Options};
-use dwell_benches::{calls, leases, timing::Times};
+use dwell_benches::{calls, leases, throughput, timing::Times};
 use dwell_tests::foreign::{Driver, HAZARDS};
 
 const ROUNDS: u32 = 200_000;
@@ -40,6 +40,21 @@ fn main() -> Result<()> {
         timed(case, &|| Times::of(ROUNDS, Duration::ZERO, start(&device, &data)?))?;
     }
     timed("call_spaced", &|| Times::of(ROUNDS / 4, GAP, calls::ping(&device, Options::new(), 0)?))?;
+    for bytes in [0, 32, 128, 512, 2048, 8 << 10, 64 << 10, 1 << 20] {
+        timed(&format!("payload_{bytes}"), &|| {
+            Times::of(ROUNDS / 40, Duration::ZERO, throughput::payload(&device, bytes)?)
+        })?;
+    }
+    if "stream".contains(&filter) {
+        row("stream", "ns_per_request", throughput::stream(&device, 1, 256)?);
+        row("stream_tickets", "ns_per_request", throughput::stream_tickets(&device, 4_000_000)?);
+    }
+    for threads in [1, 2, 4, 8].into_iter().filter(|_| "threads".contains(&filter)) {
+        row(&format!("stream_threads_{threads}"), "ns_per_request", throughput::stream(&device, threads, 64)?);
+        let (case, (ns, times)) = (format!("call_threads_{threads}"), throughput::calls(&device, threads, ROUNDS / 4)?);
+        row(&case, "ns_per_request", ns);
+        times.percentiles().into_iter().for_each(|(metric, value)| row(&case, metric, value));
+    }
     timed("handoff_empty", &|| leases::handoff_empty(&device, HANDOFFS))?;
     timed("handoff_220k", &|| leases::handoff_220k(&device, HANDOFFS))?;
     if "keeper".contains(&filter) {

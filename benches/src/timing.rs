@@ -38,6 +38,12 @@ impl Times {
         self.0.saturating_record(time.as_nanos() as u64);
     }
 
+    /// Both sets of durations.
+    #[must_use]
+    pub fn merge(self, other: Self) -> Self {
+        Self(self.0 + other.0)
+    }
+
     /// Each percentile's name and its value in microseconds.
     pub fn percentiles(&self) -> [(&'static str, f64); 3] {
         let quantiles = [("p50_us", 0.5), ("p99_us", 0.99), ("p999_us", 0.999)];

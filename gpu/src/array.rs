@@ -5,7 +5,8 @@
 
 use core::marker::PhantomData;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
+use dwell_shared::packet::Span;
 
 use crate::state::{self, State, Store};
 use crate::{Block, Cells, hardware};
@@ -106,6 +107,58 @@ impl<T> SliceMut<'_, T> {
     }
 }
 
+/// A buffer that the service owns, and may hold in its state.
+///
+/// The host passes a `Buffer<T>` by value. A handler that returns a `Kept<T>` gives that buffer back.
+/// One that is dropped on the device is freed when the service ends.
+pub struct Kept<T> {
+    pub(crate) span: Span,
+    element: PhantomData<*mut T>,
+}
+
+// SAFETY: a shared handle only reads.
+unsafe impl<T: Sync> Sync for Kept<T> {}
+
+impl<T> Kept<T> {
+    /// The service must have the elements to itself.
+    #[inline(always)]
+    pub(crate) unsafe fn new(span: Span) -> Self {
+        Self { span, element: PhantomData }
+    }
+
+    #[inline(always)]
+    fn parts(&self) -> (*mut T, usize) {
+        (self.span.address as *mut T, self.span.len as usize)
+    }
+}
+
+/// An empty buffer, to stand in until the host sends one.
+impl<T> Default for Kept<T> {
+    #[inline(always)]
+    fn default() -> Self {
+        // SAFETY: it covers nothing.
+        unsafe { Self::new(Span::zeroed()) }
+    }
+}
+
+// SAFETY: the handle is saved as a `Pod`, and the host keeps the buffer where it is.
+unsafe impl<T: Pod> State for Kept<T> {
+    const LAYOUT: u64 = state::layout::<T>("kept", 1);
+    const UNIFORM: usize = Span::UNIFORM;
+
+    #[inline(always)]
+    unsafe fn save(&self, store: &mut Store) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.span.save(store) }
+    }
+
+    #[inline(always)]
+    unsafe fn restore(store: &mut Store) -> Self {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { Self::new(State::restore(store)) }
+    }
+}
+
 /// The address of an element. The message is a literal so that the GPU can report it.
 #[inline(always)]
 #[track_caller]
@@ -144,9 +197,10 @@ readable! {
     [T: Pod, const N: usize] OnChip<T, N>;
     [T: Pod] Slice<'_, T>;
     [T: Pod] SliceMut<'_, T>;
+    [T: Pod] Kept<T>;
 }
 
-/// An array that collectives can write: [`OnChip`] or [`SliceMut`].
+/// An array that collectives can write: [`OnChip`], [`SliceMut`] or [`Kept`].
 pub trait Array: sealed::Open<Self::Item> {
     /// The element type.
     type Item: Pod;
@@ -164,31 +218,31 @@ pub(crate) mod sealed {
     }
 }
 
-impl<T: Pod, const N: usize> Array for OnChip<T, N> {
-    type Item = T;
+macro_rules! writable {
+    ($([$($generics:tt)*] $handle:ty { $($touch:item)? })*) => {$(
+        impl<$($generics)*> Array for $handle {
+            type Item = T;
+        }
+
+        impl<$($generics)*> sealed::Open<T> for $handle {
+            $($touch)?
+
+            #[inline(always)]
+            unsafe fn cells<'a>(&mut self) -> Cells<'a, T> {
+                // SAFETY: the caller's promise is passed on.
+                unsafe { Cells::new(self.parts()) }
+            }
+        }
+    )*};
 }
 
-impl<T: Pod, const N: usize> sealed::Open<T> for OnChip<T, N> {
-    #[inline(always)]
-    fn touch(&self, block: &mut Block) {
-        block.pool.touch(self.offset, state::padded::<T>(self.len()) as u32);
+writable! {
+    [T: Pod, const N: usize] OnChip<T, N> {
+        #[inline(always)]
+        fn touch(&self, block: &mut Block) {
+            block.pool.touch(self.offset, state::padded::<T>(self.len()) as u32);
+        }
     }
-
-    #[inline(always)]
-    unsafe fn cells<'a>(&mut self) -> Cells<'a, T> {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { Cells::new(self.parts()) }
-    }
-}
-
-impl<T: Pod> Array for SliceMut<'_, T> {
-    type Item = T;
-}
-
-impl<T: Pod> sealed::Open<T> for SliceMut<'_, T> {
-    #[inline(always)]
-    unsafe fn cells<'a>(&mut self) -> Cells<'a, T> {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { Cells::new(self.parts()) }
-    }
+    [T: Pod] SliceMut<'_, T> {}
+    [T: Pod] Kept<T> {}
 }

@@ -34,20 +34,24 @@ extern crate std;
 mod array;
 mod block;
 mod cells;
+mod events;
 mod hardware;
 mod number;
 mod packed;
 mod per_lane;
+pub mod raw;
 mod service;
 mod state;
 mod supervisor;
 mod target;
 mod warp;
 
-pub use array::{Array, OnChip, Slice, SliceMut};
+pub use array::{Array, Kept, OnChip, Slice, SliceMut};
 pub use block::Block;
 pub use cells::Cells;
 pub use dwell_macros::{State, service};
+pub use dwell_shared::checksummed;
+pub use events::{Emits, Events};
 pub use number::{Integer, Number};
 pub use packed::U8x16;
 pub use per_lane::{Lane, PerLane};
@@ -65,11 +69,12 @@ pub const WARP: usize = 32;
 pub mod __private {
     pub use dwell_shared::mailbox::Lease;
     pub use dwell_shared::manifest::{Field, Hash, Kind, Manifest, Method};
-    pub use dwell_shared::packet::MAX_INLINE;
-    pub use dwell_shared::transport::{Argument, Transport};
+    pub use dwell_shared::packet::{BATCHED, MAX_INLINE};
+    pub use dwell_shared::transport::{Argument, Route, Transport};
 
     pub use crate::hardware::exports::*;
-    pub use crate::service::{Message, bytes_of, bytes_of_slice, field, manifest};
+    pub use crate::raw::kernel::{serve_raw, shared_field};
+    pub use crate::service::{Message, bytes_of, bytes_of_slice, field, manifest, put};
     pub use crate::state::Store;
     pub use crate::supervisor::{call::Call, run};
 }

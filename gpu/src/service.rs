@@ -1,6 +1,7 @@
 //! The trait that `#[service]` implements, and the helpers that its code calls.
 
 use bytemuck::Pod;
+use dwell_shared::mailbox::Lease;
 use dwell_shared::manifest::{Field, Kind, Manifest, Method};
 use dwell_shared::transport::Transport;
 
@@ -20,6 +21,12 @@ pub unsafe trait Service: State + 'static {
     /// The generated client, which has one method for each handler.
     type Client<T: Transport>: core::ops::Deref<Target = T>;
 
+    /// Makes requests without sending them. It has one method for each handler.
+    type Requests<'a, T: Transport + 'a>;
+
+    /// Calls a handler for each of many items. It has a method for each handler that takes only values.
+    type Maps<'a, T: Transport + 'a>;
+
     #[doc(hidden)]
     const MANIFEST: Manifest;
 
@@ -30,6 +37,22 @@ pub unsafe trait Service: State + 'static {
     /// `transport` must lead to a service with this manifest's methods.
     #[doc(hidden)]
     unsafe fn client<T: Transport>(transport: T) -> Self::Client<T>;
+
+    /// As `client`.
+    #[doc(hidden)]
+    unsafe fn requests<T: Transport>(transport: &T) -> Self::Requests<'_, T>;
+
+    /// As `client`.
+    #[doc(hidden)]
+    unsafe fn maps<T: Transport>(transport: &T) -> Self::Maps<'_, T>;
+
+    /// Works until the lease is over. It must have been entered.
+    #[doc(hidden)]
+    #[inline(always)]
+    unsafe fn serve(&mut self, block: &mut Block, lease: &Lease) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { crate::supervisor::serve(self, block, lease) }
+    }
 
     #[doc(hidden)]
     fn start(block: &mut Block) -> Self;
@@ -67,13 +90,20 @@ pub fn bytes_of_slice<T: Message>(values: &[T]) -> &[u8] {
     bytemuck::cast_slice(values)
 }
 
+/// Writes an argument into a request.
+#[inline(always)]
+pub fn put<T: Message>(request: &mut [u8], offset: usize, value: &T) {
+    request[offset..][..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(value));
+}
+
 /// Works out what a service with state `S` needs.
 pub const fn manifest<S: State>(
     name: &'static str,
     entry: &'static str,
     lanes: usize,
     methods: &'static [Method],
+    extras: &'static [Field],
 ) -> Manifest {
     let on_chip = Layout::new(lanes, methods).pool + S::ON_CHIP;
-    Manifest { name, entry, lanes, on_chip, saved: S::UNIFORM + S::PER_LANE * lanes, state: S::LAYOUT, methods }
+    Manifest { name, entry, lanes, on_chip, saved: S::UNIFORM + S::PER_LANE * lanes, state: S::LAYOUT, methods, extras }
 }

@@ -7,7 +7,8 @@ use crate::hardware;
 
 /// What a service can keep between calls. Derive it for the service's struct.
 ///
-/// A field is `Pod`, an [`OnChip`](crate::OnChip) array, a [`PerLane`](crate::PerLane) value, or a
+/// A field is `Pod`, an [`OnChip`](crate::OnChip) array, a [`PerLane`](crate::PerLane) value, a
+/// [`Kept`](crate::Kept) buffer, or a
 /// struct that derives `State`. References and function pointers would not survive a hand-off or an
 /// upgrade.
 ///
@@ -17,7 +18,7 @@ use crate::hardware;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be part of a service's state",
     label = "would not survive a hand-off",
-    note = "use a `Pod` value, `OnChip`, `PerLane`, or a struct with `#[derive(dwell_gpu::State)]`"
+    note = "use a `Pod` value, `OnChip`, `PerLane`, `Kept`, or a struct with `#[derive(dwell_gpu::State)]`"
 )]
 pub unsafe trait State: Sized {
     /// A hash of the layout. An upgrade must keep it.

@@ -8,7 +8,7 @@ use crate::{Array, Block, Cells, PerLane};
 ///
 /// | Pass | The closure gets |
 /// |---|---|
-/// | `&mut` [`OnChip`](crate::OnChip) or [`SliceMut`](crate::SliceMut) | [`Cells`] |
+/// | `&mut` an [`Array`] | [`Cells`] |
 /// | `&mut` [`PerLane<T>`] | `&mut T`, this lane's value |
 /// | `()`, or a tuple of up to four targets | The same shape |
 pub trait Target: sealed::Sealed {

@@ -83,6 +83,16 @@ impl<T: Target> Warp<T> {
     }
 }
 
+/// Bytes `4 * index` to `4 * index + 4` of a value, with zeros past its end.
+#[inline(always)]
+pub(crate) fn word_of<V: Pod>(value: &V, index: usize) -> u32 {
+    let bytes = bytemuck::bytes_of(value).get(4 * index..).unwrap_or_default();
+    match bytes.first_chunk() {
+        Some(word) => u32::from_le_bytes(*word),
+        None => bytes.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte)),
+    }
+}
+
 /// Passes a value of any size through `each`, 32 bits at a time.
 #[inline(always)]
 pub(crate) fn map_words<V: Pod>(mut value: V, mut each: impl FnMut(u32) -> u32) -> V {

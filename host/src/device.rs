@@ -8,6 +8,7 @@ use dwell_gpu::Service;
 use parking_lot::Mutex;
 
 use crate::backend::{Backend, Berth, Function, Loader, sim::Simulator};
+use crate::buffer::pinned::Pool;
 use crate::janitor::Janitor;
 use crate::roster::Roster;
 use crate::{Client, Error, Options, Residency, Result};
@@ -20,8 +21,16 @@ pub(crate) struct Parts {
     pub backend: Arc<dyn Backend>,
     pub roster: Arc<Roster>,
     pub spare_berths: Mutex<Vec<Arc<dyn Berth>>>,
+    pub pinned: Pool,
     /// Last, so that the janitor's thread is what drops the back end, which can block.
     pub janitor: Janitor,
+}
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        // SAFETY: every buffer holds its device.
+        unsafe { self.pinned.release(&self.janitor) }
+    }
 }
 
 impl Device {
@@ -69,7 +78,7 @@ impl Device {
     fn new(backend: Arc<dyn Backend>) -> Result<Self> {
         let roster = Arc::new(Roster::default());
         let janitor = Janitor::spawn(backend.clone(), roster.clone())?;
-        Ok(Self(Arc::new(Parts { backend, roster, spare_berths: Mutex::default(), janitor })))
+        Ok(Self(Arc::new(Parts { backend, roster, spare_berths: Mutex::default(), pinned: Pool::default(), janitor })))
     }
 
     /// Whether this is the simulator.

@@ -39,7 +39,7 @@ pub enum Error {
     #[non_exhaustive]
     TooManyServices { service: String, device: String, limit: usize },
 
-    #[error("service `{service}` already has its {limit} clients; drop one")]
+    #[error("service `{service}` has rings for {limit} clients, all in use; drop one, or share rings with `clone`")]
     #[non_exhaustive]
     TooManyClients { service: String, limit: usize },
 
@@ -67,13 +67,21 @@ pub enum Error {
     #[non_exhaustive]
     Mismatch { service: String, module: String, reason: String },
 
-    #[error("the buffer has {buffer} elements and the slice has {slice}")]
+    #[error("the buffer has {buffer} elements and the operation needs {needed}")]
     #[non_exhaustive]
-    Length { buffer: usize, slice: usize },
+    Length { buffer: usize, needed: usize },
 
-    #[error("the buffer is still in use by a request that timed out")]
+    #[error("the buffer is still in use by a request that has had no reply")]
     #[non_exhaustive]
     BufferBusy,
+
+    #[error("the buffer is in device memory; copy it with `read` or `write`, or allocate it with `Device::mapped`")]
+    #[non_exhaustive]
+    NotMapped,
+
+    #[error("the events of service `{service}` already have a receiver; drop it first")]
+    #[non_exhaustive]
+    ReceiverTaken { service: String },
 
     #[error("the buffer belongs to another device or context")]
     #[non_exhaustive]
@@ -92,7 +100,7 @@ impl Error {
 pub struct Panic {
     /// The service's name.
     pub service: String,
-    /// The handler that was running, or `init`.
+    /// The handler that was running, `init`, or a raw kernel's `run`.
     pub method: &'static str,
     /// The first lane that panicked.
     pub lane: u32,

@@ -94,7 +94,7 @@ impl<'a> Launch<'a> {
         let arguments = self.arguments.into_iter().map(|argument| match argument {
             Parameter::Value(bytes) => Ok(bytes),
             Parameter::Pointer { memory, write } => {
-                let span = memory.claim(device, write)?;
+                let span = memory.claim(device, write, || ())?;
                 loans.push(memory.lend(write));
                 Ok(span.address.to_le_bytes().to_vec())
             }

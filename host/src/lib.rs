@@ -30,6 +30,7 @@
 
 mod backend;
 mod buffer;
+mod client;
 mod device;
 mod error;
 mod exit;
@@ -39,14 +40,16 @@ mod module;
 mod options;
 mod roster;
 mod service;
+mod wait;
 
 #[cfg(feature = "cuda")]
 #[doc(hidden)]
 pub use backend::cuda::driver_calls_on_this_thread;
 pub use buffer::Buffer;
+pub use client::{Client, Event, Handle, Overflow, Receiver, Request, Ticket, TrySubmitError};
 pub use device::Device;
 pub use error::{Error, Panic, Result};
 pub use kernel::{Kernel, Launch};
 pub use module::Module;
-pub use options::{Options, Residency};
-pub use service::{Client, Handle, Stats};
+pub use options::{Options, Residency, Wait};
+pub use service::Stats;

@@ -22,6 +22,17 @@ impl Default for Residency {
     }
 }
 
+/// How a client waits for a reply.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wait {
+    /// It keeps its core for a millisecond, then sleeps between looks, for up to a sixteenth of the wait so far.
+    #[default]
+    SpinThenSleep,
+    /// It never sleeps, and gives way only to threads that have no other core.
+    Spin,
+}
+
 /// Settings for [`Device::start_with`](crate::Device::start_with).
 ///
 /// ```
@@ -35,6 +46,7 @@ pub struct Options {
     pub(crate) residency: Residency,
     pub(crate) park_after: Option<Duration>,
     pub(crate) timeout: Duration,
+    pub(crate) wait: Wait,
     pub(crate) spare_on_chip: usize,
     pub(crate) module: Option<Module>,
 }
@@ -53,6 +65,7 @@ impl Options {
             park_after: Some(Duration::from_secs(1)),
             // Another thread can hold the driver's lock for seconds, and the service waits meanwhile.
             timeout: Duration::from_secs(10),
+            wait: Wait::default(),
             spare_on_chip: 0,
             module: None,
         }
@@ -72,6 +85,11 @@ impl Options {
     /// How long `init`, a call, a pause, an upgrade's hand-off or a stop may take: 10 s by default.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// How its clients wait for replies.
+    pub fn wait(self, wait: Wait) -> Self {
+        Self { wait, ..self }
     }
 
     /// On-chip bytes for `Block::alloc`, beyond what the service's fields reserve: none by default.

@@ -1,23 +1,38 @@
-//! Writes the typed client.
+//! Writes the typed client, and its two companions for pipelined use.
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::Ident;
 
+use crate::device::listed;
 use crate::parse::{Argument, Handler, Kind, Service};
 
-pub fn name(service: &Service) -> Ident {
-    format_ident!("{}Client", service.name)
+pub fn names(service: &Service) -> [Ident; 3] {
+    ["Client", "Requests", "Maps"].map(|suffix| format_ident!("{}{suffix}", service.name))
 }
 
 pub fn generate(service: &Service) -> TokenStream {
-    let client = name(service);
-    let doc = format!("Calls a running `{}`. It dereferences to the handle that controls the service.", service.name);
-    let methods = service.handlers.iter().enumerate().map(|(index, handler)| method(service, index, handler));
+    let ([client, requests, maps], name) = (names(service), &service.name);
+    let client_doc = format!("Calls a running `{name}`. It dereferences to the handle that controls the service.");
+    let requests_doc = format!("Makes requests to `{name}`, to submit or await. A client's `request()` gives it.");
+    let maps_doc = format!("Calls `{name}` once for each of many items. A client's `map()` gives it.");
+    let handlers =
+        || service.handlers.iter().enumerate().map(|(index, handler)| (listed(service, index), index, handler));
+    let (calls, makes): (Vec<_>, Vec<_>) = handlers().map(call_and_request).unzip();
+    let mapped = handlers().filter(|(.., handler)| handler.is_mappable()).map(map);
+    let allow = quote!(#[allow(missing_docs, dead_code, private_interfaces, private_bounds, clippy::all)]);
     quote! {
-        #[doc = #doc]
-        #[derive(Debug)]
+        #[doc = #client_doc]
+        #[derive(Clone, Debug)]
         pub struct #client<T>(T);
+
+        #[doc = #requests_doc]
+        #allow
+        pub struct #requests<'a, T>(&'a T);
+
+        #[doc = #maps_doc]
+        #allow
+        pub struct #maps<'a, T>(&'a T);
 
         impl<T> ::core::ops::Deref for #client<T> {
             type Target = T;
@@ -27,34 +42,73 @@ pub fn generate(service: &Service) -> TokenStream {
             }
         }
 
-        #[allow(missing_docs, dead_code, private_interfaces, clippy::too_many_arguments)]
-        impl<Link: ::dwell_gpu::__private::Transport> #client<Link> {
-            #(#methods)*
-        }
+        #allow
+        impl<Link: ::dwell_gpu::__private::Transport> #client<Link> { #(#calls)* }
+
+        #allow
+        impl<Link: ::dwell_gpu::__private::Transport> #requests<'_, Link> { #(#makes)* }
+
+        #allow
+        impl<Link: ::dwell_gpu::__private::Transport> #maps<'_, Link> { #(#mapped)* }
     }
 }
 
-fn method(service: &Service, index: usize, handler: &Handler) -> TokenStream {
-    let Handler { name, docs, reply, .. } = handler;
+fn route(listed: &TokenStream, index: usize) -> TokenStream {
+    let number = index as u16;
+    quote!(::dwell_gpu::__private::Route(#number, const { &#listed }))
+}
+
+fn call_and_request((listed, index, handler): (TokenStream, usize, &Handler)) -> (TokenStream, TokenStream) {
+    let (Handler { name, docs, reply, .. }, route) = (handler, route(&listed, index));
     let parameters = handler.arguments.iter().map(|Argument { name, kind, ty }| match kind {
         Kind::Value => quote!(#name: #ty),
         Kind::Reference => quote!(#name: &#ty),
         Kind::Slice => quote!(#name: &[#ty]),
         Kind::Read => quote!(#name: &Link::Buffer<#ty>),
         Kind::Write => quote!(#name: &mut Link::Buffer<#ty>),
+        Kind::Keep => quote!(#name: Link::Buffer<#ty>),
     });
     let arguments = handler.arguments.iter().map(|Argument { name, kind, ty }| match kind {
         Kind::Value => quote!(Inline(::dwell_gpu::__private::bytes_of::<#ty>(&#name))),
         Kind::Reference => quote!(Inline(::dwell_gpu::__private::bytes_of::<#ty>(#name))),
         Kind::Slice => quote!(Inline(::dwell_gpu::__private::bytes_of_slice::<#ty>(#name))),
-        Kind::Read | Kind::Write => quote!(Buffer(::core::convert::AsRef::as_ref(&*#name))),
+        Kind::Read | Kind::Write | Kind::Keep => quote!(Buffer(::core::convert::AsRef::as_ref(&#name))),
     });
-    let (number, listed) = (index as u16, crate::device::listed(service, index));
+    let arguments = quote!(#route, &[#(::dwell_gpu::__private::Argument::#arguments),*]);
+    let (reply, request) = match handler.returns_buffer {
+        true => (quote!(Link::Buffer<#reply>), quote!(unsafe { self.0.request_buffer::<#reply>(#arguments) })),
+        false => (quote!(#reply), quote!(unsafe { self.0.request(#arguments) })),
+    };
+    let call = match handler.returns_buffer || handler.has(Kind::Keep) {
+        true => quote!(Link::finish(#request)),
+        false => quote!(unsafe { self.0.call(#arguments) }),
+    };
+    let head = quote!(#(#docs)* #[inline] pub fn #name(&self, #(#parameters),*));
+    (
+        quote!(#head -> ::core::result::Result<#reply, Link::Error> { #call }),
+        quote!(#head -> Link::Request<#reply> { #request }),
+    )
+}
+
+/// An item is the one argument, or a tuple of them.
+fn map((listed, index, handler): (TokenStream, usize, &Handler)) -> TokenStream {
+    let (Handler { name, docs, reply, .. }, route) = (handler, route(&listed, index));
+    let (types, places): (Vec<_>, Vec<_>) = handler.arguments.iter().zip(0usize..).map(|(a, i)| (&a.ty, i)).unzip();
+    let locals: Vec<_> = places.iter().map(|i| format_ident!("argument_{i}")).collect();
     quote! {
         #(#docs)*
         #[inline]
-        pub fn #name(&self, #(#parameters),*) -> ::core::result::Result<#reply, Link::Error> {
-            unsafe { self.0.call(#number, const { &#listed }, &[#(::dwell_gpu::__private::Argument::#arguments),*]) }
+        #[allow(unused_parens, unused_variables)]
+        pub fn #name(
+            &self,
+            items: impl ::core::iter::IntoIterator<Item: ::core::borrow::Borrow<(#(#types),*)>>,
+        ) -> ::core::result::Result<Link::List<#reply>, Link::Error> {
+            unsafe {
+                self.0.map(#route, items.into_iter(), |item, request| {
+                    let (#(#locals),*) = ::core::borrow::Borrow::<(#(#types),*)>::borrow(&item);
+                    #(::dwell_gpu::__private::put::<#types>(request, const { #listed.offset(#places) }, #locals);)*
+                })
+            }
         }
     }
 }

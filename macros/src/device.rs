@@ -7,8 +7,8 @@ use syn::{Type, ext::IdentExt, spanned::Spanned};
 use crate::parse::{Handler, Kind, Service};
 
 pub fn generate(service: &Service) -> TokenStream {
-    let Service { name, lanes, handlers } = service;
-    let (text, client) = (name.unraw().to_string(), crate::client::name(service));
+    let Service { name, lanes, handlers, raw } = service;
+    let (text, [client, requests, maps]) = (name.unraw().to_string(), crate::client::names(service));
     let entry = format!("dwell_{}_{text}", std::env::var("CARGO_CRATE_NAME").unwrap_or_default());
     let methods = handlers.iter().map(method);
     let arms = handlers.iter().enumerate().map(|(index, handler)| arm(service, index, handler));
@@ -19,17 +19,47 @@ pub fn generate(service: &Service) -> TokenStream {
         Ok(path) if std::path::Path::new(&path).exists() => quote!(Some(::core::include_bytes!(#path))),
         _ => quote!(None),
     };
+    let event = handlers.iter().find_map(|handler| handler.events.as_ref()).map(|(ty, _)| ty);
+    let (event, raw) = (Vec::from_iter(event), Vec::from_iter(raw));
+    let (event_field, raw_spelling) =
+        (event.iter().map(|ty| field("event", ty, Kind::Value)), raw.iter().map(crate::spelling));
     quote! {
+        #(unsafe impl ::dwell_gpu::Emits for #name { type Event = #event; })*
+        #(unsafe impl ::dwell_gpu::raw::Kernel for #name { type Shared = #raw; })*
+
         unsafe impl ::dwell_gpu::Service for #name {
             type Client<T: ::dwell_gpu::__private::Transport> = #client<T>;
+            type Requests<'a, T: ::dwell_gpu::__private::Transport + 'a> = #requests<'a, T>;
+            type Maps<'a, T: ::dwell_gpu::__private::Transport + 'a> = #maps<'a, T>;
 
             const MANIFEST: ::dwell_gpu::__private::Manifest =
-                ::dwell_gpu::__private::manifest::<Self>(#text, #entry, #lanes, &[#(#methods),*]);
+                ::dwell_gpu::__private::manifest::<Self>(#text, #entry, #lanes, &[#(#methods),*], &[
+                    #(#event_field,)* #(::dwell_gpu::__private::shared_field::<#raw>(#raw_spelling),)*
+                ]);
             const MODULE: ::core::option::Option<&'static [u8]> = ::core::option::Option::#module;
 
             unsafe fn client<T: ::dwell_gpu::__private::Transport>(transport: T) -> #client<T> {
                 #client(transport)
             }
+
+            unsafe fn requests<T: ::dwell_gpu::__private::Transport>(transport: &T) -> #requests<'_, T> {
+                #requests(transport)
+            }
+
+            unsafe fn maps<T: ::dwell_gpu::__private::Transport>(transport: &T) -> #maps<'_, T> {
+                #maps(transport)
+            }
+
+            #(
+                #[inline(always)]
+                unsafe fn serve(&mut self, block: &mut ::dwell_gpu::Block, lease: &::dwell_gpu::__private::Lease) {
+                    unsafe {
+                        ::dwell_gpu::__private::serve_raw::<Self>(block, lease, |block, shared: &#raw, lease| {
+                            Self::run(self, block, shared, lease)
+                        })
+                    }
+                }
+            )*
 
             #[inline(always)]
             fn start(block: &mut ::dwell_gpu::Block) -> Self {
@@ -58,6 +88,7 @@ fn field(name: &str, ty: &Type, kind: Kind) -> TokenStream {
         Kind::Slice => quote!(Slice),
         Kind::Read => quote!(Read),
         Kind::Write => quote!(Write),
+        Kind::Keep => quote!(Keep),
     };
     quote_spanned!(ty.span()=> ::dwell_gpu::__private::field::<#ty>(#name, #spelling, ::dwell_gpu::__private::Kind::#kind))
 }
@@ -65,8 +96,9 @@ fn field(name: &str, ty: &Type, kind: Kind) -> TokenStream {
 fn method(handler: &Handler) -> TokenStream {
     let name = handler.name.unraw().to_string();
     let arguments = handler.arguments.iter().map(|a| field(&a.name.unraw().to_string(), &a.ty, a.kind));
-    let reply = field("", &handler.reply, Kind::Value);
-    quote!(::dwell_gpu::__private::Method { name: #name, arguments: &[#(#arguments),*], reply: #reply })
+    let reply = field("", &handler.reply, if handler.returns_buffer { Kind::Keep } else { Kind::Value });
+    let per_lane = handler.per_lane;
+    quote!(::dwell_gpu::__private::Method { name: #name, arguments: &[#(#arguments),*], reply: #reply, per_lane: #per_lane })
 }
 
 /// The expression for a handler's entry in the manifest.
@@ -86,19 +118,39 @@ fn arm(service: &Service, index: usize, handler: &Handler) -> TokenStream {
             Kind::Slice => quote!(call.slice::<#ty>(#offset)),
             Kind::Read => quote!(call.read::<#ty>(#offset)),
             Kind::Write => quote!(call.write::<#ty>(#offset)),
+            Kind::Keep => quote!(call.keep::<#ty>(#offset)),
         }
     });
     let acquire = handler.has_buffers().then(|| quote!(call.acquire();));
     let (block, release) = (handler.takes_block.then(|| quote!(block,)), handler.has(Kind::Write));
+    let mut passed: Vec<_> = locals.iter().map(|local| quote!(#local)).collect();
+    let events = handler.events.as_ref().map(|(_, place)| {
+        passed.insert(*place, quote!(events));
+        quote!(let events = call.events::<<Self as ::dwell_gpu::Emits>::Event>();)
+    });
     let serve = if handler.replies_early {
-        quote!(call.early::<#reply>(block, |block, reply| Self::#name(self, #block #(#locals,)* reply));)
+        quote!(call.early::<#reply>(block, |block, reply| Self::#name(self, #block #(#passed,)* reply));)
+    } else if handler.returns_buffer {
+        quote!(let buffer = Self::#name(self, #block #(#passed),*); call.give_back::<#reply>(block, buffer);)
     } else {
-        quote! {
-            let reply = Self::#name(self, #block #(#locals),*);
-            call.reply::<#reply>(block, reply, #release);
-        }
+        quote!(let reply = Self::#name(self, #block #(#passed),*); call.reply::<#reply>(block, reply, #release);)
     };
-    quote!(#number => unsafe { #acquire #(let #locals = #values;)* #serve })
+    let batched = handler.per_lane.then(|| batched_arm(&listed, number, handler));
+    quote!(#number => unsafe { #acquire #events #(let #locals = #values;)* #serve } #batched)
+}
+
+/// A lone request runs on all lanes alike, as a block handler's does. A batch comes here.
+fn batched_arm(listed: &TokenStream, number: u32, handler: &Handler) -> TokenStream {
+    let (name, reply) = (&handler.name, &handler.reply);
+    let values = handler.arguments.iter().enumerate().map(|(i, argument)| {
+        let (ty, borrow) = (&argument.ty, (argument.kind == Kind::Reference).then(|| quote!(&)));
+        quote!(#borrow *request.add(const { #listed.offset(#i) }).cast::<#ty>())
+    });
+    quote! {
+        method if method == ::dwell_gpu::__private::BATCHED as u32 + #number => unsafe {
+            call.batch::<#reply>(block, const { #listed.stride() }, |request| Self::#name(self, #(#values),*));
+        }
+    }
 }
 
 fn size_checks(service: &Service, index: usize, handler: &Handler) -> TokenStream {
@@ -107,6 +159,6 @@ fn size_checks(service: &Service, index: usize, handler: &Handler) -> TokenStrea
     let reply = format!("the reply of `{name}` exceeds 2,048 bytes; write large data to a buffer, as `SliceMut<T>`");
     quote_spanned! {name.span()=>
         const _: () = ::core::assert!(#listed.fixed_bytes() <= ::dwell_gpu::__private::MAX_INLINE, #request);
-        const _: () = ::core::assert!(#listed.reply.size <= ::dwell_gpu::__private::MAX_INLINE, #reply);
+        const _: () = ::core::assert!(#listed.reply_bytes() <= ::dwell_gpu::__private::MAX_INLINE, #reply);
     }
 }

@@ -15,7 +15,7 @@ use syn::{DeriveInput, ItemImpl, parse_macro_input};
 ///
 /// The block needs `fn init(block: &mut Block) -> Self`, which runs once on the device. Each `pub fn`
 /// is a handler, and a method of the generated client, which for `Scores` is `ScoresClient`. A handler
-/// takes `&mut self`, then `&mut Block` if it needs one, then any of these:
+/// that takes `&mut self` is a *block handler*. It takes `&mut Block` next if it needs one, then any of these:
 ///
 /// | The handler takes | The client passes | It travels |
 /// |---|---|---|
@@ -23,9 +23,16 @@ use syn::{DeriveInput, ItemImpl, parse_macro_input};
 /// | `&[T]`, last | The same | Inline |
 /// | `Slice<T>` | `&Buffer<T>` | By address |
 /// | `SliceMut<T>` | `&mut Buffer<T>` | By address |
+/// | `Kept<T>` | `Buffer<T>` | By address, and changes owner |
+/// | `Events<T>` | Nothing | The handler emits events |
 /// | `Reply<T>`, last | Nothing | The handler replies early |
 ///
-/// Each `T`, and the result, is `Pod`. A request and a reply hold up to 2,048 bytes each.
+/// Each `T` is `Pod`, and the result is `Pod` or `Kept<T>`. A request and a reply hold up to 2,048 bytes each.
+///
+/// A handler that takes `&self` is a *lane handler*: one lane serves each request, many at once. It
+/// takes and returns only values.
+///
+/// With `raw = Shared` there are no handlers, and `fn run` is the kernel's loop: see `dwell_gpu::raw`.
 #[proc_macro_attribute]
 pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
     let mut item = parse_macro_input!(item as ItemImpl);

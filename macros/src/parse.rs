@@ -12,14 +12,21 @@ pub struct Service {
     pub name: Ident,
     pub lanes: usize,
     pub handlers: Vec<Handler>,
+    /// A raw kernel's shared type.
+    pub raw: Option<Type>,
 }
 
 pub struct Handler {
     pub name: Ident,
     pub docs: Vec<Attribute>,
+    pub per_lane: bool,
     pub takes_block: bool,
+    /// The event type, and how many of `arguments` come before it.
+    pub events: Option<(Type, usize)>,
     pub arguments: Vec<Argument>,
+    /// The reply's type, or its element's if the handler returns a buffer.
     pub reply: Type,
+    pub returns_buffer: bool,
     pub replies_early: bool,
 }
 
@@ -37,6 +44,7 @@ pub enum Kind {
     Slice,
     Read,
     Write,
+    Keep,
 }
 
 impl Handler {
@@ -45,7 +53,12 @@ impl Handler {
     }
 
     pub fn has_buffers(&self) -> bool {
-        self.has(Kind::Read) || self.has(Kind::Write)
+        self.has(Kind::Read) || self.has(Kind::Write) || self.has(Kind::Keep)
+    }
+
+    /// Whether all that it takes and gives has a fixed size and travels inline.
+    pub fn is_mappable(&self) -> bool {
+        !(self.has_buffers() || self.has(Kind::Slice) || self.returns_buffer)
     }
 }
 
@@ -55,7 +68,7 @@ fn refuse<T>(tokens: impl ToTokens, message: &str) -> Result<T> {
 
 /// Also marks the functions for inlining, which keeps `self` and the block in registers.
 pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
-    let lanes = lanes(options)?;
+    let (lanes, raw) = self::options(options)?;
     if let Some((path, _)) = &item.trait_ {
         return refuse(path, "`#[service]` goes on an inherent `impl`, not a trait's");
     }
@@ -67,7 +80,7 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
         return refuse(&item.self_ty, "a service becomes one kernel, so it needs a plain ASCII name and no generics");
     };
 
-    let (mut handlers, mut has_init) = (Vec::new(), false);
+    let (mut handlers, mut has_init, mut has_run) = (Vec::new(), false, false);
     for function in &mut item.items {
         let ImplItem::Fn(function) = function else { continue };
         if function.sig.ident == "init" {
@@ -76,6 +89,8 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
                 return refuse(&function.sig, message);
             }
             has_init = true;
+        } else if raw.is_some() {
+            has_run |= function.sig.ident == "run";
         } else if matches!(function.vis, Visibility::Public(_)) {
             handlers.push(handler(function)?);
         }
@@ -86,17 +101,27 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
     if !has_init {
         return refuse(&name, "a service needs `fn init(block: &mut Block) -> Self`");
     }
-    if handlers.len() > 4096 {
-        return refuse(&name, "a service has at most 4,096 handlers");
+    if raw.is_some() && !has_run {
+        return refuse(
+            &name,
+            "a raw kernel needs `fn run(&mut self, block: &mut Block, shared: &Shared, lease: &Lease)`",
+        );
     }
-    Ok(Service { name, lanes, handlers })
+    if handlers.len() > 2048 {
+        return refuse(&name, "a service has at most 2,048 handlers");
+    }
+    Ok(Service { name, lanes, handlers, raw })
 }
 
-fn lanes(options: TokenStream) -> Result<usize> {
-    let mut lanes = 128;
+fn options(options: TokenStream) -> Result<(usize, Option<Type>)> {
+    let (mut lanes, mut raw) = (128, None);
     let parser = syn::meta::parser(|option| {
+        if option.path.is_ident("raw") {
+            raw = Some(option.value()?.parse()?);
+            return Ok(());
+        }
         if !option.path.is_ident("lanes") {
-            return Err(option.error("unknown option; `#[service]` takes `lanes = N`"));
+            return Err(option.error("unknown option; `#[service]` takes `lanes = N` and `raw = Shared`"));
         }
         let number: LitInt = option.value()?.parse()?;
         lanes = number.base10_parse()?;
@@ -106,7 +131,7 @@ fn lanes(options: TokenStream) -> Result<usize> {
         }
     });
     parser.parse2(options)?;
-    Ok(lanes)
+    Ok((lanes, raw))
 }
 
 fn handler(function: &ImplItemFn) -> Result<Handler> {
@@ -120,19 +145,25 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
     if let Some(condition) = function.attrs.iter().find(|attribute| attribute.path().is_ident("cfg")) {
         return refuse(condition, "host and device must have the same handlers; put `#[cfg]` inside the body");
     }
-    if !signature.receiver().is_some_and(|receiver| matches!(receiver.kind, ReceiverKind::Reference(_, _, Some(_)))) {
-        return refuse(signature, "a `pub fn` of a service is a handler, and takes `&mut self`; make a helper private");
-    }
+    let Some(ReceiverKind::Reference(_, _, mutable)) = signature.receiver().map(|receiver| &receiver.kind) else {
+        let message = "a `pub fn` of a service is a handler, and takes `&mut self` or `&self`; make a helper private";
+        return refuse(signature, message);
+    };
+    let reply = match &signature.output {
+        ReturnType::Default => parse_quote!(()),
+        ReturnType::Type(_, ty) => (**ty).clone(),
+    };
+    let kept = wrapped(&reply, "Kept");
 
     let mut handler = Handler {
         name: signature.ident.clone(),
         docs: function.attrs.iter().filter(|attribute| attribute.path().is_ident("doc")).cloned().collect(),
+        per_lane: mutable.is_none(),
         takes_block: false,
+        events: None,
         arguments: Vec::new(),
-        reply: match &signature.output {
-            ReturnType::Default => parse_quote!(()),
-            ReturnType::Type(_, ty) => (**ty).clone(),
-        },
+        returns_buffer: kept.is_some(),
+        reply: kept.unwrap_or(reply),
         replies_early: false,
     };
     for (index, input) in signature.inputs.iter().enumerate() {
@@ -148,6 +179,10 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
                 );
             }
             (handler.reply, handler.replies_early) = (reply, true);
+            continue;
+        }
+        if let Some(event) = wrapped(&input.ty, "Events") {
+            handler.events = Some((event, handler.arguments.len()));
             continue;
         }
         if handler.has(Kind::Slice) {
@@ -168,6 +203,7 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
             },
             ty => (wrapped(ty, "Slice").map(|element| (Kind::Read, element)))
                 .or_else(|| wrapped(ty, "SliceMut").map(|element| (Kind::Write, element)))
+                .or_else(|| wrapped(ty, "Kept").map(|element| (Kind::Keep, element)))
                 .unwrap_or_else(|| (Kind::Value, ty.clone())),
         };
         let name = match &*input.pat {
@@ -175,6 +211,11 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
             _ => format_ident!("argument_{index}"),
         };
         handler.arguments.push(Argument { name, kind, ty });
+    }
+    let collective = handler.takes_block || handler.replies_early || handler.events.is_some();
+    if handler.per_lane && (collective || !handler.is_mappable()) {
+        let message = "with `&self` this is a lane handler, which takes and returns only values; a block handler takes `&mut self`";
+        return refuse(signature, message);
     }
     Ok(handler)
 }

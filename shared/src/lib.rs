@@ -7,6 +7,8 @@
 #[cfg(feature = "module")]
 extern crate alloc;
 
+pub mod checksummed;
+pub mod events;
 pub mod mailbox;
 pub mod manifest;
 #[cfg(feature = "module")]

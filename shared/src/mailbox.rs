@@ -7,6 +7,7 @@ use core::mem::offset_of;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::events::EventRing;
 use crate::ring::Ring;
 
 /// The most clients that a service has at once.
@@ -29,7 +30,9 @@ pub struct Mailbox {
     pub status: Status,
     /// Written by the first lane that panics.
     pub fault: Fault,
-    /// One for each client.
+    /// Written by the service.
+    pub events: EventRing,
+    /// One for each client. A raw kernel has no clients, and shares this space as it likes.
     pub rings: [RingPair; MAX_CLIENTS],
 }
 
@@ -42,7 +45,11 @@ pub struct Signals {
     pub bells: [u8; MAX_CLIENTS],
     /// [`RUN`] or [`LEAVE`].
     pub command: u64,
-    reserved: [u64; 7],
+    /// How many events the host has read.
+    pub events_taken: u64,
+    /// How many nanoseconds the service waits for the host to read an event when the ring is full.
+    pub events_patience: u64,
+    reserved: [u64; 5],
 }
 
 /// The service's flags.
@@ -55,7 +62,9 @@ pub struct Status {
     pub left: u64,
     /// Nanoseconds from the end of the previous lease's serving to the start of this one's.
     pub pause: u64,
-    reserved: [u64; 13],
+    /// How many events have found no room.
+    pub events_lost: u64,
+    reserved: [u64; 12],
 }
 
 /// Where and why a lane panicked.
@@ -113,6 +122,6 @@ pub struct Lease {
 const _: () = {
     assert!(size_of::<Signals>() == 128 && offset_of!(Signals, command) == MAX_CLIENTS);
     assert!(size_of::<Status>() == 128 && size_of::<Fault>() == 512);
-    assert!(offset_of!(Mailbox, rings) == 768 && size_of::<RingPair>() == 16384);
+    assert!(offset_of!(Mailbox, events) == 768 && size_of::<RingPair>() == 16384);
     assert!(size_of::<Lease>() == 40);
 };

@@ -27,6 +27,8 @@ pub struct Manifest {
     pub state: u64,
     /// The methods, in the order that numbers them.
     pub methods: &'static [Method],
+    /// Types that travel outside calls, named `event` or `shared`.
+    pub extras: &'static [Field],
 }
 
 /// A method's signature.
@@ -38,6 +40,8 @@ pub struct Method {
     pub arguments: &'static [Field],
     /// Its reply.
     pub reply: Field,
+    /// Whether one lane serves each request, so that requests can come in batches.
+    pub per_lane: bool,
 }
 
 /// An argument or a reply.
@@ -66,6 +70,8 @@ pub enum Kind {
     Read,
     /// A buffer that the handler may write.
     Write,
+    /// A buffer that changes owner.
+    Keep,
 }
 
 impl Field {
@@ -78,11 +84,11 @@ impl Field {
 
     /// The size and alignment of its fixed part in a packet.
     #[inline(always)]
-    const fn inline(&self) -> (usize, usize) {
+    pub const fn inline(&self) -> (usize, usize) {
         match self.kind {
             Kind::Value => (self.size, self.align),
             Kind::Slice => (0, self.align),
-            Kind::Read | Kind::Write => (size_of::<Span>(), align_of::<Span>()),
+            Kind::Read | Kind::Write | Kind::Keep => (size_of::<Span>(), align_of::<Span>()),
         }
     }
 
@@ -107,6 +113,20 @@ impl Method {
     /// The request's length, with any slice empty.
     pub const fn fixed_bytes(&self) -> usize {
         self.end(self.arguments.len())
+    }
+
+    /// The distance between requests in a batch, which keeps every argument aligned.
+    pub const fn stride(&self) -> usize {
+        let (mut stride, mut arguments) = (self.fixed_bytes(), self.arguments);
+        while let [argument, rest @ ..] = arguments {
+            (stride, arguments) = (argument.place(stride), rest);
+        }
+        stride
+    }
+
+    /// The reply's length.
+    pub const fn reply_bytes(&self) -> usize {
+        self.reply.inline().0
     }
 
     /// The request's greatest length.
@@ -135,7 +155,14 @@ impl Manifest {
             while let [argument, rest @ ..] = arguments {
                 (hash, arguments) = (argument.hash(hash), rest);
             }
+            if method.per_lane {
+                hash = hash.text("per lane");
+            }
             methods = rest;
+        }
+        let mut extras = self.extras;
+        while let [extra, rest @ ..] = extras {
+            (hash, extras) = (extra.hash(hash.text(extra.name)), rest);
         }
         hash.0
     }
@@ -149,7 +176,7 @@ impl Manifest {
         text.put("\nstate ").number(self.state).put("\nlayout ").number(self.layout());
         let mut methods = self.methods;
         while let [method, rest @ ..] = methods {
-            text.put("\nmethod ").put(method.name);
+            text.put(if method.per_lane { "\nlane-method " } else { "\nmethod " }).put(method.name);
             let mut arguments = method.arguments;
             while let [argument, rest @ ..] = arguments {
                 text.put("\nargument ").put(argument.name).field(argument);
@@ -157,6 +184,11 @@ impl Manifest {
             }
             text.put("\nreply").field(&method.reply);
             methods = rest;
+        }
+        let mut extras = self.extras;
+        while let [extra, rest @ ..] = extras {
+            text.put("\n").put(extra.name).field(extra);
+            extras = rest;
         }
         text.put("\n").len
     }
@@ -231,6 +263,7 @@ impl Text<'_> {
             Kind::Slice => " slice ",
             Kind::Read => " read ",
             Kind::Write => " write ",
+            Kind::Keep => " keep ",
         });
         self.number(field.size as u64).put(" ").number(field.align as u64).put(" ").put(field.ty);
     }

@@ -11,9 +11,14 @@ pub const WORD_PAYLOAD: usize = 4;
 /// Payload bytes in a line.
 pub const LINE_PAYLOAD: usize = LINE_WORDS * WORD_PAYLOAD;
 /// The most methods that a header can tell apart.
-pub const MAX_METHODS: usize = 1 << 12;
+pub const MAX_METHODS: usize = 1 << 11;
+/// Added to a lane handler's number, it says that the payload is a [`Batch`] and the reply is empty.
+pub const BATCHED: u16 = MAX_METHODS as u16;
 
-const SIDE_MASK: u32 = (1 << 24) - 1;
+/// The most requests that a header can tell apart.
+pub const MAX_IDS: usize = 1 << 24;
+
+const SIDE_MASK: u32 = MAX_IDS as u32 - 1;
 
 /// Eight aligned bytes, the most that cross the bus in one piece.
 ///
@@ -57,7 +62,7 @@ pub struct Header {
     pub method: u16,
     /// The payload's length.
     pub bytes: u16,
-    /// The request's number among its client's, modulo 2²⁴. A reply repeats it.
+    /// Tells the request from its client's others in flight, and is below [`MAX_IDS`]. A reply repeats it.
     pub id: u32,
 }
 
@@ -75,12 +80,6 @@ impl Header {
         let only = |place: usize| ((index == place) as u32).wrapping_neg();
         ((self.method as u32) << 12 | self.bytes as u32) & only(0) | self.id & only(1)
     }
-
-    /// The id that follows `id`.
-    #[inline(always)]
-    pub const fn next_id(id: u32) -> u32 {
-        id.wrapping_add(1) & SIDE_MASK
-    }
 }
 
 /// The lines that a payload of `bytes` fills. An empty packet still has a header.
@@ -90,7 +89,7 @@ pub const fn lines(bytes: usize) -> usize {
 }
 
 /// A buffer as an argument: where it lies in device memory, and how many elements it has.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Span {
     /// The device address of the first element.
@@ -99,7 +98,20 @@ pub struct Span {
     pub len: u64,
 }
 
+/// Many requests to one lane handler, which lie side by side in mapped memory, as do their replies.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Batch {
+    /// The device address of the first request.
+    pub requests: u64,
+    /// The device address of the first reply.
+    pub replies: u64,
+    /// How many there are.
+    pub count: u64,
+}
+
 const _: () = {
+    assert!(size_of::<Batch>() <= LINE_PAYLOAD, "every service has room for one line");
     assert!(size_of::<Word>() == 8 && align_of::<Word>() == 8);
     assert!(size_of::<Header>() == 8 && size_of::<Span>() == 16);
     assert!(MAX_INLINE < 1 << 12, "a length has 12 bits");
@@ -112,10 +124,9 @@ mod tests {
 
     #[test]
     fn a_header_survives_its_words_at_the_limits() {
-        let header = Header { method: MAX_METHODS as u16 - 1, bytes: MAX_INLINE as u16, id: SIDE_MASK };
+        let header = Header { method: BATCHED + (MAX_METHODS as u16 - 1), bytes: MAX_INLINE as u16, id: SIDE_MASK };
         let [a, b] = [0, 1].map(|i| Word::new(0x80, header.side(i), u32::MAX));
         assert_eq!(Header::from_sides(a.side(), b.side()), header);
         assert_eq!((a.tag(), b.tag(), a.payload()), (0x80, 0x80, u32::MAX));
-        assert_eq!(Header::next_id(header.id), 0);
     }
 }

@@ -135,6 +135,14 @@ pub struct Receiver {
 }
 
 impl Receiver {
+    /// The next packet's header, if that much has arrived.
+    #[inline(always)]
+    pub fn peek(&self, ring: &impl Words) -> Option<Header> {
+        let [first, second] = [0, 1].map(|i| ring.load(self.position.slot(i)));
+        let fresh = first.tag() == self.position.tag(0) && second.tag() == self.position.tag(1);
+        fresh.then(|| Header::from_sides(first.side(), second.side()))
+    }
+
     /// Takes the next packet if all of it has arrived. The caller knows its length, which is
     /// `payload`'s; after `None`, `payload` holds nothing of use.
     #[inline(always)]
@@ -212,7 +220,7 @@ mod tests {
             assert_eq!(receiver.try_receive(&ring, &mut got), Some(Header { method: 7, bytes: len as u16, id }));
             assert_eq!(got, sent);
             assert!(!receiver.position.is_behind(bell) && !receiver.position.is_behind(old_bell));
-            (lines, id) = (lines + packet::lines(len), Header::next_id(id));
+            (lines, id) = (lines + packet::lines(len), id + 1);
         }
     }
 }

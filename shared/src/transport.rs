@@ -12,26 +12,49 @@ pub enum Argument<'a, M> {
     Buffer(&'a M),
 }
 
+/// A method, and its place in the manifest.
+#[derive(Clone, Copy)]
+pub struct Route(pub u16, pub &'static Method);
+
 /// Carries calls to one running service. A service crate's client is generic over this, so the
 /// crate never names the host library.
+///
+/// Each `unsafe` method needs a route from the service's manifest, and arguments and a reply that fit
+/// it. The caller must hold exclusively each buffer that the method writes, and give up each that it keeps.
+#[allow(clippy::missing_safety_doc, reason = "the trait's documentation has it")]
 pub trait Transport {
     /// Why a call failed.
     type Error;
     /// A buffer of any element type.
     type Memory;
-    /// A buffer of `T` in device memory.
+    /// A buffer of `T`.
     type Buffer<T: Pod>: AsRef<Self::Memory>;
+    /// A request that has not been sent, whose reply is an `R`.
+    type Request<R>;
+    /// Many replies.
+    type List<R>;
 
     /// Calls a method and waits for its reply.
-    ///
-    /// # Safety
-    ///
-    /// `method` must be entry `number` of the service's manifest, and `arguments` and `R` must fit
-    /// it. The caller must hold each buffer that the method writes exclusively.
-    unsafe fn call<R: Pod>(
+    unsafe fn call<R: Pod>(&self, route: Route, arguments: &[Argument<'_, Self::Memory>]) -> Result<R, Self::Error>;
+
+    /// Makes a request.
+    unsafe fn request<R: Pod>(&self, route: Route, arguments: &[Argument<'_, Self::Memory>]) -> Self::Request<R>;
+
+    /// Makes a request whose reply is a buffer.
+    unsafe fn request_buffer<T: Pod>(
         &self,
-        number: u16,
-        method: &'static Method,
+        route: Route,
         arguments: &[Argument<'_, Self::Memory>],
-    ) -> Result<R, Self::Error>;
+    ) -> Self::Request<Self::Buffer<T>>;
+
+    /// Sends a request and waits for its reply.
+    fn finish<R>(request: Self::Request<R>) -> Result<R, Self::Error>;
+
+    /// Calls a method whose arguments are all values, once for each item. `pack` writes a request.
+    unsafe fn map<I, R: Pod>(
+        &self,
+        route: Route,
+        items: impl Iterator<Item = I>,
+        pack: impl Fn(I, &mut [u8]),
+    ) -> Result<Self::List<R>, Self::Error>;
 }

@@ -11,8 +11,18 @@ use clap::Parser;
 use xshell::{Shell, cmd};
 
 /// The packages that are compiled for the GPU too.
-const DEVICE_PACKAGES: [&str; 8] =
-    ["dwell-shared", "dwell-gpu", "dwell-tests", "dwell-benches", "hello", "search", "live_load", "live_load_next"];
+const DEVICE_PACKAGES: [&str; 10] = [
+    "dwell-shared",
+    "dwell-gpu",
+    "dwell-tests",
+    "dwell-benches",
+    "hello",
+    "search",
+    "live_load",
+    "live_load_next",
+    "lookup",
+    "custom_kernel",
+];
 
 /// Tasks of the dwell repository. Each installs Rust's sources first if they are missing.
 #[derive(Parser)]

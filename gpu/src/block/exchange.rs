@@ -3,6 +3,7 @@
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use bytemuck::Pod;
+use dwell_shared::manifest::MAX_ALIGN;
 
 use super::Block;
 use crate::supervisor::workspace;
@@ -14,19 +15,31 @@ impl Block {
     #[track_caller]
     pub fn broadcast<T: Pod>(&mut self, values: &PerLane<T>, from: usize) -> T {
         assert!(from < self.lanes, "no such lane in the block");
+        if size_of::<T>() <= workspace::MIN_SCRATCH && align_of::<T>() <= MAX_ALIGN {
+            return self.broadcast_small(values.0, from);
+        }
         let mut value = values.0;
         for part in bytemuck::bytes_of_mut(&mut value).chunks_mut(workspace::MIN_SCRATCH) {
-            let scratch = self.scratch::<u8>();
-            // SAFETY: a part fits the scratch space, and a barrier separates the write from the reads.
-            unsafe {
-                if hardware::lane() == from {
-                    scratch.copy_from_nonoverlapping(part.as_ptr(), part.len());
-                }
-                self.sync();
-                scratch.copy_to_nonoverlapping(part.as_mut_ptr(), part.len());
-            }
+            let mut words = [0u64; workspace::MIN_SCRATCH / 8];
+            bytemuck::bytes_of_mut(&mut words)[..part.len()].copy_from_slice(part);
+            let len = part.len();
+            part.copy_from_slice(&bytemuck::bytes_of(&self.broadcast_small(words, from))[..len]);
         }
         value
+    }
+
+    /// `T` must fit the scratch space.
+    #[inline(always)]
+    fn broadcast_small<T: Pod>(&mut self, value: T, from: usize) -> T {
+        let scratch = self.scratch::<T>();
+        // SAFETY: it fits, and a barrier separates the write from the reads.
+        unsafe {
+            if hardware::lane() == from {
+                scratch.write(value);
+            }
+            self.sync();
+            scratch.read()
+        }
     }
 
     /// Gives each lane the value of the lane that `from` names. Panics if there is no such lane.

@@ -1,5 +1,6 @@
 //! The block: the handle through which a handler makes its lanes work.
 
+mod checksummed;
 mod exchange;
 mod pool;
 mod reduce;

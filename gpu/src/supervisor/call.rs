@@ -4,11 +4,11 @@ use core::marker::PhantomData;
 use core::slice;
 
 use dwell_shared::mailbox::Mailbox;
-use dwell_shared::packet::{self, Header, LINE_WORDS, Span, Word};
+use dwell_shared::packet::{self, Batch, Header, LINE_WORDS, Span, Word};
 
 use super::workspace::{self, Layout, desk};
 use crate::service::Message;
-use crate::{Block, Slice, SliceMut, WARP, hardware};
+use crate::{Block, Events, Kept, Slice, SliceMut, WARP, hardware};
 
 /// The request being served. Each reader needs an offset at which the manifest has such an argument,
 /// and what it lends must be gone when the handler returns.
@@ -68,6 +68,39 @@ impl<'a> Call<'a> {
         unsafe {
             let span = self.value::<Span>(offset);
             SliceMut::new(span.address as *mut T, span.len as usize)
+        }
+    }
+
+    /// A buffer to keep.
+    #[inline(always)]
+    pub unsafe fn keep<T: Message>(&self, offset: usize) -> Kept<T> {
+        // SAFETY: as in `value`. The host leaves the buffer to the service until that returns it or ends.
+        unsafe { Kept::new(*self.value(offset)) }
+    }
+
+    /// The right to emit events. `T` must be the manifest's event.
+    #[inline(always)]
+    pub unsafe fn events<T: Message>(&self) -> Events<'a, T> {
+        Events(PhantomData)
+    }
+
+    /// Replies with a buffer. That must be the method's reply.
+    #[inline(always)]
+    pub unsafe fn give_back<T: Message>(self, block: &mut Block, buffer: Kept<T>) {
+        // SAFETY: a buffer travels as its span.
+        unsafe { self.reply(block, buffer.span, true) }
+    }
+
+    /// Serves a batch, with a request to each lane at a time. `stride` and `R` must be the method's.
+    #[inline(always)]
+    pub unsafe fn batch<R: Message>(self, block: &mut Block, stride: usize, handler: impl Fn(*const u8) -> R) {
+        self.acquire();
+        // SAFETY: the host leaves a batch's memory to the device until the reply.
+        unsafe {
+            let Batch { requests, replies, count } = *self.value(0);
+            let (requests, replies) = (requests as *const u8, replies as *mut R);
+            block.stride(count as usize, |i| replies.add(i).write(handler(requests.add(i * stride))));
+            self.reply(block, (), true);
         }
     }
 

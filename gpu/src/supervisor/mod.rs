@@ -14,7 +14,7 @@ use self::workspace::{LEAVING, Layout};
 use crate::block::Pool;
 use crate::{Block, Service, WARP, hardware};
 
-/// Serves one lease. The first warp polls while the others wait; then all lanes run the handler.
+/// The body of a service's kernel: one lease.
 ///
 /// # Safety
 ///
@@ -29,22 +29,32 @@ pub unsafe fn run<S: Service>(lease: Lease) {
     hardware::begin();
     let layout = const { Layout::new(S::MANIFEST.lanes, S::MANIFEST.methods) };
     let mut block = Block::new(const { S::MANIFEST.lanes }, Pool::UNCHANGED);
-    let (mailbox, mut signal) = (lease.mailbox as *mut Mailbox, None);
-    // SAFETY: the caller vouches for the lease, and the host for each request. Barriers separate the
-    // first warp's writes to the desk from the others' reads: the one here, and the one that ends a call.
+    // SAFETY: the caller vouches for the lease.
     unsafe {
         let mut service = handoff::enter::<S>(&mut block, &lease, layout);
-        loop {
+        service.serve(&mut block, &lease);
+        handoff::leave(&service, &block, &lease);
+    }
+}
+
+/// The first warp polls while the others wait; then all lanes run the handler. The lease must have been entered.
+#[inline(always)]
+pub unsafe fn serve<S: Service>(service: &mut S, block: &mut Block, lease: &Lease) {
+    let layout = const { Layout::new(S::MANIFEST.lanes, S::MANIFEST.methods) };
+    let (mailbox, mut signal) = (lease.mailbox as *mut Mailbox, None);
+    loop {
+        // SAFETY: the host vouches for each request. Barriers separate the first warp's writes to the
+        // desk from the others' reads: the one here, and the one that ends a call.
+        unsafe {
             if hardware::lane() < WARP {
                 poller::await_request(mailbox, layout, &mut signal);
             }
             hardware::barrier();
             let call = Call::new(mailbox, layout);
             if call.method() == LEAVING {
-                break;
+                return;
             }
-            service.dispatch(&mut block, call);
+            service.dispatch(block, call);
         }
-        handoff::leave(&service, &block, &lease);
     }
 }

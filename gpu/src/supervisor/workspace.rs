@@ -27,6 +27,7 @@ pub struct Desk {
     /// When this lease runs out, and when the previous one stopped serving.
     pub deadline: u64,
     pub left_at: u64,
+    pub events: crate::events::Counts,
     /// Where each client's next request and next reply start.
     pub cursors: Cursors,
 }
@@ -78,7 +79,7 @@ impl Layout {
         let (mut longest_request, mut longest_reply) = (0, 0);
         while let [method, rest @ ..] = methods {
             longest_request = larger(longest_request, method.max_bytes());
-            longest_reply = larger(longest_reply, method.reply.size);
+            longest_reply = larger(longest_reply, method.reply_bytes());
             methods = rest;
         }
         let request = SCRATCH + 2 * scratch_bytes(lanes);

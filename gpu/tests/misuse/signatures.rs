@@ -40,4 +40,9 @@ impl S {
     }
 }
 
+#[service]
+impl S {
+    pub fn lane_with_block(&self, block: &mut Block) {}
+}
+
 fn main() {}

@@ -62,6 +62,12 @@ pub trait Backend: Send + Sync {
     /// It blocks. The arguments must be those of an allocation that nothing uses.
     unsafe fn free(&self, address: u64, bytes: usize);
 
+    /// Allocates host memory that the device reaches at the same address. `bytes` is not 0.
+    fn pin(&self, bytes: usize) -> Result<u64>;
+
+    /// As `free`, for what `pin` gave.
+    unsafe fn unpin(&self, address: u64, bytes: usize);
+
     /// `to` must have room, and be in use by nothing else.
     unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()>;
 
@@ -85,8 +91,8 @@ pub trait Berth: Send + Sync {
 /// Where a berth's memory lies.
 #[derive(Clone, Copy)]
 pub struct Addresses {
+    /// The same for host and device.
     pub mailbox: NonNull<Mailbox>,
-    pub mailbox_on_device: u64,
     pub saved: u64,
     pub saved_bytes: usize,
 }

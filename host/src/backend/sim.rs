@@ -66,7 +66,7 @@ impl Backend for Simulator {
         thread.spawn(move || serve(&leases, seed, &shared)).map_err(Error::system("start the simulator's thread"))?;
         let saved = self.alloc(saved_bytes)?;
         let mailbox = NonNull::from(Box::leak(bytemuck::zeroed_box::<Mailbox>()));
-        let addresses = Addresses { mailbox, mailbox_on_device: mailbox.as_ptr() as u64, saved, saved_bytes };
+        let addresses = Addresses { mailbox, saved, saved_bytes };
         Ok(Arc::new(Thread { addresses, queue, progress }))
     }
 
@@ -79,6 +79,15 @@ impl Backend for Simulator {
     }
 
     unsafe fn free(&self, address: u64, bytes: usize) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { release(address, bytes) }
+    }
+
+    fn pin(&self, bytes: usize) -> Result<u64> {
+        self.alloc(bytes)
+    }
+
+    unsafe fn unpin(&self, address: u64, bytes: usize) {
         // SAFETY: the caller's promise is passed on.
         unsafe { release(address, bytes) }
     }

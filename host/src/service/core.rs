@@ -1,26 +1,25 @@
-//! What a service's clients and its keeper share, and the ways to control the service.
+//! What a service's clients and its keeper share.
 //!
 //! Whoever wants the service to leave writes the mailbox's command. That needs neither the keeper
 //! nor the driver, so it works while either is stuck.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst, fence};
 use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
 use std::time::{Duration, Instant};
 
-use dwell_shared::mailbox::MAX_CLIENTS;
+use dwell_shared::mailbox::{INIT, MAX_CLIENTS};
 use dwell_shared::manifest::Method;
 use dwell_shared::module::Listing;
+use dwell_shared::packet::{MAX_METHODS, Span};
 use parking_lot::{Condvar, Mutex};
 
-use super::channel::Channel;
 use super::mailbox::Mailbox;
-use super::wait::Waiter;
 use crate::backend::Berth;
+use crate::buffer::Memory;
+use crate::client::{SPINS, channel::Channel};
 use crate::device::Loaded;
 use crate::{Device, Error, Options, Panic, Residency, Result};
-
-/// How far past its lease a handler may run before blocking operations are held back.
-const OVERRUN: Duration = Duration::from_millis(100);
 
 pub struct Core {
     pub device: Device,
@@ -31,12 +30,16 @@ pub struct Core {
     /// Whether the service needs a core of the host's, so that a caller should not spin.
     pub(super) simulated: bool,
     pub(super) berth: Arc<dyn Berth>,
-    pub(super) mailbox: Mailbox,
-    pub(super) channels: [Mutex<Channel>; MAX_CLIENTS],
-    /// A bit for each channel that a client has.
-    pub(super) connected: AtomicU64,
-    /// A bit for each channel whose caller gave up on its request.
-    pub(super) abandoned: AtomicU64,
+    pub mailbox: Mailbox,
+    pub ports: [Port; MAX_CLIENTS],
+    /// How many clients each port has.
+    pub users: Mutex<[usize; MAX_CLIENTS]>,
+    /// A bit for each port whose tickets are being awaited, and the thread that watches them.
+    pub awaited: AtomicU64,
+    pub waker: Mutex<Option<Thread>>,
+    /// The buffers that the service owns.
+    pub kept: Mutex<Vec<Memory>>,
+    pub has_receiver: AtomicBool,
     pub(super) control: Mutex<Control>,
     /// Wakes the keeper.
     pub(super) changed: Condvar,
@@ -46,6 +49,15 @@ pub struct Core {
     pub(super) ended: OnceLock<Error>,
     /// Whether the device has finished with the service.
     pub(super) retired: AtomicBool,
+}
+
+/// Aligned so that two clients share no cache line.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Port {
+    pub channel: Mutex<Channel>,
+    /// Whether it has requests in flight that no caller may be watching.
+    pub busy: AtomicBool,
 }
 
 pub(super) struct Control {
@@ -86,9 +98,12 @@ impl Core {
             // SAFETY: the caller vouches for the berth, which is kept beside the view.
             mailbox: unsafe { Mailbox::fresh(berth.addresses().mailbox) },
             berth,
-            channels: std::array::from_fn(|_| Mutex::default()),
-            connected: AtomicU64::new(0),
-            abandoned: AtomicU64::new(0),
+            ports: std::array::from_fn(|_| Port::default()),
+            users: Mutex::new([0; _]),
+            awaited: AtomicU64::new(0),
+            waker: Mutex::default(),
+            kept: Mutex::default(),
+            has_receiver: AtomicBool::new(false),
             control: Mutex::new(Control {
                 code: Some(code),
                 launched: 0,
@@ -143,7 +158,7 @@ impl Core {
 
     /// Says that a client is waiting, which ends or puts off parking.
     #[cold]
-    pub(super) fn attend(&self) {
+    pub fn attend(&self) {
         let mut control = self.control.lock();
         control.wanted = true;
         if std::mem::take(&mut control.parked) || control.launched == self.mailbox.left() && self.may_run(&control) {
@@ -152,13 +167,58 @@ impl Core {
         }
     }
 
+    /// Sees to it that a request which nobody waits for still runs.
+    #[inline]
+    pub fn wake_if_parked(&self) {
+        // Pairs with the keeper's fence between announcing a parking and looking for busy ports.
+        fence(SeqCst);
+        if self.parked.load(Relaxed) {
+            self.attend();
+        }
+    }
+
+    /// How often a caller should look for its reply before it starts to give way.
+    #[inline(always)]
+    pub fn spins(&self) -> u32 {
+        if self.simulated || self.parked.load(Relaxed) { 0 } else { SPINS }
+    }
+
+    #[inline(always)]
+    pub fn has_ended(&self) -> bool {
+        self.ended.get().is_some()
+    }
+
+    /// Takes back a buffer that a handler has returned.
+    pub fn reclaim(&self, span: Span) -> Option<Memory> {
+        let mut kept = self.kept.lock();
+        let place = kept.iter().position(|memory| memory.span() == span)?;
+        Some(kept.swap_remove(place))
+    }
+
+    /// Sets how long a handler waits for room for its events. A service that has ended never waits.
+    pub fn set_event_patience(&self, patience: Duration) {
+        let _control = self.control.lock();
+        self.mailbox.set_event_patience(if self.has_ended() { Duration::ZERO } else { patience });
+    }
+
+    /// Like `check`, but a stop lets the running handler finish and reply.
+    pub fn check_for_caller(&self) -> Result<()> {
+        match self.check() {
+            Err(Error::Stopped { .. }) if !self.is_retired() && self.mailbox.entered() > self.mailbox.left() => Ok(()),
+            other => other,
+        }
+    }
+
     /// Fails if the service has ended.
-    pub(super) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         if let Some(fault) = self.mailbox.fault() {
             let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
             return Err(Error::Panicked(Box::new(Panic {
                 service: self.listing.name.clone(),
-                method: self.methods.get(fault.method as usize).map_or("init", |method| method.name),
+                method: match fault.method {
+                    INIT => "init",
+                    number => self.methods.get(number as usize % MAX_METHODS).map_or("run", |method| method.name),
+                },
                 lane: fault.lane,
                 file: text(&fault.file),
                 line: fault.line,
@@ -170,55 +230,7 @@ impl Core {
 
     pub(super) fn end(&self, why: Error) {
         self.change(|_| drop(self.ended.set(why)));
-    }
-
-    pub fn request_stop(&self) {
-        self.end(Error::Stopped { service: self.listing.name.clone() });
-    }
-
-    /// Waits for a condition, whether or not the service ends.
-    pub(super) fn until(&self, what: &str, timeout: Duration, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
-        let waiter = Waiter::new(timeout);
-        while !done()? {
-            waiter.pause(|| format!("{what} service `{}`", self.listing.name))?;
-        }
-        Ok(())
-    }
-
-    /// Waits until this many leases have stopped serving. Fails if the service ends.
-    pub(super) fn await_left(&self, what: &str, timeout: Duration, leases: u64) -> Result<()> {
-        self.until(what, timeout, || self.check().map(|()| self.mailbox.left() >= leases))
-    }
-
-    /// Ends the service, and waits until it is not serving. A launch that is stuck in the driver is
-    /// not waited for: that lease will see the command.
-    pub(super) fn stop(&self, timeout: Duration) -> Result<()> {
-        self.request_stop();
-        self.until("stopping", timeout, || match self.check() {
-            Ok(()) | Err(Error::Stopped { .. }) => {
-                Ok(self.is_retired() || self.mailbox.left() >= self.control.lock().queued.max(self.mailbox.entered()))
-            }
-            Err(error) => Err(error),
-        })
-    }
-
-    /// Keeps an exclusive service off the device, or lets it back.
-    pub fn keep_clear(&self, cleared: bool) {
-        if self.is_exclusive() {
-            self.change(|control| control.cleared = cleared);
-        }
-    }
-
-    /// Waits until an operation that waits for this service's kernel is sure to return.
-    pub fn await_clear(&self, timeout: Duration) -> Result<()> {
-        self.until("the running handler of", timeout, || {
-            let control = self.control.lock();
-            let handing_over = match self.residency {
-                Residency::Leased(lease) => control.progress_at.elapsed() < lease.saturating_add(OVERRUN),
-                Residency::Exclusive => false,
-            };
-            Ok(handing_over || self.is_retired() || self.mailbox.left() >= control.launched)
-        })
+        self.set_event_patience(Duration::ZERO);
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{Ordering::Relaxed, Ordering::SeqCst, fence};
 use std::time::{Duration, Instant};
 
 use dwell_shared::mailbox::{Lease, MAX_CLIENTS};
@@ -13,7 +13,7 @@ use parking_lot::MutexGuard;
 
 use super::core::{Control, Core};
 use crate::device::Loaded;
-use crate::{Error, Options, Residency, Result};
+use crate::{Error, Residency, Result};
 
 /// The longest sleep while a lease is out, and how long none may end before the stream is checked.
 /// A dead context writes no flag, and some platforms start a launch only when asked about it.
@@ -35,16 +35,16 @@ struct Keeper {
     watched_at: Instant,
 }
 
-pub fn spawn(core: &Arc<Core>, on_chip: usize, options: &Options) -> Result<()> {
-    let (length, depth, park_after) = match options.residency {
-        Residency::Leased(length) => (length, 2, options.park_after),
+pub fn spawn(core: &Arc<Core>, on_chip: usize, park_after: Option<Duration>) -> Result<()> {
+    let (length, depth, park_after) = match core.residency {
+        Residency::Leased(length) => (length, 2, park_after),
         Residency::Exclusive => (Duration::MAX, 1, None),
     };
     let addresses = core.berth.addresses();
     let mut keeper = Keeper {
         core: core.clone(),
         lease: Lease {
-            mailbox: addresses.mailbox_on_device,
+            mailbox: addresses.mailbox.as_ptr() as u64,
             saved: addresses.saved,
             number: 0,
             length: length.as_nanos().try_into().unwrap_or(u64::MAX),
@@ -66,6 +66,12 @@ pub fn spawn(core: &Arc<Core>, on_chip: usize, options: &Options) -> Result<()> 
     thread.map(drop).map_err(Error::system("start the keeper's thread"))
 }
 
+/// Takes the replies that nobody is waiting for, which ends their loans and sends gathered requests on.
+fn pump(core: &Core) {
+    let busy = core.ports.iter().filter(|port| port.busy.load(Relaxed));
+    busy.filter_map(|port| port.channel.try_lock()).for_each(|mut channel| channel.pump(core));
+}
+
 impl Keeper {
     /// Returns only with the reason why the service has ended.
     fn keep(&mut self) -> Result<std::convert::Infallible> {
@@ -73,7 +79,7 @@ impl Keeper {
         let mut control = core.control.lock();
         loop {
             core.check()?;
-            MutexGuard::unlocked(&mut control, || core.settle_abandoned());
+            MutexGuard::unlocked(&mut control, || pump(&core));
             self.observe(&mut control);
             let out = control.launched - self.left;
             if core.may_run(&control) && out < self.depth {
@@ -98,10 +104,16 @@ impl Keeper {
             control.progress_at = now;
         }
         let rung = std::mem::replace(&mut self.bells, bells) != bells;
-        if rung || control.wanted || self.core.abandoned.load(Relaxed) != 0 {
+        let busy = || self.core.ports.iter().any(|port| port.busy.load(Relaxed));
+        if rung || control.wanted || busy() {
             (self.active_at, control.parked) = (now, false);
         } else if !control.parked && self.park_after.is_some_and(|quiet| now - self.active_at >= quiet) {
-            (control.parked, control.parks) = (true, control.parks + 1);
+            control.parked = true;
+            self.core.publish(control);
+            // Pairs with the fence in `wake_if_parked`: either the client sees this, or this sees its request.
+            fence(SeqCst);
+            control.parked = !busy();
+            control.parks += u64::from(control.parked);
         }
         self.core.publish(control);
     }
@@ -134,7 +146,8 @@ impl Keeper {
             nap = (nap * 2).min(WATCH);
         }
         self.core.retired.store(true, Relaxed);
-        self.core.channels.iter().for_each(|channel| channel.lock().release_loans());
+        self.core.ports.iter().for_each(|port| port.channel.lock().retire(&self.core));
+        self.core.kept.lock().clear();
         let code = self.core.control.lock().code.take();
         drop(code);
     }

@@ -2,7 +2,9 @@
 
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::time::Duration;
 
+use dwell_shared::events::EVENT_WORDS;
 use dwell_shared::mailbox::{self as wire, Fault, LEAVE, MAX_CLIENTS, RUN};
 use dwell_shared::ring::RING_WORDS;
 
@@ -35,6 +37,25 @@ impl Mailbox {
     #[inline(always)]
     pub fn client(&self, client: usize) -> (&Words, &Words, &AtomicU8) {
         (field!(self.rings[client].requests), field!(self.rings[client].replies), field!(self.signals.bells[client]))
+    }
+
+    /// The event ring, and the count of events read.
+    pub fn events(&self) -> (&[AtomicU64; EVENT_WORDS], &AtomicU64) {
+        (field!(self.events), field!(self.signals.events_taken))
+    }
+
+    pub fn set_event_patience(&self, patience: Duration) {
+        let nanoseconds = patience.as_nanos().try_into().unwrap_or(u64::MAX);
+        AtomicU64::store(field!(self.signals.events_patience), nanoseconds, Ordering::Relaxed);
+    }
+
+    pub fn events_lost(&self) -> u64 {
+        AtomicU64::load(field!(self.status.events_lost), Ordering::Relaxed)
+    }
+
+    /// The space that a raw kernel shares.
+    pub fn shared(&self) -> *const u8 {
+        self.0.as_ptr().cast::<u8>().wrapping_add(std::mem::offset_of!(wire::Mailbox, rings))
     }
 
     pub fn bells(&self) -> [u8; MAX_CLIENTS] {

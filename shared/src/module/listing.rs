@@ -56,6 +56,8 @@ impl Listing {
         for line in self.text.lines() {
             match line.split_once(' ') {
                 Some(("method", rest)) => (name, arguments) = (rest, Vec::new()),
+                Some(("lane-method", rest)) => (name, arguments) = (rest, vec!["&self".into()]),
+                Some((extra @ ("event" | "shared"), rest)) => signatures.push(format!("{extra} {}", describe(rest))),
                 Some(("argument", rest)) => arguments.push(describe(rest.split_once(' ').unwrap_or_default().1)),
                 Some(("reply", rest)) => {
                     signatures.push(format!("{name}({}) -> {}", arguments.join(", "), describe(rest)))
@@ -72,6 +74,7 @@ fn describe(field: &str) -> String {
         ["slice", size, _, ty] => format!("&[{ty}] [{size} B each]"),
         ["read", size, _, ty] => format!("Slice<{ty}> [{size} B each]"),
         ["write", size, _, ty] => format!("SliceMut<{ty}> [{size} B each]"),
+        ["keep", size, _, ty] => format!("Kept<{ty}> [{size} B each]"),
         [_, size, _, ty] => format!("{ty} [{size} B]"),
         _ => field.into(),
     }

@@ -149,7 +149,9 @@ mod tests {
             name: "scale",
             arguments: &[Field::of::<f32>("by", "f32", Kind::Value), Field::of::<u8>("rows", "u8", Kind::Read)],
             reply: Field::of::<[f32; 2]>("", "[f32;2]", Kind::Value),
+            per_lane: false,
         }],
+        extras: &[],
     };
 
     fn sample() -> ModuleFile {

@@ -32,16 +32,20 @@ fn out<T>(value: &mut T) -> Word {
 impl Driver {
     /// Opens the driver.
     pub fn open() -> Result<Self> {
-        // SAFETY: the driver's initialisers are meant to run at any time.
-        let mut driver = Self { library: unsafe { Library::new("libcuda.so.1") }?, stream: 0, flag: ptr::null_mut() };
-        // SAFETY: the arguments are as the driver documents them.
+        let mut driver = Self::bare()?;
+        (driver.flag, driver.stream) = (driver.pin(4096)? as *mut u32, driver.new_stream()?);
+        Ok(driver)
+    }
+
+    /// With no stream and no flag, so that it allocates nothing.
+    fn bare() -> Result<Self> {
+        // SAFETY: the driver's initialisers may run at any time, and the arguments are as it documents them.
         unsafe {
+            let driver = Self { library: Library::new("libcuda.so.1")?, stream: 0, flag: ptr::null_mut() };
             driver.call("cuInit", &[0])?;
             driver.call("cuCtxSetCurrent", &[driver.make("cuDevicePrimaryCtxRetain", &[0])?])?;
-            driver.flag = driver.pin(4096)? as *mut u32;
+            Ok(driver)
         }
-        driver.stream = driver.new_stream()?;
-        Ok(driver)
     }
 
     /// `arguments` must be what the function takes. It ignores the zeros after them.
@@ -127,9 +131,9 @@ impl Driver {
     }
 
     /// The device's free memory in bytes.
-    pub fn free_memory(&self) -> Result<usize> {
+    pub fn free_memory() -> Result<usize> {
         // SAFETY: the arguments are as the driver documents them.
-        unsafe { self.make("cuMemGetInfo_v2", &[out(&mut 0usize)]) }
+        unsafe { Self::bare()?.make("cuMemGetInfo_v2", &[out(&mut 0usize)]) }
     }
 
     /// The calling thread's current context.

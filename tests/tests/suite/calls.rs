@@ -15,7 +15,7 @@ pub const TESTS: &[Test] = crate::tests![
     soak_calls_of_mixed_sizes_are_never_lost_or_torn,
     every_slice_length_arrives_and_a_longer_one_is_refused,
     concurrent_clients_get_their_own_replies,
-    the_sixty_fifth_client_is_refused_until_one_is_dropped,
+    clones_have_their_own_rings_up_to_64_and_then_share,
     a_call_neither_allocates_nor_calls_the_driver,
 ];
 
@@ -82,7 +82,7 @@ fn a_bus_that_delays_and_reorders_never_tears_a_packet(_: &Rig) -> Result<()> {
     // A call fills over three lines each way on average, and the tags wrap after 32,768 lines.
     const CALLS: u64 = 12_000;
     let echo = Device::simulator_with_seed(7)?.start_with::<Echo>(leased(500))?;
-    on_threads(2, |seed| mixed_calls(&echo.connect()?, seed, CALLS))?;
+    on_threads(2, |seed| mixed_calls(&echo.clone(), seed, CALLS))?;
     assert_eq!(echo.calls()?, 2 * CALLS);
     Ok(())
 }
@@ -100,19 +100,21 @@ fn every_slice_length_arrives_and_a_longer_one_is_refused(rig: &Rig) -> Result<(
 fn concurrent_clients_get_their_own_replies(rig: &Rig) -> Result<()> {
     let (echo, count) = (rig.device.start::<Echo>()?, rig.rounds(1000, 400_000));
     // Half of the threads share one client.
-    on_threads(8, |i| if i % 2 == 0 { mixed_calls(&echo.connect()?, i, count) } else { mixed_calls(&echo, i, count) })?;
+    on_threads(8, |i| if i % 2 == 0 { mixed_calls(&echo.clone(), i, count) } else { mixed_calls(&echo, i, count) })?;
     assert_eq!(echo.calls()?, 8 * count);
     Ok(())
 }
 
-fn the_sixty_fifth_client_is_refused_until_one_is_dropped(rig: &Rig) -> Result<()> {
+fn clones_have_their_own_rings_up_to_64_and_then_share(rig: &Rig) -> Result<()> {
     let echo = rig.device.start::<Echo>()?;
-    let mut others = (0..63).map(|_| echo.connect()).collect::<dwell::Result<Vec<_>>>()?;
-    assert_says(echo.connect(), &["`Echo`", "64 clients"]);
+    let mut others = (0..63).map(|_| echo.try_clone()).collect::<dwell::Result<Vec<_>>>()?;
+    assert_says(echo.try_clone(), &["`Echo`", "64 clients"]);
     others.iter().rev().zip(0..).try_for_each(|(client, seed)| mixed_calls(client, seed, 10))?;
     others.swap_remove(20);
-    mixed_calls(&echo.connect()?, 99, 10)?;
-    assert_eq!(echo.calls()?, 640);
+    mixed_calls(&echo.try_clone()?, 99, 10)?;
+    let sharing = [echo.clone(), echo.clone(), echo.clone()];
+    on_threads(3, |i| mixed_calls(&sharing[i as usize], i, 10))?;
+    assert_eq!(echo.calls()?, 670);
     Ok(())
 }
 

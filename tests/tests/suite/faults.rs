@@ -20,7 +20,7 @@ fn a_panic_in_any_lanes_ends_only_that_service(rig: &Rig) -> Result<()> {
         for (first, last) in [(0, 0), (5, 5), (127, 127), (0, 31), (32, 63), (0, 127)] {
             let unruly = rig.device.start::<Unruly>()?;
             assert_eq!(unruly.fail_in(200, 200)?, 128);
-            let other = unruly.connect()?;
+            let other = unruly.clone();
             let Err(Error::Panicked(panic)) = unruly.fail_in(first, last) else { bail!("it did not panic") };
             assert!((first..=last).contains(&panic.lane), "{panic}");
             assert_eq!((panic.method, &*panic.message), ("fail_in", "this lane was told to fail"));

@@ -34,7 +34,7 @@ fn soak_handoffs_keep_220_kib_of_changing_state(rig: &Rig) -> Result<()> {
 fn even_a_lease_of_no_length_serves_every_client(rig: &Rig) -> Result<()> {
     let counter = rig.device.start_with::<Counter>(leased(0).park_after(Some(Duration::ZERO)))?;
     on_threads(3, |_| {
-        let client = counter.connect()?;
+        let client = counter.clone();
         (0..100).try_for_each(|_| Ok(client.next().map(drop)?))
     })?;
     assert_eq!(counter.next()?, [301, 301, 1]);

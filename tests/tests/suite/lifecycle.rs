@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use dwell::{Device, Error, Module, Options};
-use dwell_tests::foreign::Driver;
 use dwell_tests::services::counter::{Counter, NextCounter};
 use dwell_tests::services::unruly::Unruly;
 
@@ -24,7 +23,7 @@ pub const TESTS: &[Test] = crate::tests![
 fn a_stop_ends_every_client(rig: &Rig) -> Result<()> {
     for options in [Options::new(), exclusive()] {
         let counter = rig.device.start_with::<Counter>(options)?;
-        let other = counter.connect()?;
+        let other = counter.clone();
         std::thread::scope(|scope| {
             let caller = scope.spawn(|| std::iter::repeat_with(|| other.next()).find_map(Result::err));
             counter.stop()?;
@@ -70,16 +69,7 @@ fn services_share_a_device_up_to_its_limit(rig: &Rig) -> Result<()> {
     Ok(counters.iter().try_for_each(|counter| counter.stop())?)
 }
 
-/// Threads, open files, and kilobytes of host and device memory.
-fn footprint(driver: Option<&Driver>) -> Result<[i64; 4]> {
-    let count = |folder| std::fs::read_dir(folder).map(|entries| entries.count() as i64);
-    let pages: i64 = std::fs::read_to_string("/proc/self/statm")?.split(' ').nth(1).unwrap_or_default().parse()?;
-    let free = driver.map_or(Ok(0), Driver::free_memory)? as i64;
-    Ok([count("/proc/self/task")?, count("/proc/self/fd")?, pages * 4, -free / 1024])
-}
-
 fn soak_start_and_stop_leak_nothing(rig: &Rig) -> Result<()> {
-    let driver = if rig.device.is_simulator() { None } else { Some(Driver::open()?) };
     let cycles = |count| {
         (0..count).try_for_each(|i: u64| {
             let counter = rig.device.start::<Counter>()?;
@@ -88,11 +78,11 @@ fn soak_start_and_stop_leak_nothing(rig: &Rig) -> Result<()> {
         })
     };
     cycles(50)?;
-    let (before, count) = (footprint(driver.as_ref())?, rig.rounds(1000, 1000));
+    let (before, count) = (rig.footprint()?, rig.rounds(1000, 1000));
     cycles(count)?;
     // A stopped service's berth is pooled a moment later, so the pool may gain a few. A leak of a
     // mailbox would take a megabyte for each cycle.
-    let growth = || footprint(driver.as_ref()).map(|now| std::array::from_fn::<_, 4, _>(|i| now[i] - before[i]));
+    let growth = || rig.footprint().map(|now| std::array::from_fn::<_, 4, _>(|i| now[i] - before[i]));
     let flat = eventually("the footprint is back", || {
         growth().is_ok_and(|g| g[0] <= 4 && g[1] <= 4 && g[2].max(g[3]) <= 12 << 10)
     });

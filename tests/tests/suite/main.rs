@@ -5,11 +5,14 @@
 mod buffers;
 mod calls;
 mod collectives;
+mod events;
 mod faults;
 mod foreign;
 mod leases;
 mod lifecycle;
 mod modules;
+mod pipelines;
+mod raw;
 mod rig;
 mod searching;
 
@@ -28,6 +31,9 @@ fn main() -> anyhow::Result<()> {
     let gpu = Some(Device::best()?).filter(|device| !device.is_simulator());
     let both = [
         calls::TESTS,
+        pipelines::TESTS,
+        events::TESTS,
+        raw::TESTS,
         buffers::TESTS,
         collectives::TESTS,
         faults::TESTS,

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use dwell::{Client, Device, Options, Residency};
+use dwell_tests::foreign::Driver;
 use dwell_tests::services::counter::Counter;
 
 pub type Test = (&'static str, fn(&Rig) -> Result<()>);
@@ -29,6 +30,14 @@ impl Rig {
             (false, true) => full,
             (false, false) => full / 20,
         }
+    }
+
+    /// Threads, open files, and KiB of host and of device memory.
+    pub fn footprint(&self) -> Result<[i64; 4]> {
+        let count = |folder| std::fs::read_dir(folder).map(|entries| entries.count() as i64);
+        let pages: i64 = std::fs::read_to_string("/proc/self/statm")?.split(' ').nth(1).unwrap_or_default().parse()?;
+        let free = if self.device.is_simulator() { 0 } else { Driver::free_memory()? as i64 };
+        Ok([count("/proc/self/task")?, count("/proc/self/fd")?, pages * 4, -free / 1024])
     }
 
     /// Says what a soak did.

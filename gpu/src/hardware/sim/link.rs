@@ -1,13 +1,13 @@
 //! The simulated bus. With a seed it does what a real one may: words arrive late and in any order.
 
 use core::sync::atomic::{AtomicU64, Ordering, fence};
-use std::{collections::HashMap, vec::Vec};
+use std::{collections::BTreeMap, vec::Vec};
 
 #[derive(Default)]
 pub struct Link {
     rng: Option<fastrand::Rng>,
     /// The newest value that has reached the device from each host address.
-    arrived: HashMap<*const u64, u64>,
+    arrived: BTreeMap<*const u64, u64>,
     /// The device's stores that have yet to reach the host.
     flying: Vec<(*mut u64, u64)>,
 }
@@ -17,10 +17,10 @@ impl Link {
         Self { rng: seed.map(fastrand::Rng::with_seed), ..Self::default() }
     }
 
-    /// `from` must be valid and aligned.
+    /// `from` must be valid and aligned for as long as the link is used.
     pub unsafe fn load(&mut self, from: *const u64) -> u64 {
         // SAFETY: the caller vouches for the address.
-        let newest = unsafe { AtomicU64::from_ptr(from.cast_mut()) }.load(Ordering::Relaxed);
+        let newest = unsafe { newest(from) };
         let Some(rng) = &mut self.rng else { return newest };
         if !self.flying.is_empty() && rng.bool() {
             land(self.flying.swap_remove(rng.usize(..self.flying.len())));
@@ -44,8 +44,17 @@ impl Link {
 
     pub fn fence(&mut self) {
         self.flying.drain(..).for_each(land);
+        // What the host wrote before a flag that has been seen is now seen too.
+        // SAFETY: the callers of `load` vouched for the addresses.
+        self.arrived.iter_mut().for_each(|(&from, word)| *word = unsafe { newest(from) });
         fence(Ordering::AcqRel);
     }
+}
+
+/// `from` must be valid and aligned.
+unsafe fn newest(from: *const u64) -> u64 {
+    // SAFETY: the caller's promise.
+    unsafe { AtomicU64::from_ptr(from.cast_mut()) }.load(Ordering::Relaxed)
 }
 
 fn land((to, word): (*mut u64, u64)) {

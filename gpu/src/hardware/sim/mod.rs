@@ -8,6 +8,7 @@ use core::array;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use self::link::Link;
 use self::machine::{Wait, current};
 use super::{Chunk, Fold};
 use crate::WARP;
@@ -81,13 +82,18 @@ pub fn exit() -> ! {
     unreachable!("a lane that has exited is never resumed")
 }
 
+/// The raw layer is the host's too, and the host reaches its own memory directly.
+fn on_link<T>(access: impl FnOnce(&mut Link) -> T) -> T {
+    if machine::in_lane() { access(&mut current().link.borrow_mut()) } else { access(&mut Link::default()) }
+}
+
 pub fn bus_fence() {
-    current().link.borrow_mut().fence();
+    on_link(Link::fence);
 }
 
 pub unsafe fn bus_load(from: *const u64) -> u64 {
     // SAFETY: the caller vouches for the address.
-    unsafe { current().link.borrow_mut().load(from) }
+    on_link(|link| unsafe { link.load(from) })
 }
 
 pub unsafe fn bus_load_half(from: *const u32) -> u32 {
@@ -97,7 +103,7 @@ pub unsafe fn bus_load_half(from: *const u32) -> u32 {
 
 pub unsafe fn bus_store(to: *mut u64, word: u64) {
     // SAFETY: the caller vouches for the address.
-    unsafe { current().link.borrow_mut().store(to, word) }
+    on_link(|link| unsafe { link.store(to, word) })
 }
 
 pub unsafe fn add_f32(to: *mut f32, value: f32) -> f32 {

@@ -49,12 +49,18 @@ impl Cuda {
     fn reserve(&self, bytes: usize) -> Result<u64> {
         let mut address = 0;
         // SAFETY: the pointer is to a local.
-        match self.context.with(|| unsafe { driver!(cuMemAlloc_v2(&mut address, bytes)) }) {
-            Err(Error::Driver { code, .. }) if code == CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32 => {
-                Err(Error::OutOfMemory { bytes: bytes as u128 })
-            }
-            other => other.map(|()| address),
+        self.context.with(|| unsafe { driver!(cuMemAlloc_v2(&mut address, bytes)) }).map_err(lacking(bytes))?;
+        Ok(address)
+    }
+}
+
+/// Says how much memory was missing, if that was the error.
+fn lacking(bytes: usize) -> impl Fn(Error) -> Error {
+    move |error| match error {
+        Error::Driver { code, .. } if code == CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32 => {
+            Error::OutOfMemory { bytes: bytes as u128 }
         }
+        other => other,
     }
 }
 
@@ -106,15 +112,8 @@ impl Backend for Cuda {
     }
 
     fn berth(&self, saved_bytes: usize) -> Result<Arc<dyn Berth>> {
-        let (mut mailbox, mut mailbox_on_device) = (ptr::null_mut(), 0);
-        let saved = self.reserve(saved_bytes)?;
-        // SAFETY: the pointers are to locals.
-        self.context.with(|| unsafe {
-            driver!(cuMemHostAlloc(&mut mailbox, size_of::<Mailbox>(), sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
-            driver!(cuMemHostGetDevicePointer_v2(&mut mailbox_on_device, mailbox, 0))
-        })?;
-        let mailbox = NonNull::new(mailbox.cast()).expect("an allocation is not null");
-        let addresses = Addresses { mailbox, mailbox_on_device, saved, saved_bytes };
+        let mailbox = NonNull::new(self.pin(size_of::<Mailbox>())? as *mut Mailbox).expect("an allocation is not null");
+        let addresses = Addresses { mailbox, saved: self.reserve(saved_bytes)?, saved_bytes };
         Ok(Arc::new(Queue { context: self.context.clone(), stream: self.context.stream()?, addresses }))
     }
 
@@ -128,6 +127,20 @@ impl Backend for Cuda {
     unsafe fn free(&self, address: u64, _bytes: usize) {
         // SAFETY: the caller's promise is passed on. A dead context has no memory to free.
         let _ = self.context.with(|| unsafe { driver!(cuMemFree_v2(address)) });
+    }
+
+    fn pin(&self, bytes: usize) -> Result<u64> {
+        let mut address = ptr::null_mut();
+        // SAFETY: the pointer is to a local. Addressing is unified on every GPU that dwell supports.
+        let pinned = self
+            .context
+            .with(|| unsafe { driver!(cuMemHostAlloc(&mut address, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP)) });
+        pinned.map(|()| address as u64).map_err(lacking(bytes))
+    }
+
+    unsafe fn unpin(&self, address: u64, _bytes: usize) {
+        // SAFETY: as in `free`.
+        let _ = self.context.with(|| unsafe { driver!(cuMemFreeHost(address as *mut _)) });
     }
 
     unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()> {

@@ -1,0 +1,89 @@
+//! How a loop of one's own takes part in leases.
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use bytemuck::Zeroable;
+use dwell_shared::mailbox::{self, MAX_CLIENTS, Mailbox, RUN, RingPair};
+use dwell_shared::manifest::{Field, Kind};
+
+use crate::supervisor::workspace::desk;
+use crate::{Block, Service, hardware};
+
+/// Nanoseconds between two looks at the host's command, each of which is a trip over the bus.
+const LOOK_EVERY: u64 = 200_000;
+
+/// A service with a loop of its own. `#[service(raw = Shared)]` implements it.
+///
+/// # Safety
+///
+/// The manifest must give this shared type, and no methods.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a raw kernel", note = "use `#[service(raw = Shared)]`")]
+pub unsafe trait Kernel: Service {
+    /// What it shares with the host: up to 1 MiB, which starts as zeros.
+    type Shared: Zeroable + Sync;
+}
+
+/// Tells `run` when to return. dwell calls `run` again in the next lease.
+pub struct Lease {
+    /// When this lane next looks at the command. Each lane has its own `Lease`.
+    look_at: AtomicU64,
+}
+
+impl Lease {
+    /// Whether the lease has run out, or the host wants the kernel off the device. Ask often, and
+    /// return soon after a yes: blocking driver calls, pauses and stops all wait for that.
+    ///
+    /// Lanes can get different answers, so ask on one.
+    #[inline(always)]
+    pub fn is_over(&self) -> bool {
+        let (now, look_at) = (hardware::now(), self.look_at.load(Relaxed));
+        // The first answer is no, so that even the shortest lease makes progress.
+        if now < look_at || look_at == 0 {
+            self.look_at.store(look_at.max(1), Relaxed);
+            hardware::idle(0);
+            return false;
+        }
+        // SAFETY: a `Lease` exists only while the desk does, and nothing writes these meanwhile.
+        let (deadline, command) = unsafe { ((*desk()).deadline, &raw const (*(*desk()).mailbox).signals.command) };
+        // SAFETY: the mailbox outlives the lease.
+        let over = now >= deadline || unsafe { hardware::bus_load(command) } != RUN;
+        if !over {
+            self.look_at.store((now + LOOK_EVERY).min(deadline), Relaxed);
+        }
+        over
+    }
+}
+
+/// Describes the shared type.
+pub const fn shared_field<T>(ty: &'static str) -> Field {
+    assert!(size_of::<T>() <= size_of::<[RingPair; MAX_CLIENTS]>(), "a raw kernel shares 1 MiB at most; use a buffer");
+    assert!(align_of::<T>() <= align_of::<RingPair>(), "a shared type may be aligned to 128 bytes at most");
+    Field { name: "shared", ty, kind: Kind::Value, size: size_of::<T>(), align: align_of::<T>() }
+}
+
+/// Runs a raw kernel's loop.
+///
+/// # Safety
+///
+/// The lease must have been entered.
+#[inline(always)]
+pub unsafe fn serve_raw<K: Kernel>(
+    block: &mut Block,
+    lease: &mailbox::Lease,
+    run: impl FnOnce(&mut Block, &K::Shared, &Lease),
+) {
+    // SAFETY: the rings' space starts as zeros, fits the type, and is used as nothing else.
+    let shared = unsafe { &*(&raw const (*(lease.mailbox as *const Mailbox)).rings).cast() };
+    if hardware::lane() == 0 {
+        // SAFETY: nothing reads it until the barrier. A panic is no longer one of `init`.
+        unsafe { (*desk()).request.method = 0 };
+    }
+    hardware::barrier();
+    run(block, shared, &Lease { look_at: AtomicU64::new(0) });
+    block.sync();
+    if hardware::lane() == 0 {
+        // SAFETY: the other lanes read it after the barrier.
+        unsafe { (*desk()).left_at = hardware::now() };
+    }
+    hardware::barrier();
+}

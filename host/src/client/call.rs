@@ -1,0 +1,111 @@
+//! The blocking call. Until it has spun for a while, it allocates nothing and calls neither the driver
+//! nor the system.
+
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+
+use bytemuck::Pod;
+use dwell_shared::manifest::{Field, Kind, Method};
+use dwell_shared::packet::{Header, MAX_INLINE};
+use dwell_shared::transport::{Argument, Route};
+
+use super::channel::{DIRECT, Stage};
+use super::connection::Connection;
+use super::request::Request;
+use crate::buffer::Memory;
+use crate::{Error, Result};
+
+pub type Arguments<'a> = &'a [Argument<'a, Memory>];
+pub type Space = [MaybeUninit<u8>; MAX_INLINE];
+
+#[inline(always)]
+pub fn call<R: Pod>(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>) -> Result<R> {
+    let (core, mut space) = (&*connection.core, [MaybeUninit::uninit(); _]);
+    let request = pack(connection, route.1, arguments, &mut space)?;
+    let mut channel = connection.channel();
+    if !channel.is_clear() || core.has_ended() {
+        drop(channel);
+        return queue(connection, route, arguments);
+    }
+    channel.write(core, route.0, DIRECT, request);
+
+    let (ring, mut reply) = (core.mailbox.client(connection.client).1, R::zeroed());
+    for _ in 0..core.spins() {
+        if let Some(header) = channel.replies.try_receive(ring, bytemuck::bytes_of_mut(&mut reply)) {
+            // Pairs with the supervisor's fence before the reply of a handler that writes buffers.
+            fence(Ordering::Acquire);
+            let expected = Header { method: route.0, bytes: size_of::<R>() as u16, id: DIRECT };
+            assert!(header == expected, "a reply came that no request awaits");
+            return Ok(reply);
+        }
+    }
+    channel.expect(core, DIRECT, request.len(), size_of::<R>());
+    drop(channel);
+    finish(connection, route.1, arguments)
+}
+
+/// Goes behind the channel's other requests.
+#[cold]
+fn queue<R: Pod>(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>) -> Result<R> {
+    Request::for_value(connection, route, arguments).submit()?.wait()
+}
+
+/// The slow path, which leaves the channel to others between looks.
+#[cold]
+fn finish<R: Pod>(connection: &Connection, method: &Method, arguments: Arguments<'_>) -> Result<R> {
+    let core = &*connection.core;
+    let is_ready = || {
+        let mut channel = connection.channel();
+        channel.pump(core);
+        Ok((channel.slots[DIRECT as usize].stage == Stage::Ready).then_some(()))
+    };
+    let waited = connection.wait_patiently(|| connection.describe(method), is_ready);
+    let mut channel = connection.channel();
+    let slot = &mut channel.slots[DIRECT as usize];
+    // The keeper marks the service retired before it ends each channel's loans, so it misses none.
+    if slot.stage == Stage::Pending && !core.is_retired() {
+        slot.loans.extend(buffers(method, arguments).map(|(memory, kind)| memory.lend(kind == Kind::Write)));
+    }
+    let reply = waited.map(|()| bytemuck::pod_read_unaligned(&slot.reply));
+    channel.release(DIRECT);
+    reply
+}
+
+/// The buffers among a call's arguments, and how each is used.
+pub fn buffers<'a>(method: &'a Method, arguments: Arguments<'a>) -> impl Iterator<Item = (&'a Memory, Kind)> {
+    arguments.iter().zip(method.arguments).filter_map(|(argument, Field { kind, .. })| match argument {
+        Argument::Buffer(memory) => Some((*memory, *kind)),
+        Argument::Inline(_) => None,
+    })
+}
+
+/// Lays the arguments out as the manifest says, once their buffers are free.
+#[inline(always)]
+pub fn pack<'a>(
+    connection: &Connection,
+    method: &Method,
+    arguments: Arguments<'_>,
+    space: &'a mut Space,
+) -> Result<&'a [u8]> {
+    let (core, mut end) = (&*connection.core, 0);
+    for (argument, field) in arguments.iter().zip(method.arguments) {
+        let span;
+        let bytes = match argument {
+            Argument::Inline(bytes) => bytes,
+            Argument::Buffer(memory) => {
+                span = memory.claim(&core.device, field.kind != Kind::Read, || connection.channel().pump(core))?;
+                bytemuck::bytes_of(&span)
+            }
+        };
+        let start = field.place(end);
+        if start + bytes.len() > MAX_INLINE {
+            return Err(Error::TooLarge { method: method.name, bytes: start + bytes.len(), limit: MAX_INLINE });
+        }
+        space[end..start].fill(MaybeUninit::new(0));
+        end = start + bytes.len();
+        space[start..end].write_copy_of_slice(bytes);
+    }
+    // SAFETY: the arguments and the padding between them have been written.
+    Ok(unsafe { space[..end].assume_init_ref() })
+}

@@ -1,0 +1,86 @@
+//! One method for many items, with the ring kept full.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use dwell_shared::transport::Route;
+
+use super::batch::Batch;
+use super::channel::MOST_BATCHES;
+use super::connection::Connection;
+use super::request::Packed;
+use super::ticket::Ticket;
+use crate::Result;
+
+/// Uncollected requests to a block handler. That is as many as a ring holds.
+const WINDOW: usize = dwell_shared::ring::RING_LINES;
+
+/// Sends a packet for each item.
+pub fn by_packets<I, R: Pod>(
+    connection: &Arc<Connection>,
+    route: Route,
+    items: impl Iterator<Item = I>,
+    pack: impl Fn(I, &mut [u8]),
+) -> Result<Vec<R>> {
+    let (mut replies, mut tickets) = (Vec::new(), VecDeque::<Ticket<R>>::new());
+    let mut request =
+        Packed { route, bytes: vec![0; route.1.fixed_bytes()].into(), loans: Vec::new(), kept: Vec::new() };
+    for item in items {
+        pack(item, &mut request.bytes);
+        let submit = || connection.channel().submit(&connection.core, &mut request);
+        let id = connection.wait(|| connection.describe_unsent(route.1), submit)?;
+        tickets.push_back(Ticket::new(connection.clone(), id, route.1, |slot, _| {
+            Ok(bytemuck::pod_read_unaligned(&slot.reply))
+        }));
+        if tickets.len() > WINDOW {
+            replies.extend(tickets.pop_front().map(Ticket::wait).transpose()?);
+        }
+    }
+    tickets.into_iter().try_for_each(|ticket| ticket.wait().map(|reply| replies.push(reply)))?;
+    Ok(replies)
+}
+
+/// Fills one batch while the device works on those before it.
+#[inline]
+pub fn by_batches<I, R: Pod>(
+    connection: &Arc<Connection>,
+    route: Route,
+    mut items: impl Iterator<Item = I>,
+    pack: impl Fn(I, &mut [u8]),
+) -> Result<Vec<R>> {
+    let (mut replies, mut tickets) = (Vec::new(), VecDeque::new());
+    // An iterator's length is a hint, and may be endless.
+    let _ = replies.try_reserve(items.size_hint().0);
+    loop {
+        let spare = connection.channel().spare_batches.pop();
+        let mut batch = Batch::reuse(spare, &connection.core.device, route)?;
+        batch.fill(items.by_ref(), &pack);
+        let last = !batch.is_full();
+        if batch.len() > 0 {
+            tickets.push_back(submit(connection, batch)?);
+        } else {
+            connection.channel().spare_batches.push(batch);
+        }
+        while tickets.len() > if last { 0 } else { MOST_BATCHES - 1 }
+            && let Some(ticket) = tickets.pop_front()
+        {
+            let batch = ticket.wait()?;
+            match size_of::<R>() {
+                0 => replies.resize(replies.len() + batch.len(), R::zeroed()),
+                _ => replies.extend_from_slice(bytemuck::cast_slice(batch.replies())),
+            }
+            connection.channel().spare_batches.push(batch);
+        }
+        if last {
+            return Ok(replies);
+        }
+    }
+}
+
+fn submit(connection: &Arc<Connection>, batch: Box<Batch>) -> Result<Ticket<Box<Batch>>> {
+    let (method, mut batch) = (batch.route.1, Some(batch));
+    let submit = || connection.channel().submit_batch(&connection.core, &mut batch);
+    let id = connection.wait(|| connection.describe_unsent(method), submit)?;
+    Ok(Ticket::new(connection.clone(), id, method, |slot, _| Ok(slot.batch.take().expect("a batch stays in its slot"))))
+}

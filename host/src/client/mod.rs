@@ -1,0 +1,196 @@
+//! The handle that a client holds, and the ways to send requests through it.
+
+mod batch;
+mod call;
+pub(crate) mod channel;
+mod connection;
+mod events;
+mod map;
+mod request;
+mod ticket;
+mod waker;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytemuck::Pod;
+use dwell_gpu::raw::Kernel;
+use dwell_gpu::{Emits, Service};
+use dwell_shared::mailbox::MAX_CLIENTS;
+use dwell_shared::transport::{Argument, Route, Transport};
+
+pub(crate) use self::connection::SPINS;
+use self::connection::{Connection, Owner};
+pub use self::events::{Event, Overflow, Receiver};
+pub use self::request::{Request, TrySubmitError};
+pub use self::ticket::Ticket;
+use crate::buffer::Memory;
+use crate::service::Core;
+use crate::{Buffer, Error, Module, Options, Result, Stats, Wait};
+
+/// The typed client of service `S`. It has a method for each handler, and dereferences to a [`Handle`].
+pub type Client<S> = <S as Service>::Client<Handle<S>>;
+
+/// One client's connection to a running service, and the controls of that service.
+///
+/// A clone has rings of its own, so threads that each have one share no lock. Beyond 64, clones share
+/// rings and take turns, as do threads that share one client. When the last client, ticket and receiver
+/// have gone, the service stops; nothing waits for that.
+pub struct Handle<S> {
+    connection: Arc<Connection>,
+    service: PhantomData<fn() -> S>,
+}
+
+impl<S: Service> Handle<S> {
+    /// The first client of a service whose code has the layout of `S`.
+    pub(crate) unsafe fn first(core: Arc<Core>, options: &Options) -> Client<S> {
+        let connection = Connection::new(Arc::new(Owner(core)), options.timeout, options.wait).0;
+        // SAFETY: the caller's promise, which `upgrade` keeps true.
+        unsafe { S::client(Self { connection, service: PhantomData }) }
+    }
+
+    /// A clone that is sure to have rings of its own, or an error if all 64 pairs are in use.
+    pub fn try_clone(&self) -> Result<Client<S>> {
+        match self.connection.another() {
+            // SAFETY: it leads to the same service.
+            (connection, true) => Ok(unsafe { S::client(Self { connection, service: PhantomData }) }),
+            _ => Err(Error::TooManyClients { service: self.connection.core.listing.name.clone(), limit: MAX_CLIENTS }),
+        }
+    }
+
+    /// Makes a [`Request`] to submit or await: `client.request().scale(2.0).submit()?`.
+    #[inline]
+    pub fn request(&self) -> S::Requests<'_, Self> {
+        // SAFETY: it leads to a service with the layout of `S`.
+        unsafe { S::requests(self) }
+    }
+
+    /// Calls a method for each of many items, and gives the replies in order: `client.map().find(&keys)?`.
+    ///
+    /// An item is the method's argument, or a tuple if it has several. This is the fastest way to call
+    /// a lane handler. The timeout applies to each wait, not to the whole.
+    #[inline]
+    pub fn map(&self) -> S::Maps<'_, Self> {
+        // SAFETY: as above.
+        unsafe { S::maps(self) }
+    }
+
+    /// The receiver of the service's events. There is one at a time.
+    pub fn events(&self, overflow: Overflow) -> Result<Receiver<S::Event>>
+    where
+        S: Emits,
+    {
+        Receiver::new(&self.connection, overflow)
+    }
+
+    /// Sets how long this client's calls and controls may take.
+    pub fn set_timeout(&self, timeout: Duration) {
+        self.connection.set_timeout(timeout);
+    }
+
+    /// Sets how this client waits for replies.
+    pub fn set_wait(&self, wait: Wait) {
+        self.connection.set_wait(wait);
+    }
+
+    /// Takes the service off the GPU with its state saved, and waits until it has left. Calls wait for
+    /// [`resume`](Self::resume).
+    pub fn pause(&self) -> Result<()> {
+        self.connection.core.pause(self.connection.timeout())
+    }
+
+    /// Lets a paused service serve again.
+    pub fn resume(&self) -> Result<()> {
+        self.connection.core.resume()
+    }
+
+    /// Replaces the service's code, and keeps its state, its clients and their queued requests. Once
+    /// this returns, every new call runs the new code.
+    ///
+    /// The new code must have the same methods, state layout and lanes. If not, the old code goes on.
+    pub fn upgrade(&self, module: &Module) -> Result<()> {
+        self.connection.core.upgrade(module, self.connection.timeout())
+    }
+
+    /// Ends the service for all its clients, and waits for the running handler. It makes no driver call,
+    /// so it works while another thread is stuck in one. It reports a panic or driver error that ended
+    /// the service earlier.
+    pub fn stop(&self) -> Result<()> {
+        self.connection.core.stop(self.connection.timeout())
+    }
+
+    /// What the service has done so far.
+    pub fn stats(&self) -> Stats {
+        self.connection.core.stats()
+    }
+}
+
+impl<K: Kernel> Handle<K> {
+    /// What a raw kernel shares with the host.
+    pub fn shared(&self) -> &K::Shared {
+        // SAFETY: the space started as zeros, fits the type, and is used as nothing else.
+        unsafe { &*self.connection.core.mailbox.shared().cast() }
+    }
+
+    /// Repeats `look` until it finds something. It fails if the kernel has ended or the timeout has passed.
+    #[inline]
+    pub fn wait_for<T>(&self, mut look: impl FnMut(&K::Shared) -> Option<T>) -> Result<T> {
+        let what = || format!("the wait for kernel `{}`", self.connection.core.listing.name);
+        self.connection.wait(what, || Ok(look(self.shared())))
+    }
+}
+
+#[doc(hidden)]
+impl<S: Service> Transport for Handle<S> {
+    type Error = Error;
+    type Memory = Memory;
+    type Buffer<T: Pod> = Buffer<T>;
+    type Request<R> = Request<R>;
+    type List<R> = Vec<R>;
+
+    #[inline(always)]
+    unsafe fn call<R: Pod>(&self, route: Route, arguments: &[Argument<'_, Memory>]) -> Result<R> {
+        call::call(&self.connection, route, arguments)
+    }
+
+    #[inline]
+    unsafe fn request<R: Pod>(&self, route: Route, arguments: &[Argument<'_, Memory>]) -> Request<R> {
+        Request::for_value(&self.connection, route, arguments)
+    }
+
+    unsafe fn request_buffer<T: Pod>(&self, route: Route, arguments: &[Argument<'_, Memory>]) -> Request<Buffer<T>> {
+        Request::for_buffer(&self.connection, route, arguments)
+    }
+
+    fn finish<R>(request: Request<R>) -> Result<R> {
+        request.submit()?.wait()
+    }
+
+    #[inline]
+    unsafe fn map<I, R: Pod>(
+        &self,
+        route: Route,
+        items: impl Iterator<Item = I>,
+        pack: impl Fn(I, &mut [u8]),
+    ) -> Result<Vec<R>> {
+        match route.1.per_lane {
+            true => map::by_batches(&self.connection, route, items, pack),
+            false => map::by_packets(&self.connection, route, items, pack),
+        }
+    }
+}
+
+impl<S> Clone for Handle<S> {
+    fn clone(&self) -> Self {
+        Self { connection: self.connection.another().0, service: PhantomData }
+    }
+}
+
+impl<S> fmt::Debug for Handle<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let core = &self.connection.core;
+        f.debug_struct("Handle").field("service", &core.listing.name).field("device", &core.device).finish()
+    }
+}

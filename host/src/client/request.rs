@@ -1,0 +1,145 @@
+//! Requests that have not been sent yet.
+
+use std::fmt;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Instant;
+
+use bytemuck::Pod;
+use dwell_shared::manifest::Kind;
+use dwell_shared::transport::Route;
+use smallvec::SmallVec;
+
+use super::call::{self, Arguments};
+use super::connection::Connection;
+use super::ticket::{Decode, Ticket};
+use crate::buffer::{Loan, Memory};
+use crate::{Buffer, Error, Result};
+
+/// A request's bytes, and the buffers that they name.
+pub struct Packed {
+    pub route: Route,
+    pub bytes: SmallVec<[u8; 32]>,
+    pub loans: Vec<Loan>,
+    pub kept: Vec<Memory>,
+}
+
+/// A request that is ready to send. It has its buffers on loan already.
+///
+/// A client's [`request`](crate::Handle::request) makes one. A client's requests run in the order in
+/// which they are submitted.
+#[must_use = "nothing happens until it is submitted"]
+pub struct Request<R> {
+    connection: Arc<Connection>,
+    /// A fault in the arguments is reported at submission.
+    packed: Result<Packed>,
+    decode: Decode<R>,
+}
+
+/// Why [`Request::try_submit`] sent nothing.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum TrySubmitError<R> {
+    /// The ring has no room until some replies have come. Here is the request, unchanged.
+    #[error("the ring is full")]
+    Full(Request<R>),
+    /// It cannot be sent at all.
+    #[error(transparent)]
+    Failed(Error),
+}
+
+impl<R: Pod> Request<R> {
+    #[inline]
+    pub(super) fn for_value(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>) -> Self {
+        Self::new(connection, route, arguments, |slot, _| Ok(bytemuck::pod_read_unaligned(&slot.reply)))
+    }
+}
+
+impl<T: Pod> Request<Buffer<T>> {
+    pub(super) fn for_buffer(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>) -> Self {
+        // Only the stand-in for a buffer is unknown to the host.
+        Self::new(connection, route, arguments, |slot, device| {
+            slot.returned.take().map_or_else(|| device.mapped(0), |memory| Ok(Buffer::new(memory)))
+        })
+    }
+}
+
+impl<R> Request<R> {
+    #[inline]
+    fn new(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>, decode: Decode<R>) -> Self {
+        let mut space = [MaybeUninit::uninit(); _];
+        let packed = call::pack(connection, route.1, arguments, &mut space).map(|bytes| {
+            let mut packed = Packed { route, bytes: SmallVec::from_slice(bytes), loans: Vec::new(), kept: Vec::new() };
+            for (memory, kind) in call::buffers(route.1, arguments) {
+                match kind {
+                    Kind::Keep => packed.kept.push(memory.take_over()),
+                    _ => packed.loans.push(memory.lend(kind == Kind::Write)),
+                }
+            }
+            packed
+        });
+        Self { connection: connection.clone(), packed, decode }
+    }
+
+    /// Sends it. If the ring is full this waits for room, up to the client's timeout.
+    #[inline]
+    pub fn submit(self) -> Result<Ticket<R>> {
+        let (connection, decode, mut packed) = (self.connection, self.decode, self.packed?);
+        let method = packed.route.1;
+        let submit = || connection.channel().submit(&connection.core, &mut packed);
+        let id = connection.wait(|| connection.describe_unsent(method), submit)?;
+        Ok(Ticket::new(connection, id, method, decode))
+    }
+
+    /// Sends it, or hands it back if the ring is full.
+    #[allow(clippy::result_large_err, reason = "a box would cost an allocation for every try")]
+    pub fn try_submit(mut self) -> Result<Ticket<R>, TrySubmitError<R>> {
+        let packed = self.packed.as_mut().map_err(|error| TrySubmitError::Failed(error.clone()))?;
+        let submitted = self.connection.channel().submit(&self.connection.core, packed);
+        match submitted.map_err(TrySubmitError::Failed)? {
+            Some(id) => Ok(Ticket::new(self.connection, id, packed.route.1, self.decode)),
+            None => Err(TrySubmitError::Full(self)),
+        }
+    }
+
+    /// Sends it and awaits the reply, under any executor. If the ring is full it yields to other tasks.
+    pub async fn reply(mut self) -> Result<R> {
+        let start = Instant::now();
+        loop {
+            self = match self.try_submit() {
+                Ok(ticket) => return ticket.await,
+                Err(TrySubmitError::Failed(error)) => return Err(error),
+                Err(TrySubmitError::Full(request)) => request,
+            };
+            let after = self.connection.timeout();
+            if start.elapsed() >= after {
+                return Err(Error::Timeout { what: self.connection.describe_unsent(self.packed?.route.1), after });
+            }
+            let mut yielded = false;
+            let give_way = std::future::poll_fn(|context| match std::mem::replace(&mut yielded, true) {
+                true => Poll::Ready(()),
+                false => {
+                    context.waker().wake_by_ref();
+                    Poll::Pending
+                }
+            });
+            give_way.await;
+        }
+    }
+}
+
+impl<R> fmt::Debug for Request<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Request").field(&self.packed.as_ref().map(|packed| packed.route.1.name)).finish()
+    }
+}
+
+impl<R> fmt::Debug for TrySubmitError<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Full(request) => f.debug_tuple("Full").field(request).finish(),
+            Self::Failed(error) => f.debug_tuple("Failed").field(error).finish(),
+        }
+    }
+}
