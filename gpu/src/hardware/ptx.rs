@@ -171,6 +171,21 @@ pub unsafe fn bus_load(from: *const u64) -> u64 {
     word
 }
 
+/// As [`bus_load`] if `wanted`, and otherwise 0. It has no branch, so that a run of them overlaps.
+/// Loading a dummy address instead would not do: reads of one host address take turns.
+#[inline(always)]
+pub unsafe fn bus_load_if(wanted: bool, from: *const u64) -> u64 {
+    let mut word = 0;
+    // SAFETY: the caller vouches for the address.
+    unsafe {
+        asm!(
+            "{{ .reg .pred wanted; setp.ne.u32 wanted, {2}, 0; @wanted ld.relaxed.sys.global.u64 {0}, [{1}]; }}",
+            inout(reg64) word, in(reg64) from, in(reg32) u32::from(wanted), options(nostack),
+        );
+    }
+    word
+}
+
 /// Reads half a word of host memory, relaxed. `from` must be aligned, and its whole word valid.
 #[inline(always)]
 pub unsafe fn bus_load_half(from: *const u32) -> u32 {

@@ -156,17 +156,14 @@ impl Poller {
         hardware::ballot(!fresh) == 0
     }
 
-    /// Word `index` of the hot client's next packet. From `end` on it is the packet's first word, which
-    /// costs the bus nothing more and keeps the loads free of branches, so that they overlap.
+    /// Word `index` of the hot client's next packet, if that is below `end`.
     #[inline(always)]
     fn load(&self, index: u32, end: u32) -> Word {
-        let slot = self.position.slot(if index < end { index as usize } else { 0 });
         // SAFETY: a slot is within its ring.
-        Word(unsafe {
-            hardware::bus_load(
-                (&raw const (*workspace::rings(self.mailbox, self.client)).requests).cast::<u64>().add(slot),
-            )
-        })
+        unsafe {
+            let ring = (&raw const (*workspace::rings(self.mailbox, self.client)).requests).cast::<u64>();
+            Word(hardware::bus_load_if(index < end, ring.add(self.position.slot(index as usize))))
+        }
     }
 
     /// Puts a loaded word's payload in the request's place, and says whether the word is of this lap.

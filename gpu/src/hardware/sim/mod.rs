@@ -96,6 +96,11 @@ pub unsafe fn bus_load(from: *const u64) -> u64 {
     on_link(|link| unsafe { link.load(from) })
 }
 
+pub unsafe fn bus_load_if(wanted: bool, from: *const u64) -> u64 {
+    // SAFETY: the caller vouches for the address.
+    if wanted { unsafe { bus_load(from) } } else { 0 }
+}
+
 pub unsafe fn bus_load_half(from: *const u32) -> u32 {
     // SAFETY: the caller vouches for the whole word.
     (unsafe { bus_load(from.map_addr(|address| address & !7).cast()) } >> (from.addr() % 8 * 8)) as u32
