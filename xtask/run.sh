@@ -11,9 +11,11 @@ limited() { timeout --kill-after=5 "$@"; }
 
 run_tests() {
     local status=0
-    limited 220 "$here/bin/suite" "${1:-gpu::}" || status=1
-    for example in hello lookup custom_kernel; do
-        limited 10 "$here/bin/$example" || status=1
+    limited 150 "$here/bin/suite" "${1:-gpu::}" || status=1
+    for example in hello lookup {custom_kernel,ping_pong}{," --grid"} "solve --poisson 100 --parents 7"; do
+        read -r program options <<< "$example"
+        # shellcheck disable=SC2086
+        limited 15 "$here/bin/$program" $options || status=1
     done
     limited 20 "$here/bin/live_load" "$here/data/live_load_next.dwell" || status=1
     if [ "$(limited 20 "$here/bin/search" "$here"/data/digits-{base,queries}.npy | cksum)" = "$DIGITS_TOP10" ]; then
@@ -37,7 +39,7 @@ run_benchmarks() {
     if [ -z "${CUDA_VISIBLE_DEVICES:-}" ] && [[ $DWELL_DEVICE == cuda:* ]]; then
         export CUDA_VISIBLE_DEVICES=${DWELL_DEVICE#cuda:}
     fi
-    { limited 60 "$nvcc" -O3 -std=c++17 -arch=native "$here/baselines/floors.cu" -o "$scratch/floors" &&
+    { limited 60 "$nvcc" -O3 -std=c++17 -arch=native -rdc=true -lcudadevrt "$here"/baselines/*.cu -o "$scratch/floors" &&
         limited 40 "$scratch/floors" >> "$csv"; } || { echo "the C++ baselines failed; they need nvcc" >&2; status=1; }
     limited 80 python3 "$here/baselines/rivals.py" >> "$csv" ||
         { echo "the PyTorch rivals failed; they need python3 with torch" >&2; status=1; }

@@ -1,46 +1,8 @@
 // What hand-written CUDA gets from the same bus. Prints rows of bench.csv: case,metric,value.
 // Every resident kernel gives up after a few seconds, so a failed case cannot hold the GPU.
-#include <algorithm>
-#include <chrono>
-#include <cstdint>
-#include <cstdio>
-#include <cstring>
-#include <random>
-#include <vector>
+#include "timing.cuh"
 
-using u64 = unsigned long long;
-using Clock = std::chrono::steady_clock;
-using Microseconds = std::chrono::duration<double, std::micro>;
-
-#define CHECK(call)                                                      \
-  if (cudaError_t error = (call)) {                                      \
-    fprintf(stderr, "%s: %s\n", #call, cudaGetErrorString(error));       \
-    exit(1);                                                             \
-  }
-
-constexpr int ROUNDS = 100000, WARM_UP = ROUNDS / 10, TOTAL = WARM_UP + ROUNDS;
 constexpr int WORDS = 8;  // Each carries 4 bytes of payload.
-constexpr long long GIVE_UP_CYCLES = 12'000'000'000;
-
-// Times each round, after an untimed wait of up to `gap_us`.
-template <class Round> void report(const char *name, double gap_us, Round round) {
-  std::vector<double> times;
-  times.reserve(ROUNDS);
-  std::minstd_rand random;
-  for (u64 i = 1; i <= TOTAL; i++) {
-    if (gap_us > 0) {
-      auto until = Clock::now() + Microseconds(std::uniform_real_distribution<>(0, gap_us)(random));
-      while (Clock::now() < until) {}
-    }
-    auto start = Clock::now();
-    round(i);
-    if (i > WARM_UP) times.push_back(Microseconds(Clock::now() - start).count());
-  }
-  std::sort(times.begin(), times.end());
-  printf("%s,p50_us,%.3f\n", name, times[ROUNDS / 2]);
-  printf("%s,p99_us,%.3f\n", name, times[ROUNDS * 99 / 100]);
-  printf("%s,p999_us,%.3f\n", name, times[ROUNDS * 999 / 1000]);
-}
 
 __global__ void empty() {}
 
@@ -73,14 +35,6 @@ __global__ void ring_server(const ulonglong2 *requests, ulonglong2 *replies) {
     } while (!__all_sync(~0u, a >> 32 == lap && b >> 32 == lap));
     asm volatile("st.relaxed.sys.global.v2.u64 [%0],{%1,%2};" ::"l"(replies + i % RING), "l"(a + 1), "l"(b + 1) : "memory");
   }
-}
-
-template <class Arrived> void await(u64 request, Arrived arrived) {
-  for (u64 spins = 0; !arrived();)
-    if (++spins > 4'000'000'000) {
-      fprintf(stderr, "no reply to request %llu\n", request);
-      exit(1);
-    }
 }
 
 void report_ring(cudaStream_t stream) {
@@ -133,4 +87,5 @@ int main() {
     CHECK(cudaStreamSynchronize(stream));
   }
   report_ring(stream);
+  report_children(request, reply, stream);
 }

@@ -50,6 +50,32 @@ def search(case: str, rows: int, width: int) -> None:
     eager_and_graph(case, work)
 
 
+def conjugate_gradient(case: str, side: int) -> None:
+    """One iteration on the five-point Laplacian, with the copy that its stop test needs."""
+    n = side * side
+    at = torch.arange(n).view(side, side)
+    neighbours = ((at[1:], at[:-1]), (at[:, 1:], at[:, :-1]))
+    pairs = torch.cat([torch.stack([a.flatten(), b.flatten()]) for a, b in neighbours], 1)
+    index = torch.cat([pairs, pairs.flip(0), at.flatten().expand(2, n)], 1)
+    values = torch.cat([-torch.ones(2 * pairs.shape[1]), 4 * torch.ones(n)]).double()
+    matrix = torch.sparse_coo_tensor(index, values).coalesce().to_sparse_csr().cuda()
+    r = torch.rand(n, dtype=torch.double, device="cuda")
+    x, p, rr = torch.zeros_like(r), r.clone(), r @ r
+    residual = torch.empty((), dtype=torch.double).pin_memory()
+
+    def work() -> None:
+        q = matrix @ p
+        alpha = rr / (p @ q)
+        x.addcmul_(p, alpha)
+        r.addcmul_(q, alpha, value=-1)
+        new = r @ r
+        p.mul_(new / rr).add_(r)
+        residual.copy_(rr.copy_(new), non_blocking=True)
+
+    eager_and_graph(case, work)
+
+
 if __name__ == "__main__":
     with torch.inference_mode():
         search("torch_search_digits", 1500, 64)
+        conjugate_gradient("torch_cg_iteration", 256)

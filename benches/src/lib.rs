@@ -3,6 +3,9 @@
 
 #[cfg(not(target_os = "cuda"))]
 pub mod calls;
+pub mod fleet;
+#[cfg(not(target_os = "cuda"))]
+pub mod flows;
 #[cfg(not(target_os = "cuda"))]
 pub mod leases;
 #[cfg(not(target_os = "cuda"))]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Parser;
 use dwell::{Device, Options};
-use dwell_benches::{calls, leases, throughput, timing::Times};
+use dwell_benches::{calls, flows, leases, throughput, timing::Times};
 use dwell_tests::foreign::{Driver, HAZARDS};
 
 const ROUNDS: u32 = 200_000;
@@ -54,6 +54,14 @@ fn main() -> Result<()> {
         let (case, (ns, times)) = (format!("call_threads_{threads}"), throughput::calls(&device, threads, ROUNDS / 4)?);
         row(&case, "ns_per_request", ns);
         times.percentiles().into_iter().for_each(|(metric, value)| row(&case, metric, value));
+    }
+    for (case, measure) in flows::CASES {
+        timed(case, &|| measure(&device))?;
+    }
+    if "bulk".contains(&filter) {
+        row("bulk", "ns_per_kib", flows::bulk(&device)?);
+        // Its service has every block, and gives them back a moment after it is dropped.
+        std::thread::sleep(Duration::from_millis(50));
     }
     timed("handoff_empty", &|| leases::handoff_empty(&device, HANDOFFS))?;
     timed("handoff_220k", &|| leases::handoff_220k(&device, HANDOFFS))?;

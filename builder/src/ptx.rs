@@ -9,7 +9,9 @@ pub fn check(ptx: &str) -> Result<()> {
     let code: String = ptx.lines().flat_map(|line| [line.split("//").next().unwrap_or_default(), "\n"]).collect();
     for statement in code.split([';', '{', '}']) {
         let words = || statement.split_whitespace();
-        if words().any(|word| word == ".extern") && !words().any(|word| word == ".shared") {
+        // The host links the device runtime, which launches child grids.
+        let is_known = || words().any(|word| word == ".shared") || declared_name(statement).starts_with("__cudaCDP2");
+        if words().any(|word| word == ".extern") && !is_known() {
             bail!(
                 "it needs `{}`, which nothing defines. The GPU has no C library; for mathematics use the `libm` crate",
                 declared_name(statement)
@@ -55,8 +57,10 @@ pub fn manifests(ptx: &str) -> Result<Vec<Listing>> {
 /// Tells the assembler each kernel's block size, so that it takes as many registers as that allows
 /// and no more. Rust has no attribute for this.
 pub fn bound_launches(image: &mut Image, services: &[Listing]) -> Result<()> {
-    for Listing { entry, lanes, .. } in services {
-        let body = image.kernel(entry).and_then(|kernel| Some(kernel.start + image.ptx[kernel].find('{')?));
+    let grids = services.iter().filter_map(|service| Some((service.grid_entry()?, service.team.grid_lanes as u32)));
+    for (entry, lanes) in services.iter().map(|service| (service.entry.clone(), service.lanes)).chain(grids) {
+        let start = image.ptx.find(&format!(".entry {entry}("));
+        let body = start.and_then(|start| Some(start + image.ptx[start..].find('{')?));
         let body = body.with_context(|| format!("the PTX has no kernel `{entry}`"))?;
         image.ptx.insert_str(body, &format!(".maxntid {lanes}, 1, 1\n.minnctapersm 1\n"));
     }

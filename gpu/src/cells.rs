@@ -10,6 +10,9 @@ use crate::{Integer, Number};
 
 /// An array that all lanes may read and write at once. Every access is relaxed and bounds-checked.
 ///
+/// A collective lends one for each array that it writes. As an argument it is a buffer that every block
+/// and the host may write, and the client passes `&dwell::Cells<T>`. Read those inside closures only.
+///
 /// Lanes that race on an element wider than its alignment, or than 8 bytes, can leave a mix of
 /// their values. The `fetch_` methods are atomic and return the old value.
 #[derive(Clone, Copy)]
@@ -17,6 +20,9 @@ pub struct Cells<'a, T> {
     pub(crate) parts: (*mut T, usize),
     collective: PhantomData<&'a T>,
 }
+
+// SAFETY: every access is relaxed or atomic.
+unsafe impl<T: Pod> Sync for Cells<'_, T> {}
 
 impl<T: Pod> Cells<'_, T> {
     /// The elements must be valid, and read plainly by no lane, for the handle's life.

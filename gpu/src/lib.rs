@@ -35,6 +35,7 @@ mod array;
 mod block;
 mod cells;
 mod events;
+mod flow;
 mod hardware;
 mod number;
 mod packed;
@@ -52,6 +53,7 @@ pub use cells::Cells;
 pub use dwell_macros::{State, service};
 pub use dwell_shared::checksummed;
 pub use events::{Emits, Events};
+pub use flow::{Callback, CallbackError, Child, Flow, Parent, Part, Portable, Running};
 pub use number::{Integer, Number};
 pub use packed::U8x16;
 pub use per_lane::{Lane, PerLane};
@@ -68,11 +70,13 @@ pub const WARP: usize = 32;
 #[doc(hidden)]
 pub mod __private {
     pub use dwell_shared::mailbox::Lease;
-    pub use dwell_shared::manifest::{Field, Hash, Kind, Manifest, Method};
+    pub use dwell_shared::manifest::{Field, Hash, Kind, Manifest, Method, Team};
     pub use dwell_shared::packet::{BATCHED, MAX_INLINE};
     pub use dwell_shared::transport::{Argument, Route, Transport};
 
-    pub use crate::hardware::exports::*;
+    pub use crate::flow::{Gather, Share, Turn, run_grid};
+    pub use crate::hardware::{Grid, GridEntry, exports::*};
+    pub use crate::number::{max, min, sum};
     pub use crate::raw::kernel::{serve_raw, shared_field};
     pub use crate::service::{Message, bytes_of, bytes_of_slice, field, manifest, put};
     pub use crate::state::Store;

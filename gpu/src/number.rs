@@ -49,6 +49,18 @@ pub(crate) mod sealed {
     }
 }
 
+macro_rules! combiners {
+    ($($name:ident => $fold:ident),*) => {$(
+        #[doc = concat!("What `#[child(", stringify!($name), ")]` combines results with.")]
+        #[inline(always)]
+        pub fn $name<T: Number>(a: T, b: T) -> T {
+            T::combine(Fold::$fold, a, b)
+        }
+    )*};
+}
+
+combiners!(sum => Sum, min => Min, max => Max);
+
 #[inline(always)]
 fn fold_u64(fold: Fold, value: u64) -> Option<u64> {
     let loser = match fold {

@@ -2,9 +2,11 @@
 
 use bytemuck::Pod;
 use dwell_shared::mailbox::Lease;
-use dwell_shared::manifest::{Field, Kind, Manifest, Method};
+use dwell_shared::manifest::{Field, Kind, Manifest, Method, Team};
 use dwell_shared::transport::Transport;
 
+use crate::flow::{Gather, Share, Turn};
+use crate::hardware::GridEntry;
 use crate::supervisor::{call::Call, workspace::Layout};
 use crate::{Block, State};
 
@@ -57,6 +59,24 @@ pub unsafe trait Service: State + 'static {
     #[doc(hidden)]
     fn start(block: &mut Block) -> Self;
 
+    /// Polls the flow whose turn it is.
+    #[doc(hidden)]
+    unsafe fn poll_flow(&self, _turn: Turn<'_>) {}
+
+    /// Runs one logical block of a child. A grid's block has no state.
+    #[doc(hidden)]
+    unsafe fn run_child(_state: Option<&mut Self>, _block: &mut Block, _share: Share<'_>) {}
+
+    /// Combines the results of a child.
+    #[doc(hidden)]
+    unsafe fn gather(_gather: Gather) {}
+
+    /// The kernel that runs its child grids.
+    #[doc(hidden)]
+    fn grid_entry() -> Option<GridEntry> {
+        None
+    }
+
     /// `call` must hold a request that fits the manifest.
     #[doc(hidden)]
     unsafe fn dispatch(&mut self, block: &mut Block, call: Call<'_>);
@@ -103,7 +123,18 @@ pub const fn manifest<S: State>(
     lanes: usize,
     methods: &'static [Method],
     extras: &'static [Field],
+    team: Team,
 ) -> Manifest {
-    let on_chip = Layout::new(lanes, methods).pool + S::ON_CHIP;
-    Manifest { name, entry, lanes, on_chip, saved: S::UNIFORM + S::PER_LANE * lanes, state: S::LAYOUT, methods, extras }
+    let on_chip = Layout::new(lanes, methods, team.flows).pool + S::ON_CHIP;
+    Manifest {
+        name,
+        entry,
+        lanes,
+        on_chip,
+        saved: S::UNIFORM + S::PER_LANE * lanes,
+        state: S::LAYOUT,
+        methods,
+        extras,
+        team,
+    }
 }

@@ -39,6 +39,10 @@ pub enum Error {
     #[non_exhaustive]
     TooManyServices { service: String, device: String, limit: usize },
 
+    #[error("service `{service}` needs a block and {workers} workers; {device} has {free} of its {limit} blocks free")]
+    #[non_exhaustive]
+    TooManyBlocks { service: String, device: String, workers: usize, free: usize, limit: usize },
+
     #[error("service `{service}` has rings for {limit} clients, all in use; drop one, or share rings with `clone`")]
     #[non_exhaustive]
     TooManyClients { service: String, limit: usize },

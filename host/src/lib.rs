@@ -45,7 +45,7 @@ mod wait;
 #[cfg(feature = "cuda")]
 #[doc(hidden)]
 pub use backend::cuda::driver_calls_on_this_thread;
-pub use buffer::Buffer;
+pub use buffer::{Buffer, Cells};
 pub use client::{Client, Event, Handle, Overflow, Receiver, Request, Ticket, TrySubmitError};
 pub use device::Device;
 pub use error::{Error, Panic, Result};

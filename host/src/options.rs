@@ -48,6 +48,7 @@ pub struct Options {
     pub(crate) timeout: Duration,
     pub(crate) wait: Wait,
     pub(crate) spare_on_chip: usize,
+    pub(crate) workers: Option<usize>,
     pub(crate) module: Option<Module>,
 }
 
@@ -67,6 +68,7 @@ impl Options {
             timeout: Duration::from_secs(10),
             wait: Wait::default(),
             spare_on_chip: 0,
+            workers: None,
             module: None,
         }
     }
@@ -95,6 +97,11 @@ impl Options {
     /// On-chip bytes for `Block::alloc`, beyond what the service's fields reserve: none by default.
     pub fn spare_on_chip(self, bytes: usize) -> Self {
         Self { spare_on_chip: bytes, ..self }
+    }
+
+    /// Gives a service that has workers this many, or one if that is 0, instead of what it asks for.
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers: Some(workers.max(1)), ..self }
     }
 
     /// Takes the code from this module instead of the one embedded in the program.

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use dwell_shared::hub::MAX_SHARES;
 use parking_lot::Mutex;
 
 use crate::backend::Facts;
@@ -26,16 +27,40 @@ impl Entries {
         self.services = live.iter().map(Arc::downgrade).collect();
         live
     }
+
+    fn free_blocks(&mut self, facts: &Facts) -> usize {
+        facts
+            .blocks
+            .saturating_sub(self.live().iter().filter(|core| core.takes_room()).map(|core| 1 + core.workers).sum())
+    }
+
+    fn check_room(&mut self, service: &str, workers: usize, facts: &Facts) -> Result<()> {
+        let (service, device) = (service.to_owned(), facts.name.clone());
+        if self.live().iter().filter(|other| other.takes_room()).count() >= facts.services {
+            return Err(Error::TooManyServices { service, device, limit: facts.services });
+        }
+        match self.free_blocks(facts) {
+            free if workers < free.min(MAX_SHARES + 1) => Ok(()),
+            free => Err(Error::TooManyBlocks { service, device, workers, free, limit: facts.blocks }),
+        }
+    }
 }
 
 impl Roster {
+    /// The multiprocessors that no service has a block on.
+    pub fn free_blocks(&self, facts: &Facts) -> usize {
+        self.0.lock().free_blocks(facts)
+    }
+
+    /// Fails unless the device has room for one more service with this many workers.
+    pub fn check_room(&self, service: &str, workers: usize, facts: &Facts) -> Result<()> {
+        self.0.lock().check_room(service, workers, facts)
+    }
+
     /// Adds a service that has not been launched yet, if the device has room.
     pub fn admit(&self, core: &Arc<Core>, facts: &Facts) -> Result<()> {
         let mut entries = self.0.lock();
-        if entries.live().iter().filter(|other| other.takes_room()).count() >= facts.services {
-            let (service, device) = (core.listing.name.clone(), facts.name.clone());
-            return Err(Error::TooManyServices { service, device, limit: facts.services });
-        }
+        entries.check_room(&core.listing.name, core.workers, facts)?;
         core.keep_clear(entries.clearances > 0);
         entries.services.push(Arc::downgrade(core));
         Ok(())

@@ -67,23 +67,38 @@ fn call_and_request((listed, index, handler): (TokenStream, usize, &Handler)) ->
         Kind::Read => quote!(#name: &Link::Buffer<#ty>),
         Kind::Write => quote!(#name: &mut Link::Buffer<#ty>),
         Kind::Keep => quote!(#name: Link::Buffer<#ty>),
+        Kind::Share => quote!(#name: &Link::Cells<#ty>),
+        Kind::Callback => {
+            let types: Vec<_> = if let syn::Type::Tuple(pair) = ty { pair.elems.iter().collect() } else { Vec::new() };
+            let (question, answer) = (types.first(), types.last());
+            quote!(#name: impl FnMut(#question) -> ::core::result::Result<#answer, u32>)
+        }
     });
     let arguments = handler.arguments.iter().map(|Argument { name, kind, ty }| match kind {
         Kind::Value => quote!(Inline(::dwell_gpu::__private::bytes_of::<#ty>(&#name))),
         Kind::Reference => quote!(Inline(::dwell_gpu::__private::bytes_of::<#ty>(#name))),
         Kind::Slice => quote!(Inline(::dwell_gpu::__private::bytes_of_slice::<#ty>(#name))),
-        Kind::Read | Kind::Write | Kind::Keep => quote!(Buffer(::core::convert::AsRef::as_ref(&#name))),
+        Kind::Read | Kind::Write | Kind::Keep | Kind::Share | Kind::Callback => {
+            quote!(Buffer(::core::convert::AsRef::as_ref(&#name)))
+        }
     });
     let arguments = quote!(#route, &[#(::dwell_gpu::__private::Argument::#arguments),*]);
     let (reply, request) = match handler.returns_buffer {
         true => (quote!(Link::Buffer<#reply>), quote!(unsafe { self.0.request_buffer::<#reply>(#arguments) })),
         false => (quote!(#reply), quote!(unsafe { self.0.request(#arguments) })),
     };
-    let call = match handler.returns_buffer || handler.has(Kind::Keep) {
+    let call = match handler.returns_buffer || handler.has(Kind::Keep) || handler.flow.is_some() {
         true => quote!(Link::finish(#request)),
         false => quote!(unsafe { self.0.call(#arguments) }),
     };
     let head = quote!(#(#docs)* #[inline] pub fn #name(&self, #(#parameters),*));
+    if handler.has(Kind::Callback) {
+        // The closures run on the caller, so there is no form with a ticket.
+        let closures = Vec::from_iter(handler.arguments.iter().filter(|a| a.kind == Kind::Callback).map(|a| &a.name));
+        let body =
+            quote!(#(let #closures = self.0.callback(#closures)?;)* Link::finish_with(#request, &mut [#(#closures),*]));
+        return (quote!(#head -> ::core::result::Result<#reply, Link::Error> { #body }), quote!());
+    }
     (
         quote!(#head -> ::core::result::Result<#reply, Link::Error> { #call }),
         quote!(#head -> Link::Request<#reply> { #request }),

@@ -4,19 +4,30 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
 use syn::{Type, ext::IdentExt, spanned::Spanned};
 
+use crate::options::Options;
 use crate::parse::{Handler, Kind, Service};
 
 pub fn generate(service: &Service) -> TokenStream {
-    let Service { name, lanes, handlers, raw } = service;
+    let Service { name, handlers, options: Options { lanes, raw, workers, flows, grid_lanes }, .. } = service;
+    let flows = flows.unwrap_or_default();
     let (text, [client, requests, maps]) = (name.unraw().to_string(), crate::client::names(service));
     let entry = format!("dwell_{}_{text}", std::env::var("CARGO_CRATE_NAME").unwrap_or_default());
     let methods = handlers.iter().map(method);
     let arms = handlers.iter().enumerate().map(|(index, handler)| arm(service, index, handler));
+    let polls = handlers.iter().enumerate().filter_map(|(index, handler)| {
+        let (number, make) = (index as u32, make_flow(service, index, handler)?);
+        Some(quote!(#number => turn.poll::<Self, _>(#make),))
+    });
+    let hooks = crate::flows::hooks(service, &entry, &polls.collect::<Vec<_>>());
     let checks = handlers.iter().enumerate().map(|(index, handler)| size_checks(service, index, handler));
     // `dwell_builder::build` sets the variable.
     let module = std::env::var("DWELL_MODULES").map(|folder| format!("{folder}/{entry}.dwell"));
     let module = match module {
-        Ok(path) if std::path::Path::new(&path).exists() => quote!(Some(::core::include_bytes!(#path))),
+        Ok(path) if std::path::Path::new(&path).exists() => quote!(Some({
+            // A static, since each use of a constant could copy it.
+            static MODULE: [u8; ::core::include_bytes!(#path).len()] = *::core::include_bytes!(#path);
+            &MODULE
+        })),
         _ => quote!(None),
     };
     let event = handlers.iter().find_map(|handler| handler.events.as_ref()).map(|(ty, _)| ty);
@@ -35,7 +46,10 @@ pub fn generate(service: &Service) -> TokenStream {
             const MANIFEST: ::dwell_gpu::__private::Manifest =
                 ::dwell_gpu::__private::manifest::<Self>(#text, #entry, #lanes, &[#(#methods),*], &[
                     #(#event_field,)* #(::dwell_gpu::__private::shared_field::<#raw>(#raw_spelling),)*
-                ]);
+                ], ::dwell_gpu::__private::Team { flows: #flows, workers: #workers, grid_lanes: #grid_lanes });
+
+            #hooks
+
             const MODULE: ::core::option::Option<&'static [u8]> = ::core::option::Option::#module;
 
             unsafe fn client<T: ::dwell_gpu::__private::Transport>(transport: T) -> #client<T> {
@@ -89,6 +103,10 @@ fn field(name: &str, ty: &Type, kind: Kind) -> TokenStream {
         Kind::Read => quote!(Read),
         Kind::Write => quote!(Write),
         Kind::Keep => quote!(Keep),
+        Kind::Share => quote!(Share),
+        Kind::Callback => {
+            return quote!(::dwell_gpu::__private::Field::of::<#ty>(#name, #spelling, ::dwell_gpu::__private::Kind::Callback));
+        }
     };
     quote_spanned!(ty.span()=> ::dwell_gpu::__private::field::<#ty>(#name, #spelling, ::dwell_gpu::__private::Kind::#kind))
 }
@@ -97,8 +115,8 @@ fn method(handler: &Handler) -> TokenStream {
     let name = handler.name.unraw().to_string();
     let arguments = handler.arguments.iter().map(|a| field(&a.name.unraw().to_string(), &a.ty, a.kind));
     let reply = field("", &handler.reply, if handler.returns_buffer { Kind::Keep } else { Kind::Value });
-    let per_lane = handler.per_lane;
-    quote!(::dwell_gpu::__private::Method { name: #name, arguments: &[#(#arguments),*], reply: #reply, per_lane: #per_lane })
+    let (per_lane, is_flow) = (handler.per_lane, handler.flow.is_some());
+    quote!(::dwell_gpu::__private::Method { name: #name, arguments: &[#(#arguments),*], reply: #reply, per_lane: #per_lane, is_flow: #is_flow })
 }
 
 /// The expression for a handler's entry in the manifest.
@@ -107,9 +125,8 @@ pub fn listed(service: &Service, index: usize) -> TokenStream {
     quote!(<#name as ::dwell_gpu::Service>::MANIFEST.methods[#index])
 }
 
-fn arm(service: &Service, index: usize, handler: &Handler) -> TokenStream {
-    let (name, number, reply, listed) = (&handler.name, index as u32, &handler.reply, listed(service, index));
-    let locals: Vec<_> = (0..handler.arguments.len()).map(|i| format_ident!("argument_{i}")).collect();
+/// The expressions that read a handler's arguments from `call`.
+fn values(listed: &TokenStream, handler: &Handler) -> Vec<TokenStream> {
     let values = handler.arguments.iter().enumerate().map(|(i, argument)| {
         let (ty, offset) = (&argument.ty, quote!(const { #listed.offset(#i) }));
         match argument.kind {
@@ -119,10 +136,30 @@ fn arm(service: &Service, index: usize, handler: &Handler) -> TokenStream {
             Kind::Read => quote!(call.read::<#ty>(#offset)),
             Kind::Write => quote!(call.write::<#ty>(#offset)),
             Kind::Keep => quote!(call.keep::<#ty>(#offset)),
+            Kind::Share => quote!(call.cells::<#ty>(#offset)),
+            Kind::Callback => quote!(call.callback(record, #offset)),
         }
     });
+    values.collect()
+}
+
+/// The closure that makes a flow's future.
+fn make_flow(service: &Service, index: usize, handler: &Handler) -> Option<TokenStream> {
+    let (name, values) = (handler.flow.as_ref()?, values(&listed(service, index), handler));
+    Some(quote!(|flow, record, call| Self::#name(flow, #(#values),*)))
+}
+
+fn arm(service: &Service, index: usize, handler: &Handler) -> TokenStream {
+    let (name, number, reply, listed) = (&handler.name, index as u32, &handler.reply, listed(service, index));
+    let locals: Vec<_> = (0..handler.arguments.len()).map(|i| format_ident!("argument_{i}")).collect();
+    if let Some(make) = make_flow(service, index, handler) {
+        let has_buffers = handler.has_buffers();
+        return quote!(#number => unsafe { call.start_flow::<Self, _>(block, #has_buffers, #make) });
+    }
+    let values = values(&listed, handler);
     let acquire = handler.has_buffers().then(|| quote!(call.acquire();));
-    let (block, release) = (handler.takes_block.then(|| quote!(block,)), handler.has(Kind::Write));
+    let (block, release) =
+        (handler.takes_block.then(|| quote!(block,)), handler.has(Kind::Write) || handler.has(Kind::Share));
     let mut passed: Vec<_> = locals.iter().map(|local| quote!(#local)).collect();
     let events = handler.events.as_ref().map(|(_, place)| {
         passed.insert(*place, quote!(events));

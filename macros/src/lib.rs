@@ -2,6 +2,8 @@
 
 mod client;
 mod device;
+mod flows;
+mod options;
 mod parse;
 mod state;
 
@@ -24,6 +26,7 @@ use syn::{DeriveInput, ItemImpl, parse_macro_input};
 /// | `Slice<T>` | `&Buffer<T>` | By address |
 /// | `SliceMut<T>` | `&mut Buffer<T>` | By address |
 /// | `Kept<T>` | `Buffer<T>` | By address, and changes owner |
+/// | `Cells<T>` | `&Cells<T>` | By address |
 /// | `Events<T>` | Nothing | The handler emits events |
 /// | `Reply<T>`, last | Nothing | The handler replies early |
 ///
@@ -32,12 +35,23 @@ use syn::{DeriveInput, ItemImpl, parse_macro_input};
 /// A handler that takes `&self` is a *lane handler*: one lane serves each request, many at once. It
 /// takes and returns only values.
 ///
+/// A `pub async fn` is a *flow*, which launches `#[child]` functions and calls the host: see `dwell_gpu::Flow`.
+/// A `#[keyed]` handler runs on the worker that owns its first argument, a `u64`. These options serve them:
+///
+/// | Option | Means | Default |
+/// |---|---|---|
+/// | `workers = N` or `all` | Resident blocks that run children, each with its own state | None |
+/// | `flows = N` | Flows and keyed requests that run at once, up to 32 | 8 |
+/// | `grid_lanes = N` | The size of a child grid's blocks | No grids |
+///
 /// With `raw = Shared` there are no handlers, and `fn run` is the kernel's loop: see `dwell_gpu::raw`.
 #[proc_macro_attribute]
 pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
     let mut item = parse_macro_input!(item as ItemImpl);
     let glue = match parse::service(options.into(), &mut item) {
-        Ok(service) => [device::generate(&service), client::generate(&service)].into_iter().collect(),
+        Ok(service) => {
+            [device::generate(&service), client::generate(&service), flows::children(&service)].into_iter().collect()
+        }
         Err(error) => error.into_compile_error(),
     };
     quote!(#item #glue).into()

@@ -2,24 +2,27 @@
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident};
-use syn::parse::Parser;
 use syn::{
-    Attribute, Error, FnArg, GenericArgument, Ident, ImplItem, ImplItemFn, ItemImpl, LitInt, Pat, PathArguments,
-    ReceiverKind, Result, ReturnType, Safety, Type, Visibility, parse_quote,
+    Attribute, Error, FnArg, GenericArgument, Ident, ImplItem, ImplItemFn, ItemImpl, Pat, PathArguments, ReceiverKind,
+    Result, ReturnType, Safety, Type, Visibility, parse_quote,
 };
+
+use crate::flows::{self, Child};
+use crate::options::{self, Options};
 
 pub struct Service {
     pub name: Ident,
-    pub lanes: usize,
+    pub options: Options,
     pub handlers: Vec<Handler>,
-    /// A raw kernel's shared type.
-    pub raw: Option<Type>,
+    pub children: Vec<Child>,
 }
 
 pub struct Handler {
     pub name: Ident,
     pub docs: Vec<Attribute>,
     pub per_lane: bool,
+    /// The `async fn` that serves it, if it is a flow or keyed.
+    pub flow: Option<Ident>,
     pub takes_block: bool,
     /// The event type, and how many of `arguments` come before it.
     pub events: Option<(Type, usize)>,
@@ -45,6 +48,9 @@ pub enum Kind {
     Read,
     Write,
     Keep,
+    Share,
+    /// Its type is the tuple of question and answer.
+    Callback,
 }
 
 impl Handler {
@@ -53,22 +59,22 @@ impl Handler {
     }
 
     pub fn has_buffers(&self) -> bool {
-        self.has(Kind::Read) || self.has(Kind::Write) || self.has(Kind::Keep)
+        self.has(Kind::Read) || self.has(Kind::Write) || self.has(Kind::Keep) || self.has(Kind::Share)
     }
 
     /// Whether all that it takes and gives has a fixed size and travels inline.
     pub fn is_mappable(&self) -> bool {
-        !(self.has_buffers() || self.has(Kind::Slice) || self.returns_buffer)
+        !(self.has_buffers() || self.has(Kind::Slice) || self.has(Kind::Callback) || self.returns_buffer)
     }
 }
 
-fn refuse<T>(tokens: impl ToTokens, message: &str) -> Result<T> {
+pub fn refuse<T>(tokens: impl ToTokens, message: &str) -> Result<T> {
     Err(Error::new_spanned(tokens, message))
 }
 
 /// Also marks the functions for inlining, which keeps `self` and the block in registers.
 pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
-    let (lanes, raw) = self::options(options)?;
+    let mut options = options::parse(options)?;
     if let Some((path, _)) = &item.trait_ {
         return refuse(path, "`#[service]` goes on an inherent `impl`, not a trait's");
     }
@@ -81,6 +87,7 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
     };
 
     let (mut handlers, mut has_init, mut has_run) = (Vec::new(), false, false);
+    let (mut children, mut glue) = (Vec::new(), Vec::new());
     for function in &mut item.items {
         let ImplItem::Fn(function) = function else { continue };
         if function.sig.ident == "init" {
@@ -89,7 +96,13 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
                 return refuse(&function.sig, message);
             }
             has_init = true;
-        } else if raw.is_some() {
+        } else if let Some(attribute) = flows::take_attribute(function, "child") {
+            children.push(flows::child(function, &attribute)?);
+        } else if flows::take_attribute(function, "keyed").is_some() {
+            let mut handler = handler(function)?;
+            glue.push(flows::keyed(function, &mut handler, &mut children)?);
+            handlers.push(handler);
+        } else if options.raw.is_some() {
             has_run |= function.sig.ident == "run";
         } else if matches!(function.vis, Visibility::Public(_)) {
             handlers.push(handler(function)?);
@@ -101,7 +114,17 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
     if !has_init {
         return refuse(&name, "a service needs `fn init(block: &mut Block) -> Self`");
     }
-    if raw.is_some() && !has_run {
+    item.items.append(&mut glue);
+    let has_flows = handlers.iter().any(|handler| handler.flow.is_some());
+    if has_flows && options.lanes < 64 {
+        return refuse(&name, "flows need `lanes = 64` or more: the second warp runs them");
+    }
+    if !children.is_empty() && options.workers == 0 && options.grid_lanes == 0 {
+        return refuse(&name, "children and keyed methods need `workers = N`, `workers = all` or `grid_lanes = N`");
+    }
+    let needs_hub = options.workers > 0 || options.grid_lanes > 0;
+    options.flows = options.flows.or(has_flows.then_some(8)).or(needs_hub.then_some(1));
+    if options.raw.is_some() && !has_run {
         return refuse(
             &name,
             "a raw kernel needs `fn run(&mut self, block: &mut Block, shared: &Shared, lease: &Lease)`",
@@ -110,34 +133,13 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
     if handlers.len() > 2048 {
         return refuse(&name, "a service has at most 2,048 handlers");
     }
-    Ok(Service { name, lanes, handlers, raw })
-}
-
-fn options(options: TokenStream) -> Result<(usize, Option<Type>)> {
-    let (mut lanes, mut raw) = (128, None);
-    let parser = syn::meta::parser(|option| {
-        if option.path.is_ident("raw") {
-            raw = Some(option.value()?.parse()?);
-            return Ok(());
-        }
-        if !option.path.is_ident("lanes") {
-            return Err(option.error("unknown option; `#[service]` takes `lanes = N` and `raw = Shared`"));
-        }
-        let number: LitInt = option.value()?.parse()?;
-        lanes = number.base10_parse()?;
-        match lanes {
-            32..=1024 if lanes % 32 == 0 => Ok(()),
-            _ => refuse(number, "`lanes` must be a multiple of 32, from 32 to 1024"),
-        }
-    });
-    parser.parse2(options)?;
-    Ok((lanes, raw))
+    Ok(Service { name, options, handlers, children })
 }
 
 fn handler(function: &ImplItemFn) -> Result<Handler> {
     let signature = &function.sig;
-    if signature.asyncness.is_some() || matches!(signature.safety, Safety::Unsafe(_)) || signature.abi.is_some() {
-        return refuse(signature, "a handler is a plain, safe `fn`");
+    if matches!(signature.safety, Safety::Unsafe(_)) || signature.abi.is_some() {
+        return refuse(signature, "a handler is a safe Rust `fn`");
     }
     if !signature.generics.params.is_empty() {
         return refuse(&signature.generics, "a handler cannot be generic: its packet has one layout");
@@ -145,9 +147,21 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
     if let Some(condition) = function.attrs.iter().find(|attribute| attribute.path().is_ident("cfg")) {
         return refuse(condition, "host and device must have the same handlers; put `#[cfg]` inside the body");
     }
-    let Some(ReceiverKind::Reference(_, _, mutable)) = signature.receiver().map(|receiver| &receiver.kind) else {
-        let message = "a `pub fn` of a service is a handler, and takes `&mut self` or `&self`; make a helper private";
-        return refuse(signature, message);
+    let is_flow = signature.asyncness.is_some();
+    let per_lane = match (signature.receiver().map(|receiver| &receiver.kind), signature.inputs.first()) {
+        (None, Some(FnArg::Typed(first))) if is_flow && is_named(&first.ty, "Flow") => false,
+        _ if is_flow => {
+            return refuse(
+                signature,
+                "a flow takes `Flow<'_, Self>` first, and no `self`: state can change at any `await`",
+            );
+        }
+        (Some(ReceiverKind::Reference(_, _, mutable)), _) => mutable.is_none(),
+        _ => {
+            let message =
+                "a `pub fn` of a service is a handler, and takes `&mut self` or `&self`; make a helper private";
+            return refuse(signature, message);
+        }
     };
     let reply = match &signature.output {
         ReturnType::Default => parse_quote!(()),
@@ -158,7 +172,8 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
     let mut handler = Handler {
         name: signature.ident.clone(),
         docs: function.attrs.iter().filter(|attribute| attribute.path().is_ident("doc")).cloned().collect(),
-        per_lane: mutable.is_none(),
+        per_lane,
+        flow: is_flow.then(|| signature.ident.clone()),
         takes_block: false,
         events: None,
         arguments: Vec::new(),
@@ -166,7 +181,7 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
         reply: kept.unwrap_or(reply),
         replies_early: false,
     };
-    for (index, input) in signature.inputs.iter().enumerate() {
+    for (index, input) in signature.inputs.iter().enumerate().skip(1) {
         let FnArg::Typed(input) = input else { continue };
         if handler.replies_early {
             return refuse(input, "`Reply` must be the last argument");
@@ -204,6 +219,8 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
             ty => (wrapped(ty, "Slice").map(|element| (Kind::Read, element)))
                 .or_else(|| wrapped(ty, "SliceMut").map(|element| (Kind::Write, element)))
                 .or_else(|| wrapped(ty, "Kept").map(|element| (Kind::Keep, element)))
+                .or_else(|| wrapped(ty, "Cells").map(|element| (Kind::Share, element)))
+                .or_else(|| parameters(ty, "Callback").map(|types| (Kind::Callback, parse_quote!((#(#types),*)))))
                 .unwrap_or_else(|| (Kind::Value, ty.clone())),
         };
         let name = match &*input.pat {
@@ -213,6 +230,17 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
         handler.arguments.push(Argument { name, kind, ty });
     }
     let collective = handler.takes_block || handler.replies_early || handler.events.is_some();
+    let suits_flow =
+        |argument: &Argument| matches!(argument.kind, Kind::Value | Kind::Read | Kind::Share | Kind::Callback);
+    if is_flow && (collective || handler.returns_buffer || !handler.arguments.iter().all(suits_flow)) {
+        return refuse(
+            signature,
+            "a flow takes values, `Slice<T>`, `Cells<T>` and `Callback<Q, A>`, and returns a value",
+        );
+    }
+    if !is_flow && handler.has(Kind::Callback) {
+        return refuse(signature, "only a flow can wait for a callback; make this an `async fn`");
+    }
     if handler.per_lane && (collective || !handler.is_mappable()) {
         let message = "with `&self` this is a lane handler, which takes and returns only values; a block handler takes `&mut self`";
         return refuse(signature, message);
@@ -228,17 +256,23 @@ fn ungrouped(ty: &Type) -> &Type {
     }
 }
 
-fn is_named(ty: &Type, name: &str) -> bool {
+pub fn is_named(ty: &Type, name: &str) -> bool {
     matches!(ungrouped(ty), Type::Path(ty) if ty.path.segments.last().is_some_and(|last| last.ident == name))
 }
 
 /// The `T` of `wrapper<T>`.
 fn wrapped(ty: &Type, wrapper: &str) -> Option<Type> {
+    parameters(ty, wrapper)?.into_iter().next()
+}
+
+/// The types in the brackets of `wrapper<..>`.
+fn parameters(ty: &Type, wrapper: &str) -> Option<Vec<Type>> {
     let Type::Path(ty) = ungrouped(ty) else { return None };
     let last = ty.path.segments.last().filter(|last| last.ident == wrapper)?;
     let PathArguments::AngleBracketed(generics) = &last.arguments else { return None };
-    generics.args.iter().find_map(|argument| match argument {
+    let types = generics.args.iter().filter_map(|argument| match argument {
         GenericArgument::Type(ty) => Some(ty.clone()),
         _ => None,
-    })
+    });
+    Some(types.collect())
 }

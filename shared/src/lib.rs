@@ -7,8 +7,10 @@
 #[cfg(feature = "module")]
 extern crate alloc;
 
+pub mod callback;
 pub mod checksummed;
 pub mod events;
+pub mod hub;
 pub mod mailbox;
 pub mod manifest;
 #[cfg(feature = "module")]

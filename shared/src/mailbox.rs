@@ -117,11 +117,17 @@ pub struct Lease {
     pub length: u64,
     /// The block's on-chip memory in bytes, a multiple of 16.
     pub on_chip: u64,
+    /// The blocks after the first, each of which saves its state `stride` bytes after the one before.
+    pub workers: u64,
+    /// See `workers`.
+    pub stride: u64,
+    /// The address of the [`Hub`](crate::hub::Hub), or 0 if the service has no flows or children.
+    pub hub: u64,
 }
 
 const _: () = {
     assert!(size_of::<Signals>() == 128 && offset_of!(Signals, command) == MAX_CLIENTS);
     assert!(size_of::<Status>() == 128 && size_of::<Fault>() == 512);
     assert!(offset_of!(Mailbox, events) == 768 && size_of::<RingPair>() == 16384);
-    assert!(size_of::<Lease>() == 40);
+    assert!(size_of::<Lease>() == 64);
 };

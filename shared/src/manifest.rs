@@ -29,6 +29,24 @@ pub struct Manifest {
     pub methods: &'static [Method],
     /// Types that travel outside calls, named `event` or `shared`.
     pub extras: &'static [Field],
+    /// Its flows and children.
+    pub team: Team,
+}
+
+/// What a service needs for flows and children. All zeros is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Team {
+    /// How many flows run at once.
+    pub flows: usize,
+    /// Its worker blocks, or [`Team::ALL`].
+    pub workers: usize,
+    /// The lanes in each block of a child grid.
+    pub grid_lanes: usize,
+}
+
+impl Team {
+    /// Asks for all the workers that fit.
+    pub const ALL: usize = u32::MAX as usize;
 }
 
 /// A method's signature.
@@ -42,6 +60,8 @@ pub struct Method {
     pub reply: Field,
     /// Whether one lane serves each request, so that requests can come in batches.
     pub per_lane: bool,
+    /// Whether it runs as a flow, beside others, so that its reply can come out of order.
+    pub is_flow: bool,
 }
 
 /// An argument or a reply.
@@ -72,13 +92,17 @@ pub enum Kind {
     Write,
     /// A buffer that changes owner.
     Keep,
+    /// A buffer that host and device may both write at any time.
+    Share,
+    /// The memory of a callback. The field describes its question and its answer together.
+    Callback,
 }
 
 impl Field {
     /// Describes a field whose value or element is a `T`.
     pub const fn of<T>(name: &'static str, ty: &'static str, kind: Kind) -> Self {
         assert!(align_of::<T>() <= MAX_ALIGN, "a message's type may be aligned to 16 bytes at most");
-        assert!(size_of::<T>() > 0 || matches!(kind, Kind::Value), "an element must have a size");
+        assert!(size_of::<T>() > 0 || matches!(kind, Kind::Value | Kind::Callback), "an element must have a size");
         Self { name, ty, kind, size: size_of::<T>(), align: align_of::<T>() }
     }
 
@@ -88,7 +112,9 @@ impl Field {
         match self.kind {
             Kind::Value => (self.size, self.align),
             Kind::Slice => (0, self.align),
-            Kind::Read | Kind::Write | Kind::Keep => (size_of::<Span>(), align_of::<Span>()),
+            Kind::Read | Kind::Write | Kind::Keep | Kind::Share | Kind::Callback => {
+                (size_of::<Span>(), align_of::<Span>())
+            }
         }
     }
 
@@ -137,6 +163,14 @@ impl Method {
         }
     }
 
+    const fn key(&self) -> &'static str {
+        match (self.per_lane, self.is_flow) {
+            (true, _) => "lane-method",
+            (_, true) => "flow",
+            _ => "method",
+        }
+    }
+
     const fn end(&self, count: usize) -> usize {
         match count.checked_sub(1) {
             Some(last) => self.arguments[last].place(self.end(last)) + self.arguments[last].inline().0,
@@ -155,8 +189,8 @@ impl Manifest {
             while let [argument, rest @ ..] = arguments {
                 (hash, arguments) = (argument.hash(hash), rest);
             }
-            if method.per_lane {
-                hash = hash.text("per lane");
+            if method.per_lane || method.is_flow {
+                hash = hash.text(method.key());
             }
             methods = rest;
         }
@@ -174,9 +208,13 @@ impl Manifest {
         text.put("\nwire ").number(WIRE_VERSION as u64).put("\nlanes ").number(self.lanes as u64);
         text.put("\non-chip ").number(self.on_chip as u64).put("\nsaved ").number(self.saved as u64);
         text.put("\nstate ").number(self.state).put("\nlayout ").number(self.layout());
+        if self.team.flows > 0 {
+            text.put("\nflows ").number(self.team.flows as u64).put("\nworkers ").number(self.team.workers as u64);
+            text.put("\ngrid-lanes ").number(self.team.grid_lanes as u64);
+        }
         let mut methods = self.methods;
         while let [method, rest @ ..] = methods {
-            text.put(if method.per_lane { "\nlane-method " } else { "\nmethod " }).put(method.name);
+            text.put("\n").put(method.key()).put(" ").put(method.name);
             let mut arguments = method.arguments;
             while let [argument, rest @ ..] = arguments {
                 text.put("\nargument ").put(argument.name).field(argument);
@@ -264,6 +302,8 @@ impl Text<'_> {
             Kind::Read => " read ",
             Kind::Write => " write ",
             Kind::Keep => " keep ",
+            Kind::Share => " share ",
+            Kind::Callback => " callback ",
         });
         self.number(field.size as u64).put(" ").number(field.align as u64).put(" ").put(field.ty);
     }

@@ -29,6 +29,10 @@ pub trait Transport {
     type Memory;
     /// A buffer of `T`.
     type Buffer<T: Pod>: AsRef<Self::Memory>;
+    /// A buffer of `T` that host and device may both write.
+    type Cells<T: Pod>: AsRef<Self::Memory>;
+    /// A closure that is ready for a flow to call.
+    type Callback<'a>: AsRef<Self::Memory>;
     /// A request that has not been sent, whose reply is an `R`.
     type Request<R>;
     /// Many replies.
@@ -36,6 +40,15 @@ pub trait Transport {
 
     /// Calls a method and waits for its reply.
     unsafe fn call<R: Pod>(&self, route: Route, arguments: &[Argument<'_, Self::Memory>]) -> Result<R, Self::Error>;
+
+    /// Prepares a closure.
+    fn callback<'a, Q: Pod, A: Pod>(
+        &self,
+        closure: impl FnMut(Q) -> Result<A, u32> + 'a,
+    ) -> Result<Self::Callback<'a>, Self::Error>;
+
+    /// Sends a request, and runs the closures that it names until its reply comes.
+    fn finish_with<R>(request: Self::Request<R>, callbacks: &mut [Self::Callback<'_>]) -> Result<R, Self::Error>;
 
     /// Makes a request.
     unsafe fn request<R: Pod>(&self, route: Route, arguments: &[Argument<'_, Self::Memory>]) -> Self::Request<R>;

@@ -20,8 +20,11 @@ pub fn all(sh: &Shell, target: &Path) -> Result<()> {
         for sm in [oldest, 90] {
             let image = module.images.iter().filter(|image| image.sm <= sm).max_by_key(|image| image.sm);
             sh.write_file(&ptx, &image.with_context(|| format!("{package} has no PTX for sm_{sm}"))?.ptx)?;
+            // Child grids call the device runtime, which is linked later.
+            let relocatable = sh.read_file(&ptx)?.contains("__cudaCDP2").then_some("--compile-only");
             let arch = format!("--gpu-name=sm_{sm}");
-            let output = cmd!(sh, "ptxas --verbose {arch} {ptx} -o {ptx}.cubin").ignore_status().output()?;
+            let output =
+                cmd!(sh, "ptxas --verbose {relocatable...} {arch} {ptx} -o {ptx}.cubin").ignore_status().output()?;
             let log = String::from_utf8_lossy(&output.stderr);
             ensure!(output.status.success(), "{package} does not assemble for sm_{sm}:\n{log}");
 

@@ -11,7 +11,7 @@ use clap::Parser;
 use xshell::{Shell, cmd};
 
 /// The packages that are compiled for the GPU too.
-const DEVICE_PACKAGES: [&str; 10] = [
+const DEVICE_PACKAGES: [&str; 12] = [
     "dwell-shared",
     "dwell-gpu",
     "dwell-tests",
@@ -22,6 +22,8 @@ const DEVICE_PACKAGES: [&str; 10] = [
     "live_load_next",
     "lookup",
     "custom_kernel",
+    "ping_pong",
+    "solve",
 ];
 
 /// Tasks of the dwell repository. Each installs Rust's sources first if they are missing.

@@ -1,18 +1,26 @@
-//! The host's half of the handshake.
+//! The host's half of the handshake. With `--grid` the child is a grid, and otherwise it runs on resident workers.
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
-use custom_kernel::{Incrementer, Job};
-use dwell_gpu::raw::Sender;
+use anyhow::{Result, bail, ensure};
+use custom_kernel::{Job, Launching, Resident, Shared};
+use dwell_gpu::raw::{Kernel, Sender};
 
 const ROUNDS: u64 = 1000;
 
 fn main() -> Result<()> {
+    match std::env::args().nth(1).as_deref() {
+        None => drive::<Resident>(),
+        Some("--grid") => drive::<Launching>(),
+        Some(other) => bail!("unknown option {other}; the only one is --grid"),
+    }
+}
+
+fn drive<K: Kernel<Shared = Shared>>() -> Result<()> {
     let device = dwell::Device::best()?;
     println!("running on {device}");
     let mut values = device.mapped::<f32>(1000)?;
-    let (kernel, mut outbox) = (device.start::<Incrementer>()?, Sender::default());
+    let (kernel, mut outbox) = (device.start::<K>()?, Sender::default());
     let job = Job { address: values.address(), len: values.len() as u64 };
 
     let start = Instant::now();

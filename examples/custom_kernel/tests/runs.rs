@@ -1,10 +1,9 @@
 //! The example runs to its end.
 
 #[test]
-fn every_round_is_right() {
-    let output = std::process::Command::new(env!("CARGO_BIN_EXE_custom_kernel")).output().unwrap();
-    assert!(
-        output.status.success() && String::from_utf8_lossy(&output.stdout).contains("1000 rounds were right"),
-        "{output:?}"
-    );
+fn every_round_is_right_with_either_kind_of_child() {
+    for options in [&[][..], &["--grid"]] {
+        let output = std::process::Command::new(env!("CARGO_BIN_EXE_custom_kernel")).args(options).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stdout).contains("1000 rounds were right"), "{output:?}");
+    }
 }

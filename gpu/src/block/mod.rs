@@ -7,8 +7,8 @@ mod reduce;
 
 use bytemuck::Pod;
 
-pub(crate) use self::pool::Pool;
-use crate::supervisor::workspace::{self, desk};
+use self::pool::Pool;
+use crate::supervisor::workspace::{self, Layout, desk};
 use crate::{Array, Lane, PerLane, Target, Warp, hardware};
 
 /// All the lanes of a service, acting together.
@@ -30,6 +30,8 @@ use crate::{Array, Lane, PerLane, Target, Warp, hardware};
 /// ```
 pub struct Block {
     lanes: usize,
+    /// Where the scratch space starts.
+    scratch: usize,
     /// Which half of the scratch space was lent last.
     half: usize,
     pub(crate) pool: Pool,
@@ -37,14 +39,27 @@ pub struct Block {
 
 impl Block {
     #[inline(always)]
-    pub(crate) fn new(lanes: usize, pool: Pool) -> Self {
-        Self { lanes, half: 0, pool }
+    pub(crate) fn new(lanes: usize, layout: Layout) -> Self {
+        Self { lanes, scratch: layout.scratch, half: 0, pool: Pool::UNCHANGED }
     }
 
     /// The number of lanes.
     #[inline(always)]
     pub fn lanes(&self) -> usize {
         self.lanes
+    }
+
+    /// How many worker blocks the service has.
+    #[inline(always)]
+    pub fn workers(&self) -> usize {
+        // SAFETY: a block exists only while its desk does.
+        unsafe { (*desk()).workers as usize }
+    }
+
+    /// Which worker this block is. The supervisor's block and a grid's blocks are none.
+    #[inline(always)]
+    pub fn worker(&self) -> Option<usize> {
+        hardware::block().checked_sub(1).filter(|_| self.workers() > 0)
     }
 
     /// Nanoseconds on the device's clock. Only differences mean anything.
@@ -141,6 +156,6 @@ impl Block {
     #[inline(always)]
     fn scratch<T>(&mut self) -> *mut T {
         self.half ^= 1;
-        workspace::at(workspace::SCRATCH + self.half * workspace::scratch_bytes(self.lanes))
+        workspace::at(self.scratch + self.half * workspace::scratch_bytes(self.lanes))
     }
 }

@@ -6,6 +6,7 @@
 
 use core::arch::{asm, global_asm};
 
+pub use super::grid::*;
 use super::{Chunk, Fold};
 
 global_asm!(".extern .shared .align 16 .b8 dwell_on_chip[];");
@@ -13,6 +14,8 @@ global_asm!(".extern .shared .align 16 .b8 dwell_on_chip[];");
 const ALL_LANES: u32 = u32::MAX;
 
 unsafe extern "unadjusted" {
+    #[link_name = "llvm.nvvm.read.ptx.sreg.ctaid.x"]
+    safe fn ctaid() -> u32;
     #[link_name = "llvm.nvvm.barrier.cta.sync.all"]
     safe fn barrier_sync(id: u32);
     #[link_name = "llvm.nvvm.bar.warp.sync"]
@@ -35,6 +38,12 @@ unsafe extern "C" {
     /// The target's compute capability. The builder's wrapper crate defines it, so crates are
     /// compiled once and link-time optimisation keeps the branch that fits.
     safe fn __dwell_sm() -> u32;
+}
+
+/// This block's number in its kernel.
+#[inline(always)]
+pub fn block() -> usize {
+    ctaid() as usize
 }
 
 /// Waits for every live lane of the block, and orders their memory accesses.
@@ -160,6 +169,13 @@ pub fn exit() -> ! {
 pub fn bus_fence() {
     // SAFETY: a fence touches no memory.
     unsafe { asm!("fence.acq_rel.sys;", options(nostack)) }
+}
+
+/// As [`bus_fence`], for other blocks only, which is quicker.
+#[inline(always)]
+pub fn device_fence() {
+    // SAFETY: a fence touches no memory.
+    unsafe { asm!("fence.acq_rel.gpu;", options(nostack)) }
 }
 
 /// Reads a word of host memory, relaxed. `from` must be valid and aligned.

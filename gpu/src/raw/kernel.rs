@@ -38,9 +38,9 @@ impl Lease {
     pub fn is_over(&self) -> bool {
         let (now, look_at) = (hardware::now(), self.look_at.load(Relaxed));
         // The first answer is no, so that even the shortest lease makes progress.
+        hardware::idle(0);
         if now < look_at || look_at == 0 {
             self.look_at.store(look_at.max(1), Relaxed);
-            hardware::idle(0);
             return false;
         }
         // SAFETY: a `Lease` exists only while the desk does, and nothing writes these meanwhile.

@@ -36,10 +36,12 @@
 //! Shared memory changes under the lanes, so two that read it can see different values. Read it on
 //! one lane, inside [`Block::once`](crate::Block::once) or under a test of [`lane`].
 
+mod children;
 mod flag;
 pub(crate) mod kernel;
 mod ring;
 
+pub use children::Launched;
 pub use flag::Flag;
 pub use kernel::{Kernel, Lease};
 pub use ring::{Mailbox, Receiver, Ring, Sender};

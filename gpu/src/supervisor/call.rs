@@ -6,9 +6,10 @@ use core::slice;
 use dwell_shared::mailbox::Mailbox;
 use dwell_shared::packet::{self, Batch, Header, LINE_WORDS, Span, Word};
 
+use super::pacer::UNPACED;
 use super::workspace::{self, Layout, desk};
 use crate::service::Message;
-use crate::{Block, Events, Kept, Slice, SliceMut, WARP, hardware};
+use crate::{Block, Callback, Cells, Events, Flow, Kept, Slice, SliceMut, WARP, hardware};
 
 /// The request being served. Each reader needs an offset at which the manifest has such an argument,
 /// and what it lends must be gone when the handler returns.
@@ -71,6 +72,45 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// A buffer that anyone may write.
+    #[inline(always)]
+    pub unsafe fn cells<T: Message>(&self, offset: usize) -> Cells<'a, T> {
+        // SAFETY: as in `value`. The host keeps the buffer alive until the reply, and lends it as nothing else.
+        unsafe {
+            let span = self.value::<Span>(offset);
+            Cells::new((span.address as *mut T, span.len as usize))
+        }
+    }
+
+    /// A closure on the host.
+    #[inline(always)]
+    pub unsafe fn callback<Q: Message, A: Message>(&self, flow: u32, offset: usize) -> Callback<'a, Q, A> {
+        // SAFETY: as in `cells`.
+        unsafe { Callback::new(flow, self.value::<Span>(offset).address) }
+    }
+
+    /// Starts a flow, which replies later. `make` must be the method's, and the host must have left a record free.
+    #[inline(always)]
+    pub unsafe fn start_flow<S: 'a, F: Future>(
+        self,
+        block: &mut Block,
+        has_buffers: bool,
+        make: impl FnOnce(Flow<'a, S>, u32, &Self) -> F,
+    ) {
+        // SAFETY: the caller's promises are passed on, and nothing else writes the desk before the barrier.
+        unsafe {
+            let request = (*desk()).request;
+            if hardware::lane() / WARP == 1 {
+                crate::flow::start(self.layout, request, has_buffers, |flow, record| make(flow, record, &self));
+            }
+            block.sync();
+            if hardware::lane() == 0 {
+                let requests = workspace::cursors(request.client.into()).0;
+                (*requests, (*desk()).pacer.misses) = ((*requests).after(request.bytes as usize), UNPACED);
+            }
+        }
+    }
+
     /// A buffer to keep.
     #[inline(always)]
     pub unsafe fn keep<T: Message>(&self, offset: usize) -> Kept<T> {
@@ -125,7 +165,11 @@ impl<'a> Call<'a> {
             if lane == 0 {
                 write_words(workspace::at(self.layout.reply), &value);
             }
-            let request = (*desk()).request;
+            let mut request = (*desk()).request;
+            if self.layout.flows > 0 {
+                // A flow may have replied to this client since the poll began.
+                request.reply_at = *workspace::cursors(request.client.into()).1;
+            }
             let header = Header { method: self.method as u16, bytes: size_of::<R>() as u16, id: request.id };
             let ring = (&raw mut (*workspace::rings(self.mailbox, request.client.into())).replies).cast::<u64>();
             hardware::barrier();
@@ -152,6 +196,10 @@ impl<'a> Call<'a> {
                 let (requests, replies) = workspace::cursors(request.client.into());
                 *requests = (*requests).after(request.bytes as usize);
                 *replies = request.reply_at.after(size_of::<R>());
+            }
+            if self.layout.flows > 0 {
+                // The flows' warp replies too, and must see the new position.
+                hardware::barrier();
             }
         }
     }

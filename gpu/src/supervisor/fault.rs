@@ -1,6 +1,6 @@
 //! Reporting a panic to the host.
 
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use dwell_shared::mailbox::Fault;
 
@@ -16,10 +16,20 @@ pub fn raise(file: &str, line: u32, message: &str) {
         if AtomicU32::from_ptr(&raw mut (*desk()).faulted).swap(1, Relaxed) != 0 {
             return;
         }
-        // A successor that is already queued restores this, and leaves.
-        (*(*desk()).saved).faulted = 1;
+        // A successor that is already queued restores this, and leaves. A grid's block has none.
+        if let Some(saved) = (*desk()).saved.as_mut() {
+            saved.faulted = 1;
+        }
+        let hub = (*desk()).hub;
+        if !hub.is_null() {
+            // The supervisor may not live to dismiss the workers.
+            AtomicU64::from_ptr(&raw mut (*hub).flags.leave).fetch_max(u64::MAX, Relaxed);
+            if AtomicU32::from_ptr(&raw mut (*hub).flags.faulted).swap(1, Relaxed) != 0 {
+                return;
+            }
+        }
         let record = &raw mut (*(*desk()).mailbox).fault;
-        (*record).method = (*desk()).request.method;
+        (*record).method = (*desk()).polled.checked_sub(1).unwrap_or((*desk()).request.method);
         (*record).lane = hardware::lane() as u32;
         (*record).line = line;
         let file = &file.as_bytes()[file.len().saturating_sub(Fault::FILE_BYTES)..];

@@ -3,7 +3,9 @@
 //! The saved state is an image of on-chip memory, followed by the service's fields.
 
 use core::ops::Range;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use dwell_shared::hub::Hub;
 use dwell_shared::mailbox::{INIT, Lease, Mailbox};
 
 use super::workspace::{self, Desk, Layout, desk};
@@ -16,17 +18,18 @@ const CHUNK: usize = size_of::<Chunk>();
 /// Makes the service in the first lease, and restores it in later ones. Ends the lane if an earlier
 /// lease has faulted. The lease must be as [`run`](super::run) requires.
 #[inline(always)]
-pub unsafe fn enter<S: Service>(block: &mut Block, lease: &Lease, layout: Layout) -> S {
+pub unsafe fn enter<S: Service>(block: &mut Block, lease: &Lease, layout: Layout, is_worker: bool) -> S {
     let (mailbox, first_lane) = (lease.mailbox as *mut Mailbox, hardware::lane() == 0);
     // SAFETY: the caller vouches for the lease. Each chunk has one lane, and barriers follow.
     unsafe {
         let service = if lease.number == 0 {
-            block.stride(size_of::<Desk>() / CHUNK, |i| workspace::at::<Chunk>(i * CHUNK).write(Chunk(0)));
+            block.stride(layout.scratch / CHUNK, |i| workspace::at::<Chunk>(i * CHUNK).write(Chunk(0)));
             hardware::barrier();
             if first_lane {
                 let desk = &mut *desk();
                 (desk.mailbox, desk.saved, desk.request.method) = (mailbox, lease.saved as *mut Desk, INIT);
                 (desk.used, desk.limit) = (layout.pool as u32, lease.on_chip as u32);
+                (desk.hub, desk.workers, desk.home) = (lease.hub as *mut Hub, lease.workers as u32, workspace::desk());
             }
             hardware::barrier();
             S::start(block)
@@ -38,7 +41,8 @@ pub unsafe fn enter<S: Service>(block: &mut Block, lease: &Lease, layout: Layout
             service
         };
         block.sync();
-        if first_lane {
+        assert!(layout.flows == 0 || (*desk()).home == desk(), "on-chip memory has moved under the service's flows");
+        if first_lane && !is_worker {
             let (status, now) = (&raw mut (*mailbox).status, hardware::now());
             (*desk()).deadline = now.saturating_add(lease.length);
             if lease.number > 0 {
@@ -50,15 +54,27 @@ pub unsafe fn enter<S: Service>(block: &mut Block, lease: &Lease, layout: Layout
     }
 }
 
-/// Saves what has changed. The lease must be the one that was entered.
+/// Tells the host and the workers that the supervisor has stopped serving.
 #[inline(always)]
-pub unsafe fn leave<S: Service>(service: &S, block: &Block, lease: &Lease) {
-    // SAFETY: the caller vouches for the lease, and only handles to the pool widen the changed range.
-    unsafe {
-        if hardware::lane() == 0 {
+pub unsafe fn announce_leaving(lease: &Lease, layout: Layout) {
+    if hardware::lane() == 0 {
+        // SAFETY: the caller vouches for the lease.
+        unsafe {
+            if layout.flows > 0 {
+                AtomicU64::from_ptr(&raw mut (*(lease.hub as *mut Hub)).flags.leave)
+                    .fetch_max(lease.number + 1, Relaxed);
+            }
             hardware::bus_store(&raw mut (*(lease.mailbox as *mut Mailbox)).status.left, lease.number + 1);
         }
-        save(block, lease, 0..size_of::<Desk>());
+    }
+}
+
+/// Saves what has changed. The lease must be the one that was entered.
+#[inline(always)]
+pub unsafe fn leave<S: Service>(service: &S, block: &Block, lease: &Lease, layout: Layout) {
+    // SAFETY: the caller vouches for the lease, and only handles to the pool widen the changed range.
+    unsafe {
+        save(block, lease, 0..layout.scratch);
         save(block, lease, block.pool.changed());
         service.save(&mut fields(block, lease));
     }

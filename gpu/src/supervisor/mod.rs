@@ -3,7 +3,7 @@
 pub mod call;
 pub mod fault;
 mod handoff;
-mod pacer;
+pub mod pacer;
 mod poller;
 pub mod workspace;
 
@@ -11,8 +11,7 @@ use dwell_shared::mailbox::{Lease, Mailbox};
 
 use self::call::Call;
 use self::workspace::{LEAVING, Layout};
-use crate::block::Pool;
-use crate::{Block, Service, WARP, hardware};
+use crate::{Block, Service, WARP, flow, hardware};
 
 /// The body of a service's kernel: one lease.
 ///
@@ -22,37 +21,59 @@ use crate::{Block, Service, WARP, hardware};
 /// give the manifest's on-chip bytes or more, room to save those and the fields, and a mailbox.
 /// Leases must run in the order of their numbers, one at a time.
 #[inline(always)]
-pub unsafe fn run<S: Service>(lease: Lease) {
+pub unsafe fn run<S: Service>(mut lease: Lease) {
     if lease.mailbox == 0 {
         return;
     }
     hardware::begin();
-    let layout = const { Layout::new(S::MANIFEST.lanes, S::MANIFEST.methods) };
-    let mut block = Block::new(const { S::MANIFEST.lanes }, Pool::UNCHANGED);
+    let layout = const { Layout::of::<S>() };
+    let mut block = Block::new(const { S::MANIFEST.lanes }, layout);
+    let is_worker = const { S::MANIFEST.team.workers > 0 } && hardware::block() > 0;
+    if is_worker {
+        lease.saved += hardware::block() as u64 * lease.stride;
+    }
     // SAFETY: the caller vouches for the lease.
     unsafe {
-        let mut service = handoff::enter::<S>(&mut block, &lease, layout);
-        service.serve(&mut block, &lease);
-        handoff::leave(&service, &block, &lease);
+        let mut service = handoff::enter::<S>(&mut block, &lease, layout, is_worker);
+        if is_worker {
+            flow::work(&mut service, &mut block, &lease, layout);
+        } else {
+            service.serve(&mut block, &lease);
+            handoff::announce_leaving(&lease, layout);
+        }
+        handoff::leave(&service, &block, &lease, layout);
     }
 }
 
-/// The first warp polls while the others wait; then all lanes run the handler. The lease must have been entered.
+/// The first warp polls and the second runs flows, until a request comes; then all lanes run its handler.
+/// The lease must have been entered.
 #[inline(always)]
 pub unsafe fn serve<S: Service>(service: &mut S, block: &mut Block, lease: &Lease) {
-    let layout = const { Layout::new(S::MANIFEST.lanes, S::MANIFEST.methods) };
+    let layout = const { Layout::of::<S>() };
     let (mailbox, mut signal) = (lease.mailbox as *mut Mailbox, None);
     loop {
         // SAFETY: the host vouches for each request. Barriers separate the first warp's writes to the
         // desk from the others' reads: the one here, and the one that ends a call.
         unsafe {
+            let posted = &raw mut (*workspace::desk()).posted;
             if hardware::lane() < WARP {
                 poller::await_request(mailbox, layout, &mut signal);
+                if layout.flows > 0 {
+                    posted.write_volatile(1);
+                }
+            } else if layout.flows > 0 && hardware::lane() < 2 * WARP {
+                flow::run_flows(service, mailbox, layout, || posted.read_volatile() != 0);
             }
             hardware::barrier();
+            if layout.flows > 0 && hardware::lane() == 0 {
+                posted.write_volatile(0);
+            }
             let call = Call::new(mailbox, layout);
             if call.method() == LEAVING {
-                return;
+                // The desk is about to be saved.
+                return if layout.flows > 0 {
+                    block.sync()
+                };
             }
             service.dispatch(block, call);
         }

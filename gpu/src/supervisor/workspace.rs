@@ -1,7 +1,8 @@
 //! The supervisor's part of on-chip memory.
 //!
-//! In order: the desk, two halves of scratch space, the request, the reply, and the service's pool.
+//! In order: the desk, a record for each flow, two halves of scratch space, the request, the reply, and the service's pool.
 
+use dwell_shared::hub::Hub;
 use dwell_shared::mailbox::{MAX_CLIENTS, Mailbox, RingPair};
 use dwell_shared::manifest::Method;
 use dwell_shared::packet::{self, LINE_PAYLOAD};
@@ -27,6 +28,14 @@ pub struct Desk {
     /// When this lease runs out, and when the previous one stopped serving.
     pub deadline: u64,
     pub left_at: u64,
+    pub hub: *mut Hub,
+    pub workers: u32,
+    /// Set while a request waits for the flows' warp to come to the barrier.
+    pub posted: u32,
+    /// The method of the flow that is being polled, plus one.
+    pub polled: u32,
+    /// The address of this desk in the first lease. Suspended flows point into on-chip memory.
+    pub home: *mut Desk,
     pub events: crate::events::Counts,
     /// Where each client's next request and next reply start.
     pub cursors: Cursors,
@@ -53,8 +62,6 @@ pub struct Cursors {
 
 /// Stands for "the lease is over" where a method's number is expected.
 pub const LEAVING: u32 = u32::MAX - 1;
-/// Where the scratch space starts.
-pub const SCRATCH: usize = size_of::<Desk>();
 /// Bytes of scratch space for each warp.
 pub const WARP_SLOT: usize = 16;
 /// The least size of one half of the scratch space.
@@ -69,22 +76,32 @@ pub const fn scratch_bytes(lanes: usize) -> usize {
 /// The offsets that depend on the service.
 #[derive(Clone, Copy)]
 pub struct Layout {
+    pub flows: usize,
+    /// Everything before this is saved at every hand-off.
+    pub scratch: usize,
     pub request: usize,
     pub reply: usize,
     pub pool: usize,
 }
 
 impl Layout {
-    pub const fn new(lanes: usize, mut methods: &[Method]) -> Self {
+    pub const fn new(lanes: usize, mut methods: &[Method], flows: usize) -> Self {
         let (mut longest_request, mut longest_reply) = (0, 0);
         while let [method, rest @ ..] = methods {
             longest_request = larger(longest_request, method.max_bytes());
             longest_reply = larger(longest_reply, method.reply_bytes());
             methods = rest;
         }
-        let request = SCRATCH + 2 * scratch_bytes(lanes);
+        let scratch = size_of::<Desk>() + flows * size_of::<crate::flow::Record>();
+        let request = scratch + 2 * scratch_bytes(lanes);
         let reply = request + packet::lines(longest_request) * LINE_PAYLOAD;
-        Self { request, reply, pool: reply + packet::lines(longest_reply) * LINE_PAYLOAD }
+        Self { flows, scratch, request, reply, pool: reply + packet::lines(longest_reply) * LINE_PAYLOAD }
+    }
+}
+
+impl Layout {
+    pub const fn of<S: crate::Service>() -> Self {
+        Self::new(S::MANIFEST.lanes, S::MANIFEST.methods, S::MANIFEST.team.flows)
     }
 }
 

@@ -21,6 +21,8 @@ pub struct Facts {
     pub launches_block: bool,
     /// On-chip bytes that a block may have.
     pub on_chip: usize,
+    /// How many blocks all services may have between them.
+    pub blocks: usize,
     /// How many services run at once.
     pub services: usize,
 }

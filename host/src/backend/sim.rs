@@ -27,6 +27,7 @@ impl Simulator {
                 simulated: true,
                 launches_block: false,
                 on_chip: 227 << 10,
+                blocks: 4,
                 services: 4,
             },
             seed,
@@ -64,7 +65,8 @@ impl Backend for Simulator {
         let thread = std::thread::Builder::new().name("dwell-simulator".into());
         let shared = progress.clone();
         thread.spawn(move || serve(&leases, seed, &shared)).map_err(Error::system("start the simulator's thread"))?;
-        let saved = self.alloc(saved_bytes)?;
+        let saved =
+            Box::leak(bytemuck::zeroed_slice_box::<Line>(saved_bytes.div_ceil(size_of::<Line>()))).as_ptr() as u64;
         let mailbox = NonNull::from(Box::leak(bytemuck::zeroed_box::<Mailbox>()));
         let addresses = Addresses { mailbox, saved, saved_bytes };
         Ok(Arc::new(Thread { addresses, queue, progress }))
@@ -111,6 +113,11 @@ unsafe fn release(address: u64, bytes: usize) {
     unsafe { alloc::dealloc(address as *mut u8, layout(bytes).expect("it was allocated")) }
 }
 
+/// The unit of a berth's device memory, which is aligned as the hub needs.
+#[derive(Clone, Copy, bytemuck::Zeroable)]
+#[repr(C, align(128))]
+struct Line([u8; 128]);
+
 #[derive(Default)]
 struct Progress {
     unfinished: AtomicUsize,
@@ -128,10 +135,10 @@ fn serve(leases: &mpsc::Receiver<(Linked, Lease)>, seed: Option<u64>, progress: 
     for (service, lease) in leases {
         if lease.number == 0 {
             let failed = |error| drop(progress.failure.set(Error::system("make stacks for the lanes")(error)));
-            machine = Machine::new(service.manifest.lanes, seed).map_err(failed).ok();
+            machine = Machine::new(&service.manifest, lease.workers as usize, seed).map_err(failed).ok();
         }
         if let Some(machine) = &mut machine {
-            // SAFETY: the caller of `launch` vouched for the lease, and an upgrade keeps the number of lanes.
+            // SAFETY: the caller of `launch` vouched for the lease, and an upgrade keeps the shape.
             unsafe { machine.run(service.run, lease) };
         }
         progress.unfinished.fetch_sub(1, Ordering::Release);
@@ -161,7 +168,8 @@ impl Drop for Thread {
         // SAFETY: a keeper holds its berth until the last lease has ended.
         unsafe {
             drop(Box::from_raw(self.addresses.mailbox.as_ptr()));
-            release(self.addresses.saved, self.addresses.saved_bytes);
+            let lines = self.addresses.saved_bytes.div_ceil(size_of::<Line>());
+            drop(Box::from_raw(ptr::slice_from_raw_parts_mut(self.addresses.saved as *mut Line, lines)));
         }
     }
 }

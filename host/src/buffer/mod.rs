@@ -1,5 +1,6 @@
 //! Arrays that both host and device can reach.
 
+mod cells;
 mod memory;
 pub(crate) mod pinned;
 
@@ -9,6 +10,7 @@ use std::{fmt, slice};
 use bytemuck::Pod;
 use dwell_shared::manifest::MAX_ALIGN;
 
+pub use self::cells::Cells;
 pub(crate) use self::memory::Loan;
 pub use self::memory::Memory;
 use crate::janitor::PATIENCE;
@@ -122,6 +124,11 @@ impl<T: Pod> Buffer<T> {
         let tail;
         [self.memory, tail] = self.memory.split(at, size_of::<T>());
         Ok(Self::new(tail))
+    }
+
+    /// Turns it into memory that flows, their children and the host can all use at once.
+    pub fn into_cells(self) -> Result<Cells<T>> {
+        self.claim(true).map(|_| Cells(self))
     }
 
     fn check_length(&self, needed: usize) -> Result<()> {

@@ -94,7 +94,9 @@ pub fn pack<'a>(
         let bytes = match argument {
             Argument::Inline(bytes) => bytes,
             Argument::Buffer(memory) => {
-                span = memory.claim(&core.device, field.kind != Kind::Read, || connection.channel().pump(core))?;
+                span = memory.claim(&core.device, matches!(field.kind, Kind::Write | Kind::Keep), || {
+                    connection.channel().pump(core)
+                })?;
                 bytemuck::bytes_of(&span)
             }
         };

@@ -41,6 +41,7 @@ pub struct Slot {
     lines: [usize; 2],
     pub reply: Vec<u8>,
     pub loans: Vec<Loan>,
+    is_flow: bool,
     returns_buffer: bool,
     pub returned: Option<Memory>,
     pub batch: Option<Box<Batch>>,
@@ -63,6 +64,7 @@ pub struct Channel {
     /// Lane requests that wait for the device to finish with earlier ones.
     gathering: Option<Box<Batch>>,
     batches_out: usize,
+    #[allow(clippy::vec_box, reason = "batches move between here and slots, which are kept small")]
     pub spare_batches: Vec<Box<Batch>>,
     /// The slots that may have a waker.
     pub awaited: Vec<u32>,
@@ -125,12 +127,16 @@ impl Channel {
         if !self.flush(core) || !self.has_room(request.bytes.len(), method.reply_bytes()) {
             return Ok(None);
         }
+        if method.is_flow && !core.flows.try_enter() {
+            return Ok(None);
+        }
         if !request.kept.is_empty() {
             core.kept.lock().append(&mut request.kept);
         }
         let id = self.new_slot();
         self.write(core, number, id, &request.bytes);
         let slot = self.expect(core, id, request.bytes.len(), method.reply_bytes());
+        slot.is_flow = method.is_flow;
         slot.returns_buffer = method.reply.kind == Kind::Keep;
         slot.loans.append(&mut request.loans);
         Ok(Some(id))
@@ -196,8 +202,9 @@ impl Channel {
             // Pairs with the supervisor's fence before a reply that follows writes to buffers or a batch.
             fence(Ordering::Acquire);
             self.answered(core, header.id);
-            if self.lines[0] == 0 && self.flush(core) && self.lines[0] == 0 {
-                core.ports[self.client].busy.store(false, Ordering::Relaxed);
+            if self.lines[0] == 0 {
+                self.flush(core);
+                core.ports[self.client].busy.store(self.lines[0] > 0, Ordering::Relaxed);
             }
         }
     }
@@ -207,6 +214,9 @@ impl Channel {
         assert!(matches!(slot.stage, Stage::Pending | Stage::Abandoned), "a reply came that no request awaits");
         self.lines = [0, 1].map(|ring| self.lines[ring] - slot.lines[ring]);
         slot.loans.clear();
+        if std::mem::take(&mut slot.is_flow) {
+            core.flows.leave();
+        }
         if std::mem::take(&mut slot.returns_buffer) {
             slot.returned = core.reclaim(bytemuck::pod_read_unaligned(&slot.reply));
         }

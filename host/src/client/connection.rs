@@ -121,7 +121,7 @@ impl Connection {
 
     /// Describes a wait for room.
     pub fn describe_unsent(&self, method: &Method) -> String {
-        format!("{} was not sent: the wait for room in the ring", self.describe(method))
+        format!("{} was not sent: the wait for room", self.describe(method))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod batch;
 mod call;
+mod callback;
 pub(crate) mod channel;
 mod connection;
 mod events;
@@ -21,6 +22,7 @@ use dwell_gpu::{Emits, Service};
 use dwell_shared::mailbox::MAX_CLIENTS;
 use dwell_shared::transport::{Argument, Route, Transport};
 
+use self::callback::Callback;
 pub(crate) use self::connection::SPINS;
 use self::connection::{Connection, Owner};
 pub use self::events::{Event, Overflow, Receiver};
@@ -28,7 +30,7 @@ pub use self::request::{Request, TrySubmitError};
 pub use self::ticket::Ticket;
 use crate::buffer::Memory;
 use crate::service::Core;
-use crate::{Buffer, Error, Module, Options, Result, Stats, Wait};
+use crate::{Buffer, Cells, Error, Module, Options, Result, Stats, Wait};
 
 /// The typed client of service `S`. It has a method for each handler, and dereferences to a [`Handle`].
 pub type Client<S> = <S as Service>::Client<Handle<S>>;
@@ -109,7 +111,9 @@ impl<S: Service> Handle<S> {
     /// Replaces the service's code, and keeps its state, its clients and their queued requests. Once
     /// this returns, every new call runs the new code.
     ///
-    /// The new code must have the same methods, state layout and lanes. If not, the old code goes on.
+    /// It first waits for running flows to end, and holds new ones back meanwhile.
+    ///
+    /// The new code must have the same methods, state layout and shape. If not, the old code goes on.
     pub fn upgrade(&self, module: &Module) -> Result<()> {
         self.connection.core.upgrade(module, self.connection.timeout())
     }
@@ -147,6 +151,8 @@ impl<S: Service> Transport for Handle<S> {
     type Error = Error;
     type Memory = Memory;
     type Buffer<T: Pod> = Buffer<T>;
+    type Cells<T: Pod> = Cells<T>;
+    type Callback<'a> = Callback<'a>;
     type Request<R> = Request<R>;
     type List<R> = Vec<R>;
 
@@ -162,6 +168,14 @@ impl<S: Service> Transport for Handle<S> {
 
     unsafe fn request_buffer<T: Pod>(&self, route: Route, arguments: &[Argument<'_, Memory>]) -> Request<Buffer<T>> {
         Request::for_buffer(&self.connection, route, arguments)
+    }
+
+    fn callback<'a, Q: Pod, A: Pod>(&self, closure: impl FnMut(Q) -> Result<A, u32> + 'a) -> Result<Callback<'a>> {
+        Callback::new(&self.connection.core.device, closure)
+    }
+
+    fn finish_with<R>(request: Request<R>, callbacks: &mut [Callback<'_>]) -> Result<R> {
+        request.submit()?.wait_serving(|| callbacks.iter_mut().any(Callback::serve))
     }
 
     fn finish<R>(request: Request<R>) -> Result<R> {

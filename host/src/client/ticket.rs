@@ -49,6 +49,19 @@ impl<R> Ticket<R> {
         let Self { connection, id, method, decode } = &mut self;
         connection.wait(|| connection.describe(method), || take(connection, id, *decode))
     }
+
+    /// As `wait`, calling `serve` meanwhile. The timeout starts afresh whenever that finds work.
+    pub(super) fn wait_serving(mut self, mut serve: impl FnMut() -> bool) -> Result<R> {
+        let Self { connection, id, method, decode } = &mut self;
+        loop {
+            // A look for the reply takes a lock, so questions get more of the looks.
+            let look =
+                || if (0..16).any(|_| serve()) { Ok(Some(None)) } else { Ok(take(connection, id, *decode)?.map(Some)) };
+            if let Some(reply) = connection.wait(|| connection.describe(method), look)? {
+                return Ok(reply);
+            }
+        }
+    }
 }
 
 #[inline]

@@ -21,6 +21,8 @@ pub struct Stats {
     pub parks: u64,
     /// Whether a lease is running or queued.
     pub resident: bool,
+    /// Its worker blocks.
+    pub workers: usize,
 }
 
 impl Core {
@@ -30,6 +32,7 @@ impl Core {
             leases: self.mailbox.entered(),
             last_pause: Duration::from_nanos(self.mailbox.pause()),
             parks: control.parks,
+            workers: self.workers,
             resident: !self.is_retired() && control.launched > self.mailbox.left(),
         }
     }
@@ -58,11 +61,18 @@ impl Core {
             let reason = format!("it has {} lanes, and the running service has {}", new.lanes, old.lanes);
             return Err(module.mismatch(&new, reason));
         }
+        if new.team != old.team {
+            return Err(module
+                .mismatch(&new, "its `workers`, `flows` or `grid_lanes` differ from the running service's".into()));
+        }
         if (new.state, new.on_chip, new.saved) != (old.state, old.on_chip, old.saved) {
             let reason = "its state layout differs from the running service's, in the fields' names, types or order";
             return Err(module.mismatch(&new, reason.into()));
         }
         let code = self.device.load(self.device.0.backend.compile_service(module, &new)?)?;
+        // A future's layout belongs to one build.
+        let _closed = self.flows.close();
+        self.until("draining the flows of", timeout, || self.check().map(|()| self.flows.is_empty()))?;
         let leases = self.change(|control| {
             if let Some(current) = &mut control.code {
                 *current = code;

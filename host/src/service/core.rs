@@ -14,6 +14,7 @@ use dwell_shared::module::Listing;
 use dwell_shared::packet::{MAX_METHODS, Span};
 use parking_lot::{Condvar, Mutex};
 
+use super::flows::Flows;
 use super::mailbox::Mailbox;
 use crate::backend::Berth;
 use crate::buffer::Memory;
@@ -40,6 +41,9 @@ pub struct Core {
     /// The buffers that the service owns.
     pub kept: Mutex<Vec<Memory>>,
     pub has_receiver: AtomicBool,
+    pub flows: Flows,
+    /// Its worker blocks.
+    pub workers: usize,
     pub(super) control: Mutex<Control>,
     /// Wakes the keeper.
     pub(super) changed: Condvar,
@@ -87,10 +91,13 @@ impl Core {
         listing: Listing,
         methods: &'static [Method],
         berth: Arc<dyn Berth>,
+        workers: usize,
         options: &Options,
     ) -> Self {
         Self {
             device: code.device.clone(),
+            flows: Flows::new(listing.team.flows),
+            workers,
             listing,
             methods,
             residency: options.residency,

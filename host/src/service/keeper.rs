@@ -35,21 +35,14 @@ struct Keeper {
     watched_at: Instant,
 }
 
-pub fn spawn(core: &Arc<Core>, on_chip: usize, park_after: Option<Duration>) -> Result<()> {
+pub fn spawn(core: &Arc<Core>, lease: Lease, park_after: Option<Duration>) -> Result<()> {
     let (length, depth, park_after) = match core.residency {
         Residency::Leased(length) => (length, 2, park_after),
         Residency::Exclusive => (Duration::MAX, 1, None),
     };
-    let addresses = core.berth.addresses();
     let mut keeper = Keeper {
         core: core.clone(),
-        lease: Lease {
-            mailbox: addresses.mailbox.as_ptr() as u64,
-            saved: addresses.saved,
-            number: 0,
-            length: length.as_nanos().try_into().unwrap_or(u64::MAX),
-            on_chip: on_chip as u64,
-        },
+        lease: Lease { length: length.as_nanos().try_into().unwrap_or(u64::MAX), ..lease },
         depth,
         tick: (length / 2).clamp(Duration::from_micros(10), WATCH),
         park_after,

@@ -2,18 +2,22 @@
 
 mod control;
 mod core;
+mod flows;
 mod keeper;
 mod mailbox;
 
 use std::sync::Arc;
 
 use dwell_gpu::Service;
-use dwell_shared::manifest::MAX_ALIGN;
+use dwell_shared::hub::{Flags, Hub, MAX_SHARES};
+use dwell_shared::mailbox::Lease;
+use dwell_shared::manifest::{MAX_ALIGN, Team};
 use dwell_shared::module::Listing;
 
 pub use self::control::Stats;
 pub(crate) use self::core::Core;
-use crate::{Client, Device, Error, Handle, Module, Options, Result, exit};
+use crate::backend::Addresses;
+use crate::{Client, Device, Error, Handle, Module, Options, Residency, Result, exit};
 
 pub(crate) fn start<S: Service>(device: &Device, options: &Options) -> Result<Client<S>> {
     let (backend, module) = (&device.0.backend, options.module.clone().unwrap_or_else(Module::of::<S>));
@@ -28,15 +32,36 @@ pub(crate) fn start<S: Service>(device: &Device, options: &Options) -> Result<Cl
         });
     }
     let on_chip = needed.next_multiple_of(MAX_ALIGN);
+    if listing.team.grid_lanes > 0 && options.residency == Residency::Exclusive {
+        return Err(
+            module.mismatch(&listing, "it launches child grids, which need leases; it cannot be exclusive".into())
+        );
+    }
+    let workers = match options.workers.filter(|_| listing.team.workers > 0).unwrap_or(listing.team.workers) {
+        Team::ALL => device.0.roster.free_blocks(facts).saturating_sub(1).clamp(1, MAX_SHARES),
+        workers => workers,
+    };
+    device.0.roster.check_room(&listing.name, workers, facts)?;
     let code = device.load(backend.compile_service(&module, &listing)?)?;
-    let berth = device.berth(on_chip + listing.saved)?;
+    // The berth holds each block's saved state, and then the hub.
+    let (stride, has_hub) = ((on_chip + listing.saved).next_multiple_of(align_of::<Hub>()), listing.team.flows > 0);
+    let berth = device.berth((1 + workers) * stride + if has_hub { size_of::<Hub>() } else { 0 })?;
+    let Addresses { mailbox, saved, .. } = berth.addresses();
+    let hub = if has_hub { saved + ((1 + workers) * stride) as u64 } else { 0 };
+    if has_hub {
+        let _clearance = device.0.roster.clear_exclusive(options.timeout)?;
+        // SAFETY: the berth is that long, and nothing else has it.
+        unsafe { backend.upload(hub, &[0; size_of::<Flags>()]) }?;
+    }
+    let (mailbox, on_chip, stride) = (mailbox.as_ptr() as u64, on_chip as u64, stride as u64);
+    let lease = Lease { mailbox, saved, number: 0, length: 0, on_chip, workers: workers as u64, stride, hub };
     // SAFETY: the device hands each berth to one service at a time.
-    let core = Arc::new(unsafe { Core::new(code, listing, S::MANIFEST.methods, berth, options) });
+    let core = Arc::new(unsafe { Core::new(code, listing, S::MANIFEST.methods, berth, workers, options) });
     device.0.roster.admit(&core, facts)?;
     exit::enlist(&core);
     // dwell cannot see a raw kernel's traffic, so it cannot tell when one is idle.
     let is_raw = S::MANIFEST.extras.iter().any(|extra| extra.name == "shared");
-    keeper::spawn(&core, on_chip, options.park_after.filter(|_| !is_raw))?;
+    keeper::spawn(&core, lease, options.park_after.filter(|_| !is_raw))?;
 
     // SAFETY: the module's layout has been checked.
     let client = unsafe { Handle::<S>::first(core.clone(), options) };

@@ -3,7 +3,7 @@
 use alloc::{format, string::String, vec, vec::Vec};
 
 use super::FormatError;
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, Team};
 
 /// What a module says about one service. The fields are those of [`Manifest`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +17,7 @@ pub struct Listing {
     pub saved: usize,
     pub state: u64,
     pub layout: u64,
+    pub team: Team,
     /// The text form, which also lists the methods.
     pub text: String,
 }
@@ -34,6 +35,7 @@ impl Listing {
         let value = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
         let number = |key| value(key)?.parse::<u64>().ok();
         let size = |key| u32::try_from(number(key)?).ok();
+        let optional = |key| size(key).unwrap_or_default() as usize;
         let listing = || {
             Some(Self {
                 name: value("service")?.into(),
@@ -44,10 +46,20 @@ impl Listing {
                 saved: size("saved")? as usize,
                 state: number("state")?,
                 layout: number("layout")?,
+                team: Team {
+                    flows: optional("flows"),
+                    workers: optional("workers"),
+                    grid_lanes: optional("grid-lanes"),
+                },
                 text: text.into(),
             })
         };
         listing().ok_or(FormatError::Damaged("a manifest lacks a field"))
+    }
+
+    /// The symbol of the kernel that runs its child grids, if it has any.
+    pub fn grid_entry(&self) -> Option<String> {
+        (self.team.grid_lanes > 0).then(|| format!("grid_of_{}", self.entry))
     }
 
     /// Each method's signature in a form for messages, such as `scale(f32 [4 B]) -> f32 [4 B]`.
@@ -56,6 +68,7 @@ impl Listing {
         for line in self.text.lines() {
             match line.split_once(' ') {
                 Some(("method", rest)) => (name, arguments) = (rest, Vec::new()),
+                Some(("flow", rest)) => (name, arguments) = (rest, vec!["Flow".into()]),
                 Some(("lane-method", rest)) => (name, arguments) = (rest, vec!["&self".into()]),
                 Some((extra @ ("event" | "shared"), rest)) => signatures.push(format!("{extra} {}", describe(rest))),
                 Some(("argument", rest)) => arguments.push(describe(rest.split_once(' ').unwrap_or_default().1)),
@@ -75,6 +88,7 @@ fn describe(field: &str) -> String {
         ["read", size, _, ty] => format!("Slice<{ty}> [{size} B each]"),
         ["write", size, _, ty] => format!("SliceMut<{ty}> [{size} B each]"),
         ["keep", size, _, ty] => format!("Kept<{ty}> [{size} B each]"),
+        ["share", size, _, ty] => format!("Cells<{ty}> [{size} B each]"),
         [_, size, _, ty] => format!("{ty} [{size} B]"),
         _ => field.into(),
     }

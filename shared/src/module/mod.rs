@@ -34,12 +34,13 @@ pub struct Image {
 }
 
 impl Image {
-    /// Where a kernel's definition lies in the PTX.
+    /// Where a kernel's first declaration or definition lies in the PTX.
     pub fn kernel(&self, entry: &str) -> Option<Range<usize>> {
-        let (start, mut depth) = (self.ptx.find(&format!(".visible .entry {entry}("))?, 0);
+        let find = |after| self.ptx.find(&format!(".visible .entry {entry}{after}"));
+        let (start, mut depth) = (find("(").into_iter().chain(find("\n")).min()?, 0);
         let closes = |byte| {
             depth += i32::from(byte == b'{') - i32::from(byte == b'}');
-            byte == b'}' && depth == 0
+            matches!(byte, b'}' | b';') && depth == 0
         };
         Some(start..start + self.ptx[start..].bytes().position(closes)? + 1)
     }
@@ -80,7 +81,12 @@ impl ModuleFile {
         let mut file = Self { services: alloc::vec![service.clone()], images: self.images.clone() };
         for image in &mut file.images {
             for other in self.services.iter().filter(|other| other.entry != service.entry) {
-                image.ptx.replace_range(image.kernel(&other.entry).unwrap_or_default(), "");
+                for entry in [other.entry.clone()].into_iter().chain(other.grid_entry()) {
+                    // A grid's kernel is declared before it is defined.
+                    while let Some(kernel) = image.kernel(&entry) {
+                        image.ptx.replace_range(kernel, "");
+                    }
+                }
             }
         }
         file
@@ -136,7 +142,7 @@ mod tests {
     use alloc::vec;
 
     use super::*;
-    use crate::manifest::{Field, Kind, Manifest, Method};
+    use crate::manifest::{Field, Kind, Manifest, Method, Team};
 
     const SAMPLE: Manifest = Manifest {
         name: "Scores",
@@ -150,8 +156,10 @@ mod tests {
             arguments: &[Field::of::<f32>("by", "f32", Kind::Value), Field::of::<u8>("rows", "u8", Kind::Read)],
             reply: Field::of::<[f32; 2]>("", "[f32;2]", Kind::Value),
             per_lane: false,
+            is_flow: false,
         }],
         extras: &[],
+        team: Team { flows: 0, workers: 0, grid_lanes: 0 },
     };
 
     fn sample() -> ModuleFile {

@@ -7,4 +7,5 @@ pub mod ledger;
 pub mod raw;
 pub mod store;
 pub mod stream;
+pub mod team;
 pub mod unruly;

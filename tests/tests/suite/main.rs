@@ -7,6 +7,7 @@ mod calls;
 mod collectives;
 mod events;
 mod faults;
+mod flows;
 mod foreign;
 mod leases;
 mod lifecycle;
@@ -41,6 +42,7 @@ fn main() -> anyhow::Result<()> {
         modules::TESTS,
         lifecycle::TESTS,
         searching::TESTS,
+        flows::TESTS,
     ];
     let both = both.concat();
     let on_simulator = both.iter().chain(calls::SIMULATOR_TESTS).map(|test| trial("sim", test, None));

@@ -6,15 +6,19 @@ mod panics;
 
 use core::array;
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use self::link::Link;
 use self::machine::{Wait, current};
-use super::{Chunk, Fold};
+use super::{Chunk, Fold, Grid};
 use crate::WARP;
 
 pub fn lane() -> usize {
     current().lane.get()
+}
+
+pub fn block() -> usize {
+    current().block.get()
 }
 
 pub fn barrier() {
@@ -53,13 +57,26 @@ pub fn cycles() -> u32 {
 
 pub fn wait_cycles(_start: u32, _count: u32) {}
 
-/// Gives the core away, so that a machine with few of them stays usable.
+/// Lets the other warps and blocks run.
 pub fn idle(polls: u32) {
-    match polls {
-        _ if lane() != 0 => {}
-        ..200 => std::thread::yield_now(),
-        _ => std::thread::sleep(Duration::from_micros(50)),
-    }
+    current().suspend(Wait::Idle(polls));
+}
+
+/// A kernel that takes a [`Grid`].
+pub type GridEntry = unsafe fn(Grid);
+
+pub unsafe fn launch_grid(entry: GridEntry, lanes: usize, on_chip: usize, grid: Grid) -> bool {
+    current().grids.borrow_mut().push_back(machine::Launch { entry, lanes, on_chip, grid, started: 0 });
+    true
+}
+
+/// Gives the [`GridEntry`] of a service's child grids.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __grid_entry {
+    ($service:ty, $entry:literal) => {
+        $crate::__private::run_grid::<$service> as $crate::__private::GridEntry
+    };
 }
 
 pub fn dot4(a: u32, b: u32, sum: u32) -> u32 {
@@ -72,7 +89,7 @@ pub fn abs_diff4(a: u32, b: u32) -> u32 {
 }
 
 pub fn on_chip() -> *mut u8 {
-    current().on_chip
+    current().on_chip.get()
 }
 
 pub fn begin() {}
@@ -86,6 +103,8 @@ pub fn exit() -> ! {
 fn on_link<T>(access: impl FnOnce(&mut Link) -> T) -> T {
     if machine::in_lane() { access(&mut current().link.borrow_mut()) } else { access(&mut Link::default()) }
 }
+
+pub fn device_fence() {}
 
 pub fn bus_fence() {
     on_link(Link::fence);

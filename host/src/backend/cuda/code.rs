@@ -28,35 +28,36 @@ pub fn compile(context: &Context, module: &Module) -> Result<Arc<[u8]>> {
     if let Some(cubin) = compiled.get(&context.sm) {
         return Ok(cubin.clone());
     }
+    // The comma marks a call. A declaration alone is left by a service that was cut out of the module.
+    let runtime = ptx.contains("__cudaCDP2LaunchDeviceV2,").then(super::device_runtime::read).transpose();
+    let mut runtime = runtime.map_err(|reason| module.refuse(reason))?;
     let ptx = CString::new(ptx.as_str()).map_err(|_| module.refuse("its PTX has a zero byte in it"))?;
     let mut log = vec![0; 4096];
-    let cubin = context.with(|| link(&ptx, &mut log)).map_err(|error| match CStr::from_bytes_until_nul(&log) {
-        Ok(log) if !log.is_empty() => module.refuse(format!("it does not compile: {}", log.to_string_lossy())),
-        _ => error,
-    })?;
+    let cubin =
+        context.with(|| link(&ptx, runtime.as_deref_mut(), &mut log)).map_err(
+            |error| match CStr::from_bytes_until_nul(&log) {
+                Ok(log) if !log.is_empty() => module.refuse(format!("it does not compile: {}", log.to_string_lossy())),
+                _ => error,
+            },
+        )?;
     Ok(compiled.entry(context.sm).or_insert(cubin).clone())
 }
 
-fn link(ptx: &CStr, log: &mut [u8]) -> Result<Arc<[u8]>> {
+fn link(ptx: &CStr, runtime: Option<&mut [u8]>, log: &mut [u8]) -> Result<Arc<[u8]>> {
     let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
     let (mut state, mut cubin, mut len) = (ptr::null_mut(), ptr::null_mut(), 0);
-    let (text, bytes, kind) = (ptx.as_ptr().cast_mut().cast(), ptx.count_bytes() + 1, CUjitInputType::CU_JIT_INPUT_PTX);
-    // SAFETY: the options and the log outlive the state, and the cubin is copied before that goes.
+    let source = (CUjitInputType::CU_JIT_INPUT_PTX, ptx.as_ptr().cast_mut().cast(), ptx.count_bytes() + 1);
+    let library = runtime.map(|bytes| (CUjitInputType::CU_JIT_INPUT_LIBRARY, bytes.as_mut_ptr().cast(), bytes.len()));
+    // SAFETY: the options, the log and the inputs outlive the state, and the cubin is copied before that goes.
     unsafe {
         driver!(cuLinkCreate_v2(2, options.as_mut_ptr(), values.as_mut_ptr(), &mut state))?;
-        let linked = driver!(cuLinkAddData_v2(
-            state,
-            kind,
-            text,
-            bytes,
-            c"module".as_ptr(),
-            0,
-            ptr::null_mut(),
-            ptr::null_mut()
-        ))
-        .and_then(|()| driver!(cuLinkComplete(state, &mut cubin, &mut len)))
-        .map(|()| slice::from_raw_parts(cubin.cast::<u8>(), len).into());
+        let add = |(kind, data, bytes)| {
+            driver!(cuLinkAddData_v2(state, kind, data, bytes, c"module".as_ptr(), 0, ptr::null_mut(), ptr::null_mut()))
+        };
+        let linked = ([source].into_iter().chain(library).try_for_each(add))
+            .and_then(|()| driver!(cuLinkComplete(state, &mut cubin, &mut len)))
+            .map(|()| slice::from_raw_parts(cubin.cast::<u8>(), len).into());
         cust::sys::cuLinkDestroy(state);
         linked
     }

@@ -61,7 +61,8 @@ impl Context {
             return Err(absent(format!("{name} is sm_{sm}, and dwell needs sm_70 or newer")));
         }
         // A context has at most 32 hardware queues.
-        let services = get(DeviceAttribute::MultiprocessorCount)?.min(32) as usize;
+        let blocks = get(DeviceAttribute::MultiprocessorCount)? as usize;
+        let services = blocks.min(32);
 
         let (mut raw, mut on_chip) = (ptr::null_mut(), 0);
         // SAFETY: the pointers are to locals. cust's own `Context` would change the thread's current one.
@@ -77,7 +78,7 @@ impl Context {
         }
         exit::watch();
         let launches_block = std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value == "1");
-        let facts = Facts { name, simulated: false, launches_block, on_chip: on_chip as usize, services };
+        let facts = Facts { name, simulated: false, launches_block, on_chip: on_chip as usize, blocks, services };
         Ok(Self { raw: Raw(raw), private, facts, sm })
     }
 

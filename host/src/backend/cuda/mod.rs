@@ -3,6 +3,7 @@
 mod binding;
 mod code;
 mod context;
+mod device_runtime;
 
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -70,7 +71,8 @@ fn loaded(function: &Function) -> &Loaded {
 
 /// `lease` must be as the supervisor requires, and `stream` be of the service's context.
 unsafe fn launch_lease(service: &Loaded, stream: Raw<CUstream>, mut lease: Lease) -> Result<()> {
-    let shape = Shape { grid: [1; 3], block: [service.lanes, 1, 1], on_chip: lease.on_chip as u32 };
+    let shape =
+        Shape { grid: [1 + lease.workers as u32, 1, 1], block: [service.lanes, 1, 1], on_chip: lease.on_chip as u32 };
     // SAFETY: a service's entry point takes one `Lease`.
     unsafe { service.launch(stream, shape, &mut [(&raw mut lease).cast()]) }
 }

@@ -1,0 +1,127 @@
+// Hand-written ways to fan work out over the GPU and wait for it.
+#include "timing.cuh"
+
+constexpr int BLOCKS = 131, LANES = 256;
+
+static __device__ u64 load_sys(const volatile u64 *at) {
+  u64 value;
+  asm volatile("ld.relaxed.sys.global.u64 %0,[%1];" : "=l"(value) : "l"(at) : "memory");
+  return value;
+}
+static __device__ void store_sys(volatile u64 *at, u64 value) {
+  asm volatile("st.relaxed.sys.global.u64 [%0],%1;" ::"l"(at), "l"(value) : "memory");
+}
+static __device__ u64 acquire(const u64 *at) {
+  u64 value;
+  asm volatile("ld.acquire.gpu.global.u64 %0,[%1];" : "=l"(value) : "l"(at) : "memory");
+  return value;
+}
+static __device__ void release_add(u64 *at) { asm volatile("red.release.gpu.global.add.u64 [%0],1;" ::"l"(at) : "memory"); }
+#define SPIN(waiting) while (waiting) if (clock64() - born > GIVE_UP_CYCLES) return
+
+// Block 0 is the supervisor.
+__global__ void resident_workers(volatile u64 *request, volatile u64 *reply, float *data, u64 *done) {
+  long long born = clock64();
+  u64 *go = done + 64, workers = gridDim.x - 1;
+  for (u64 i = 1; i <= TOTAL; i++) {
+    if (blockIdx.x == 0) {
+      if (threadIdx.x) return;
+      SPIN(load_sys(request) != i);
+      release_add(go);
+      SPIN(acquire(done) != i * workers);
+      store_sys(reply, i);
+      continue;
+    }
+    if (threadIdx.x == 0) while (acquire(go) != i && clock64() - born < GIVE_UP_CYCLES) {}
+    __syncthreads();
+    data[(blockIdx.x - 1) * LANES + threadIdx.x]++;
+    __syncthreads();
+    if (threadIdx.x == 0) release_add(done);
+  }
+}
+
+__global__ void child(float *data, u64 *done) {
+  data[blockIdx.x * LANES + threadIdx.x]++;
+  __syncthreads();
+  if (threadIdx.x == 0) release_add(done);
+}
+
+// Launches a grid for each request, and counts its blocks home.
+__global__ void launching_parent(volatile u64 *request, volatile u64 *reply, float *data, u64 *done) {
+  long long born = clock64();
+  for (u64 i = 1; i <= TOTAL; i++) {
+    SPIN(load_sys(request) != i);
+    child<<<BLOCKS, LANES, 0, cudaStreamFireAndForget>>>(data, done);
+    if (cudaGetLastError()) return;
+    SPIN(acquire(done) != i * BLOCKS);
+    store_sys(reply, i);
+  }
+}
+
+__global__ void loop_step(float *data, int *left, cudaGraphConditionalHandle again) {
+  data[blockIdx.x * LANES + threadIdx.x]++;
+  if (blockIdx.x + threadIdx.x == 0) cudaGraphSetConditional(again, --*left > 0);
+}
+
+__global__ void copy16(const uint4 *from, uint4 *to, size_t count) {
+  for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) to[i] = from[i];
+}
+
+static void report_loop(float *data, int *left, cudaStream_t stream) {
+  cudaGraph_t graph;
+  cudaGraphConditionalHandle again;
+  CHECK(cudaGraphCreate(&graph, 0));
+  CHECK(cudaGraphConditionalHandleCreate(&again, graph, 1, cudaGraphCondAssignDefault));
+  cudaGraphNodeParams loop = {cudaGraphNodeTypeConditional};
+  loop.conditional.handle = again;
+  loop.conditional.type = cudaGraphCondTypeWhile;
+  loop.conditional.size = 1;
+  cudaGraphNode_t node;
+#if CUDART_VERSION >= 13000
+  CHECK(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &loop));
+#else
+  CHECK(cudaGraphAddNode(&node, graph, nullptr, 0, &loop));
+#endif
+  CHECK(cudaStreamBeginCaptureToGraph(stream, loop.conditional.phGraph_out[0], nullptr, nullptr, 0, cudaStreamCaptureModeGlobal));
+  loop_step<<<BLOCKS, LANES, 0, stream>>>(data, left, again);
+  CHECK(cudaStreamEndCapture(stream, nullptr));
+  cudaGraphExec_t executable;
+  CHECK(cudaGraphInstantiate(&executable, graph, 0));
+  int turns = 2000;
+  printf("cpp_conditional_graph,p50_us,%.3f\n", median_us(stream, [&] {
+    CHECK(cudaMemcpyAsync(left, &turns, sizeof turns, cudaMemcpyHostToDevice, stream));
+    CHECK(cudaGraphLaunch(executable, stream));
+  }) / turns);
+}
+
+void report_children(volatile u64 *request, volatile u64 *reply, cudaStream_t stream) {
+  float *data;
+  u64 *done;
+  CHECK(cudaMalloc(&data, 1 << 20));
+  CHECK(cudaMalloc(&done, 4096));
+  auto serve = [&](const char *name, auto launch) {
+    *request = *reply = 0;
+    CHECK(cudaMemset(data, 0, 1 << 20));
+    CHECK(cudaMemset(done, 0, 4096));
+    CHECK(cudaDeviceSynchronize());
+    launch();
+    report(name, 0, [&](u64 i) {
+      *request = i;
+      await(i, [&] { return *reply == i; });
+    });
+    CHECK(cudaStreamSynchronize(stream));
+  };
+  int multiprocessors;
+  CHECK(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0));
+  serve("cpp_resident_workers", [&] { resident_workers<<<multiprocessors, LANES, 0, stream>>>(request, reply, data, done); });
+  serve("cpp_child_grid", [&] { launching_parent<<<1, 1, 0, stream>>>(request, reply, data, done); });
+
+  uint4 *host, *device;
+  size_t bytes = 256 << 20;
+  CHECK(cudaHostAlloc(&host, bytes, cudaHostAllocMapped));
+  CHECK(cudaMalloc(&device, bytes));
+  memset(host, 7, bytes);
+  double us = median_us(stream, [&] { copy16<<<multiprocessors, 512, 0, stream>>>(host, device, bytes / 16); });
+  printf("cpp_kernel_reads_host,ns_per_kib,%.3f\n", us * 1e3 / (bytes >> 10));
+  report_loop(data, (int *)done, stream);
+}

@@ -1,0 +1,89 @@
+//! Services for the cases with flows.
+
+use dwell_gpu::{Block, Callback, Cells, Flow, OnChip, Parent, Part, Slice, State};
+
+/// What the baselines' children do: each lane adds one to a float in device memory.
+fn bump(block: &mut Block, part: Part, values: Cells<f32>) {
+    let first = part.index() * block.lanes();
+    block.each_lane((), |lane, ()| values.set(first + lane.index(), values.get(first + lane.index()) + 1.0));
+}
+
+/// A worker on every multiprocessor that is free.
+#[derive(State)]
+pub struct Fleet {
+    shard: OnChip<f32, 256>,
+}
+
+#[dwell_gpu::service(lanes = 256, workers = all)]
+impl Fleet {
+    fn init(block: &mut Block) -> Self {
+        Self { shard: block.on_chip(|_| 0.0) }
+    }
+
+    #[child]
+    fn step(block: &mut Block, part: Part, values: Cells<f32>) {
+        bump(block, part, values);
+    }
+
+    #[child]
+    fn step_shard(&mut self, block: &mut Block, _: Part) {
+        block.update(&mut self.shard, |_, value| value + 1.0);
+    }
+
+    #[child(sum)]
+    fn sum_part(block: &mut Block, part: Part, pairs: Slice<dwell_gpu::U8x16>) -> u64 {
+        let own = part.of(pairs.len());
+        block.sum(own.len(), |i| pairs.get(own.start + i).dot([1; 16].into()).into())
+    }
+
+    /// One child on every worker, over its own on-chip floats.
+    pub async fn fork(flow: Flow<'_, Self>) {
+        flow.run(Self::child().step_shard()).await;
+    }
+
+    /// Runs a child on every worker until the first value reaches `goal`.
+    pub async fn raise(flow: Flow<'_, Self>, values: Cells<'_, f32>, goal: f32) {
+        loop {
+            flow.run(Self::child().step(values)).await;
+            if values.get(0) >= goal {
+                break;
+            }
+        }
+    }
+
+    /// Sums a buffer's bytes, 64 KiB to a logical block.
+    pub async fn sum(flow: Flow<'_, Self>, chunks: Slice<'_, dwell_gpu::U8x16>) -> u64 {
+        flow.run(Self::child().sum_part(chunks).blocks(chunks.len().div_ceil(4096))).await
+    }
+
+    /// Calls the host `rounds` times, passing each answer back.
+    pub async fn ask(_flow: Flow<'_, Self>, rounds: u32, host: Callback<'_, [u32; 8], [u32; 8]>) -> [u32; 8] {
+        let mut words = [0; 8];
+        for _ in 0..rounds {
+            let Ok(answer) = host.call(words).await else { break };
+            words = answer;
+        }
+        words
+    }
+}
+
+/// Launches its children as grids.
+#[derive(State)]
+pub struct Launcher;
+
+#[dwell_gpu::service(lanes = 64, grid_lanes = 256)]
+impl Launcher {
+    fn init(_: &mut Block) -> Self {
+        Self
+    }
+
+    #[child]
+    fn step(block: &mut Block, part: Part, values: Cells<f32>) {
+        bump(block, part, values);
+    }
+
+    /// One grid, with a lane for each value.
+    pub async fn launch(flow: Flow<'_, Self>, values: Cells<'_, f32>) {
+        flow.run(Self::child().step(values).blocks(values.len() / 256).as_grid()).await;
+    }
+}

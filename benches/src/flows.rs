@@ -1,0 +1,96 @@
+//! The cases with flows.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use dwell::{Client, Device};
+use dwell_gpu::U8x16;
+use solve::{Matrix, Problem, Solver};
+
+use crate::fleet::{Fleet, Launcher};
+use crate::timing::Times;
+
+const ROUNDS: u32 = 20_000;
+
+/// A case's name and its measurement.
+pub type Case = (&'static str, fn(&Device) -> Result<Times>);
+
+/// The cases whose figures are percentiles.
+pub const CASES: [Case; 6] = [
+    ("callback", callback),
+    ("fork_join", fork_join),
+    ("fork_join_buffer", |device| raise(device, 1, ROUNDS)),
+    ("loop_turn", |device| raise(device, 2000, 50)),
+    ("child_grid", child_grid),
+    ("solve_iteration", solve_iteration),
+];
+
+/// Waits for the last case's service to give its blocks back.
+fn with_all_blocks<S: dwell_gpu::Service>(device: &Device) -> Result<Client<S>> {
+    std::thread::sleep(Duration::from_millis(50));
+    Ok(device.start::<S>()?)
+}
+
+/// The time from one call of the closure to the next, which is one whole round trip.
+fn callback(device: &Device) -> Result<Times> {
+    let (mut times, mut last, rounds) = (Times::default(), Instant::now(), 5 * ROUNDS);
+    let words = with_all_blocks::<Fleet>(device)?.ask(rounds, |words| {
+        let now = Instant::now();
+        if words[0] > rounds / 10 {
+            times.record(now - last);
+        }
+        last = now;
+        Ok(words.map(|word| word + 1))
+    })?;
+    ensure!(words == [rounds; 8], "a wrong answer");
+    Ok(times)
+}
+
+fn fork_join(device: &Device) -> Result<Times> {
+    let fleet = with_all_blocks::<Fleet>(device)?;
+    Times::of(ROUNDS, Duration::ZERO, || Ok(fleet.fork()?))
+}
+
+/// Calls that each loop for `turns`, with each call's time divided by that.
+fn raise(device: &Device, turns: u32, calls: u32) -> Result<Times> {
+    let (fleet, mut times) = (with_all_blocks::<Fleet>(device)?, Times::default());
+    let values = device.zeroed(256 * fleet.stats().workers)?.into_cells()?;
+    for call in 1..=calls {
+        let start = Instant::now();
+        fleet.raise(&values, (call * turns) as f32)?;
+        times.record(start.elapsed() / turns);
+    }
+    ensure!(values.to_vec()?.iter().all(|&value| value == (calls * turns) as f32), "a wrong count");
+    Ok(times)
+}
+
+fn child_grid(device: &Device) -> Result<Times> {
+    let (launcher, values) = (with_all_blocks::<Launcher>(device)?, device.zeroed(131 * 256)?.into_cells()?);
+    let times = Times::of(ROUNDS, Duration::ZERO, || Ok(launcher.launch(&values)?))?;
+    ensure!(values.to_vec()?.iter().all(|&value| value == (ROUNDS + ROUNDS / 10) as f32), "a wrong count");
+    Ok(times)
+}
+
+/// Whole solves, with each one's time divided by its iterations.
+fn solve_iteration(device: &Device) -> Result<Times> {
+    let (solver, matrix, mut times) = (with_all_blocks::<Solver>(device)?, Matrix::poisson(256)?, Times::default());
+    let (problem, b) = (Problem::new(device, &matrix)?, matrix.times(&vec![1.0; matrix.rows()]));
+    for _ in 0..30 {
+        let solution = problem.solve(&solver, &b)?;
+        ensure!(solution.residual < 2e-8, "a wrong solution");
+        times.record(solution.took / solution.iterations as u32);
+    }
+    Ok(times)
+}
+
+/// Nanoseconds for each KiB of a 256 MiB mapped buffer that a service sums: the median of five.
+pub fn bulk(device: &Device) -> Result<f64> {
+    const BYTES: usize = 256 << 20;
+    let (fleet, mut buffer) = (with_all_blocks::<Fleet>(device)?, device.mapped::<U8x16>(BYTES / 16)?);
+    buffer.as_mut_slice()?.fill([7; 16].into());
+    let times = Times::of(5, Duration::ZERO, || {
+        ensure!(fleet.sum(&buffer)? == 7 * BYTES as u64, "a wrong sum");
+        Ok(())
+    })?;
+    Ok(times.percentiles()[0].1 * 1e3 / (BYTES >> 10) as f64)
+}

@@ -1,0 +1,83 @@
+//! The host's side of a solve.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use dwell::{Buffer, Client, Device};
+
+use crate::matrix::UNSUITABLE;
+use crate::service::vector;
+use crate::{Matrix, Solver};
+
+/// The relative residual at which a solve stops.
+const TOLERANCE: f64 = 1e-8;
+
+/// A matrix on a device. Any number of threads can solve with it at once.
+pub struct Problem<'a> {
+    device: Device,
+    matrix: &'a Matrix,
+    starts: Buffer<u32>,
+    columns: Buffer<u32>,
+    values: Buffer<f64>,
+}
+
+/// What a solve found.
+#[derive(Clone, Copy, Debug)]
+pub struct Solution {
+    /// The iterations that it took.
+    pub iterations: u64,
+    /// `|b - Ax| / |b|`, computed on the host.
+    pub residual: f64,
+    /// The time from the request to its reply.
+    pub took: Duration,
+}
+
+fn norm(values: impl Iterator<Item = f64>) -> f64 {
+    values.map(|value| value * value).sum::<f64>().sqrt()
+}
+
+impl<'a> Problem<'a> {
+    /// Uploads the matrix.
+    pub fn new(device: &Device, matrix: &'a Matrix) -> Result<Self> {
+        let (starts, columns) = (device.upload(&matrix.starts)?, device.upload(&matrix.columns)?);
+        Ok(Self { device: device.clone(), matrix, starts, columns, values: device.upload(&matrix.values)? })
+    }
+
+    /// Fails unless the matrix is positive definite. One right-hand side can miss the directions in
+    /// which it is not, but a random one almost surely meets them.
+    pub fn check(&self, solver: &Client<Solver>) -> Result<()> {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let b = Vec::from_iter((0..self.matrix.rows()).map(|row| (rng.f64() - 0.5) * self.matrix.get(row, row).sqrt()));
+        let residual = self.solve(solver, &b)?.residual;
+        ensure!(residual < 1e-4, "{UNSUITABLE}: it is singular, as far as `f64` can tell");
+        Ok(())
+    }
+
+    /// Solves `Ax = b`, starting from zero.
+    pub fn solve(&self, solver: &Client<Solver>, b: &[f64]) -> Result<Solution> {
+        let (n, size) = (self.matrix.rows(), b.iter().fold(0.0, |most: f64, value| most.max(value.abs())));
+        ensure!(size > 0.0 && size.is_finite(), "{UNSUITABLE}: it maps a vector of ones to {size}");
+        // A power of two changes no digit, and keeps squares within range.
+        let scale = size.log2().round().exp2();
+        let (b, mut all) = (Vec::from_iter(b.iter().map(|value| value / scale)), vec![0.0; vector::COUNT * n]);
+        all[vector::R * n..][..n].copy_from_slice(&b);
+        (0..n).for_each(|row| all[vector::INVERSE_DIAGONAL * n + row] = 1.0 / self.matrix.get(row, row));
+        let (all, length) = (self.device.upload(&all)?.into_cells()?, norm(b.iter().copied()));
+
+        let (goal, start) = ((TOLERANCE * length).powi(2), Instant::now());
+        let outcome = solver.solve(&self.starts, &self.columns, &self.values, &all, goal, 10 * n as u64 + 100)?;
+        let (took, iterations) = (start.elapsed(), outcome.iterations);
+        ensure!(
+            outcome.curvature > 0.0,
+            "{UNSUITABLE}: p·Ap is {:e} in iteration {}",
+            outcome.curvature,
+            iterations + 1
+        );
+        ensure!(
+            outcome.squared_residual <= goal,
+            "{UNSUITABLE}, or is too ill-conditioned: {iterations} iterations did not converge"
+        );
+        let product = self.matrix.times(&all.to_vec()?[vector::X * n..][..n]);
+        Ok(Solution { iterations, residual: norm(b.iter().zip(product).map(|(b, ax)| b - ax)) / length, took })
+    }
+}

@@ -1,0 +1,51 @@
+//! Launching a grid from the device, through CUDA's device runtime.
+
+use super::Grid;
+
+/// The stream whose launches start at once, in no order.
+const FIRE_AND_FORGET: u64 = 4;
+/// `cudaErrorLaunchPendingCountExceeded`.
+const TOO_MANY_PENDING: u32 = 69;
+
+/// A kernel that takes a [`Grid`].
+pub type GridEntry = *const ();
+
+#[repr(C)]
+struct Dim3(u32, u32, u32);
+
+unsafe extern "C" {
+    fn __cudaCDP2GetParameterBufferV2(kernel: GridEntry, grid: Dim3, block: Dim3, on_chip: u32) -> *mut Grid;
+    fn __cudaCDP2LaunchDeviceV2(parameters: *mut Grid, stream: u64) -> u32;
+}
+
+/// Launches `grid.shares` blocks, or says that too many launches are pending. `entry` must suit the rest.
+#[inline(always)]
+pub unsafe fn launch_grid(entry: GridEntry, lanes: usize, on_chip: usize, grid: Grid) -> bool {
+    // SAFETY: the runtime gives room for the kernel's parameter.
+    unsafe {
+        let (blocks, lanes) = (Dim3(grid.shares, 1, 1), Dim3(lanes as u32, 1, 1));
+        let parameters = __cudaCDP2GetParameterBufferV2(entry, blocks, lanes, on_chip as u32);
+        if parameters.is_null() {
+            return false;
+        }
+        parameters.write(grid);
+        let code = __cudaCDP2LaunchDeviceV2(parameters, FIRE_AND_FORGET);
+        assert!(code == 0 || code == TOO_MANY_PENDING, "the device runtime refused to launch a child grid");
+        code == 0
+    }
+}
+
+/// Defines the kernel of a service's child grids, and gives its [`GridEntry`].
+#[doc(hidden)]
+#[macro_export]
+#[allow_internal_unstable(abi_ptx)]
+macro_rules! __grid_entry {
+    ($service:ty, $entry:literal) => {{
+        #[unsafe(export_name = concat!("grid_of_", $entry))]
+        unsafe extern "ptx-kernel" fn entry(grid: $crate::__private::Grid) {
+            // SAFETY: only the service's supervisor launches this kernel.
+            unsafe { $crate::__private::run_grid::<$service>(grid) }
+        }
+        entry as *const ()
+    }};
+}

@@ -1,0 +1,55 @@
+//! Memory that host and device may both use at any time.
+
+use bytemuck::Pod;
+
+use super::{Buffer, Memory};
+use crate::Result;
+
+/// A buffer that any number of requests and the host may read and write at once. A handler, flow or
+/// child takes it as `Cells<T>`, and [`Buffer::into_cells`] makes one.
+///
+/// Nothing orders those accesses but calls, replies, callbacks and awaited children. A copy that races
+/// with the device gives a mix of old and new bytes.
+pub struct Cells<T>(pub(super) Buffer<T>);
+
+impl<T: Pod> Cells<T> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Replaces the contents with `values`, which must be as long.
+    pub fn write(&self, values: &[T]) -> Result<()> {
+        self.0.check_length(values.len())?;
+        // SAFETY: the lengths match, and nothing ever holds a reference to the elements.
+        self.0.copy(false, |device, to| unsafe { device.0.backend.upload(to, bytemuck::cast_slice(values)) })
+    }
+
+    /// A copy of the contents.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        let mut values = vec![T::zeroed(); self.len()];
+        // SAFETY: as above.
+        self.0.copy(false, |device, from| unsafe {
+            device.0.backend.download(bytemuck::cast_slice_mut(&mut values), from)
+        })?;
+        Ok(values)
+    }
+}
+
+#[doc(hidden)]
+impl<T> AsRef<Memory> for Cells<T> {
+    fn as_ref(&self) -> &Memory {
+        self.0.as_ref()
+    }
+}
+
+impl<T: Pod> std::fmt::Debug for Cells<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Cells").field(&self.0).finish()
+    }
+}

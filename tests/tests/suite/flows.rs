@@ -1,0 +1,211 @@
+//! Flows, children, keyed methods and callbacks.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use dwell::{Cells, Client, Module, Options};
+use dwell_tests::foreign::Driver;
+use dwell_tests::services::counter::Counter;
+use dwell_tests::services::team::{Grids, Team, UNSEEN};
+
+use crate::rig::{Rig, Test, assert_says, eventually, exclusive, leased, on_threads};
+
+pub const TESTS: &[Test] = crate::tests![
+    children_reduce_over_any_number_of_blocks_in_a_repeatable_order,
+    soak_pairs_never_start_early_or_read_stale_data,
+    a_chain_keeps_its_order_and_the_reply_waits_for_dropped_children,
+    short_parents_finish_while_a_long_one_runs,
+    a_long_flow_or_child_holds_up_no_blocking_operation,
+    keyed_requests_reach_their_shard_in_order,
+    a_breadth_first_search_matches_the_cpu,
+    a_callback_may_use_the_device_and_its_error_or_panic_comes_back,
+    a_flow_whose_caller_has_gone_is_told_so,
+    a_panic_in_a_flow_or_child_names_the_flow,
+    an_upgrade_waits_for_running_flows,
+    workers_that_do_not_fit_are_refused_with_the_numbers,
+    grids_run_beside_workers_and_a_burst_meets_back_pressure,
+];
+
+fn cells(rig: &Rig, len: usize) -> Result<Cells<u32>> {
+    Ok(rig.device.zeroed(len)?.into_cells()?)
+}
+
+/// Earlier tests' services give their blocks back a moment after they are dropped.
+fn team(rig: &Rig, options: Options) -> Result<Client<Team>> {
+    std::thread::sleep(Duration::from_millis(30));
+    Ok(rig.device.start_with::<Team>(options)?)
+}
+
+fn children_reduce_over_any_number_of_blocks_in_a_repeatable_order(rig: &Rig) -> Result<()> {
+    for options in [leased(100), exclusive().workers(2)] {
+        let (team, values) = (team(rig, options)?, Vec::from_iter((0..1000).map(|_| fastrand::i64(..))));
+        let (workers, buffer) = (team.stats().workers as u64, rig.device.upload(&values)?);
+        for blocks in [1, 2, 33, workers, workers + 1, 1000] {
+            let tickets = [(); 5].map(|()| team.request().reductions(&buffer, blocks as u32).submit());
+            let [indices, used, least, harmonic] = team.reductions(&buffer, blocks as u32)?;
+            assert_eq!((indices, Some(&(least as i64))), ((0..blocks).sum(), values[..blocks as usize].iter().min()));
+            assert!(used == workers || blocks < workers && (1..=workers).contains(&used));
+            assert!((f32::from_bits(harmonic as u32) - (1..=blocks).map(|i| 1.0 / i as f32).sum::<f32>()).abs() < 1e-4);
+            tickets.into_iter().try_for_each(|ticket| ticket?.wait().map(|other| assert_eq!(other[3], harmonic)))?;
+        }
+    }
+    Ok(())
+}
+
+fn soak_pairs_never_start_early_or_read_stale_data(rig: &Rig) -> Result<()> {
+    let (team, pairs) = (team(rig, leased(500).timeout(Duration::from_secs(200)))?, rig.rounds(400, 1_000_000));
+    let stale = on_threads(2, |seed| Ok(team.clone().pairs(&cells(rig, 4000)?, pairs as u32 / 2, seed as u32)?))?;
+    assert_eq!(stale, [0, 0]);
+    rig.report(format_args!("{pairs} dependent pairs saw no stale cell, over {} leases", team.stats().leases));
+    Ok(())
+}
+
+fn a_chain_keeps_its_order_and_the_reply_waits_for_dropped_children(rig: &Rig) -> Result<()> {
+    let (team, cells) = (team(rig, leased(100))?, cells(rig, 1000)?);
+    for steps in [1, 2, 30] {
+        team.chain(&cells, steps)?;
+        assert_eq!(cells.to_vec()?, [steps; 1000]);
+    }
+    Ok(())
+}
+
+fn short_parents_finish_while_a_long_one_runs(rig: &Rig) -> Result<()> {
+    let (team, shared) = (team(rig, Options::new())?, cells(rig, 100)?);
+    let long = team.request().toil(&shared, 50, u32::MAX).submit()?;
+    // More parents than the service has records for, so some wait their turn.
+    for parents in [6, 20] {
+        on_threads(parents, |parent| {
+            let (own, turns) = (cells(rig, 100)?, 1 + 2 * parent as u32);
+            assert_eq!((team.clone().toil(&own, 3, turns)?, own.to_vec()?), (turns, vec![turns; 100]));
+            Ok(())
+        })?;
+    }
+    assert!(!long.is_ready());
+    assert_eq!(team.set_mood(1)?, 0);
+    assert!(long.wait()? > 0);
+    Ok(())
+}
+
+fn a_long_flow_or_child_holds_up_no_blocking_operation(rig: &Rig) -> Result<()> {
+    // An endless flow of short children, and one child that would take minutes.
+    for blocks in [2, 16_000_000] {
+        let (team, cells) = (team(rig, Options::new().workers(2))?, cells(rig, 100)?);
+        let (long, start) = (team.request().toil(&cells, blocks, u32::MAX).submit()?, Instant::now());
+        while start.elapsed() < Duration::from_millis(if rig.device.is_simulator() { 100 } else { 1000 }) {
+            if !rig.device.is_simulator() {
+                let driver = Driver::open()?;
+                ["free", "module-load"].into_iter().try_for_each(|hazard| driver.prepare(hazard)?())?;
+            }
+            let counter = rig.device.start::<Counter>()?;
+            assert_eq!(counter.next()?, [1, 1, 1]);
+            counter.stop()?;
+        }
+        assert!(!long.is_ready() && cells.to_vec()?[0] > 0);
+        team.stop()?;
+        assert_says(long.wait(), &["has been stopped"]);
+    }
+    Ok(())
+}
+
+fn keyed_requests_reach_their_shard_in_order(rig: &Rig) -> Result<()> {
+    let (team, mut rng) = (team(rig, leased(200))?, fastrand::Rng::with_seed(3));
+    let (workers, mut histories, mut tickets) = (team.stats().workers as u64, [0u64; 7], Vec::new());
+    for _ in 0..rig.rounds(1000, 400_000) {
+        let (index, value) = (rng.usize(..7), rng.u64(..));
+        histories[index] = histories[index].wrapping_mul(31).wrapping_add(value);
+        let key = index as u64 / 2 * workers + index as u64 % 2;
+        tickets.push((team.request().note(key, value).submit()?, [histories[index], key % workers]));
+    }
+    Ok(tickets.into_iter().try_for_each(|(ticket, expected)| ticket.wait().map(|reply| assert_eq!(reply, expected)))?)
+}
+
+fn a_breadth_first_search_matches_the_cpu(rig: &Rig) -> Result<()> {
+    let (nodes, mut rng) = (20_000, fastrand::Rng::with_seed(4));
+    let mut edges =
+        Vec::from_iter((0..2 * nodes).map(|i| [if i < 3 { 0 } else { rng.u32(..nodes) }, rng.u32(..nodes)]));
+    let levels = cells(rig, nodes as usize)?;
+    let reached = team(rig, leased(100))?.search(&rig.device.upload(&edges)?, &levels)?;
+
+    edges.sort_unstable();
+    let (mut expected, mut queue) = (vec![UNSEEN; nodes as usize], VecDeque::from([(0, 0)]));
+    while let Some((node, level)) = queue.pop_front() {
+        if expected[node as usize] == UNSEEN {
+            expected[node as usize] = level;
+            let out = edges[edges.partition_point(|edge| edge[0] < node)..].iter().take_while(|edge| edge[0] == node);
+            queue.extend(out.map(|edge| (edge[1], level + 1)));
+        }
+    }
+    assert_eq!(levels.to_vec()?, expected);
+    assert!(reached > nodes / 2 && reached as usize == expected.iter().filter(|&&level| level != UNSEEN).count());
+    Ok(())
+}
+
+fn a_callback_may_use_the_device_and_its_error_or_panic_comes_back(rig: &Rig) -> Result<()> {
+    let team = team(rig, leased(200))?;
+    let count_up = |values: [u32; 9]| Ok(std::array::from_fn(|i| values[i] + 1 + i as u32));
+    on_threads(3, |_| {
+        Ok(assert_eq!(team.clone().relay(1000, count_up)?, std::array::from_fn(|i| 1000 * (1 + i as u32))))
+    })?;
+    let through_the_device = |values: [u32; 9]| {
+        let copy = rig.device.upload(&values).and_then(|buffer| buffer.to_vec()).map_err(|_| 1u32)?;
+        Ok([copy[8] + 1 + team.set_mood(0).map_err(|_| 2u32)?; 9])
+    };
+    assert_eq!(team.relay(10, through_the_device)?, [10; 9]);
+    assert_eq!(team.relay(5, |_| Err(77))?, [77; 9]);
+    assert_eq!(team.relay(5, |_| std::panic::resume_unwind(Box::new(())))?, [u32::MAX; 9]);
+    Ok(())
+}
+
+fn a_flow_whose_caller_has_gone_is_told_so(rig: &Rig) -> Result<()> {
+    let team = team(rig, Options::new())?;
+    team.pause()?;
+    team.set_timeout(Duration::from_millis(20));
+    assert_says(team.relay(u32::MAX, Ok), &["`Team::relay`", "20ms"]);
+    team.set_timeout(Duration::from_secs(10));
+    team.resume()?;
+    // This waits for the flow to end.
+    Ok(team.upgrade(&Module::of::<Team>())?)
+}
+
+fn a_panic_in_a_flow_or_child_names_the_flow(rig: &Rig) -> Result<()> {
+    let (first, values) = (team(rig, exclusive())?, rig.device.zeroed(5)?);
+    assert_says(first.reductions(&values, 200), &["`Team::reductions` panicked", "team.rs", "index out of bounds"]);
+    eventually("its blocks have left", || !first.stats().resident)?;
+    let second = team(rig, Options::new())?;
+    assert_says(second.hoard(), &["`Team::hoard` panicked", "eight children"]);
+    eventually("its blocks have left", || !second.stats().resident)
+}
+
+fn an_upgrade_waits_for_running_flows(rig: &Rig) -> Result<()> {
+    let (team, cells) = (team(rig, Options::new())?, cells(rig, 10)?);
+    let (long, history) = (team.request().toil(&cells, 2, u32::MAX).submit()?, team.note(0, 5)?[0]);
+    team.set_timeout(Duration::from_millis(100));
+    assert_says(team.upgrade(&Module::of::<Team>()), &["draining the flows of service `Team`"]);
+    team.set_timeout(Duration::from_secs(10));
+    team.set_mood(1)?;
+    team.upgrade(&Module::of::<Team>())?;
+    assert!(long.is_ready());
+    assert_eq!(team.note(0, 1)?[0], 31 * history + 1);
+    Ok(())
+}
+
+fn workers_that_do_not_fit_are_refused_with_the_numbers(rig: &Rig) -> Result<()> {
+    assert_says(
+        team(rig, Options::new().workers(100_000)),
+        &["`Team` needs a block and 100000 workers", "blocks free"],
+    );
+    let _all = team(rig, Options::new())?;
+    assert_says(rig.device.start::<Counter>(), &["`Counter` needs a block", "has 0 of its"]);
+    Ok(())
+}
+
+fn grids_run_beside_workers_and_a_burst_meets_back_pressure(rig: &Rig) -> Result<()> {
+    std::thread::sleep(Duration::from_millis(30));
+    assert_says(rig.device.start_with::<Grids>(exclusive()), &["need leases"]);
+    let (grids, cells) = (rig.device.start::<Grids>()?, cells(rig, 600)?);
+    assert_eq!(grids.burst(&cells, 3000, 600)?, [600 * 96, 600 * 64]);
+    let counts = cells.to_vec()?;
+    assert_eq!((counts[0], &counts[1..]), (3002, &[2; 599][..]));
+    Ok(())
+}
