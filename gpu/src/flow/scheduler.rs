@@ -91,14 +91,18 @@ pub unsafe fn run_flows<S: Service>(
 
             // A flow that waits for nothing of ours has yielded, and is polled again.
             let is_quiet = || ((*own).children == 0) & !asking(Stage::Waiting) & !asking(Stage::Running);
-            moved |= each(those(((*own).stage == Stage::Running) & ((*own).woken | is_quiet())), |flow| {
+            let mut due = those(((*own).stage == Stage::Running) & ((*own).woken | is_quiet()));
+            // Not a closure, which LLVM might not inline, and the state would then leave its registers.
+            while due != 0 {
+                let flow = due.trailing_zeros();
                 if lane() == 0 {
-                    (*record(flow)).woken = false;
-                    (*desk()).polled = (*record(flow)).request.method + 1;
+                    ((*record(flow)).woken, (*desk()).polled) = (false, (*record(flow)).request.method + 1);
                     service.poll_flow(Turn { flow, state: core::ptr::from_ref(service).cast(), request: PhantomData });
                     (*desk()).polled = 0;
                 }
-            });
+                hardware::warp_barrier();
+                (due, moved) = (due & (due - 1), true);
+            }
             moved |= launch_ready::<S>(layout);
             each(those(asking(Stage::Waiting)), |flow| moved |= callback::converse(flow));
             if hardware::ballot((&raw const (*desk()).faulted).read_volatile() != 0) != 0 {

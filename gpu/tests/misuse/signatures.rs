@@ -45,4 +45,17 @@ impl S {
     pub fn lane_with_block(&self, block: &mut Block) {}
 }
 
+#[service]
+impl S {
+    pub async fn flow_with_self(&mut self) {}
+}
+
+#[service(workers = 1)]
+impl S {
+    #[child]
+    fn uncombined(block: &mut Block, part: dwell_gpu::Part) -> u32 {
+        0
+    }
+}
+
 fn main() {}
