@@ -35,7 +35,7 @@ impl Matrix {
         ensure!(side <= 8192, "a side of {side} is too large; the most is 8192");
         let row = |i: u32| {
             let near = [
-                (i % side > 0, i.wrapping_sub(1)),
+                (!i.is_multiple_of(side), i.wrapping_sub(1)),
                 (i % side + 1 < side, i + 1),
                 (i >= side, i.wrapping_sub(side)),
                 (i + side < side * side, i + side),

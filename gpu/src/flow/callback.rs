@@ -66,13 +66,9 @@ impl<Q: Pod, A: Pod> Callback<'_, Q, A> {
     #[inline(always)]
     pub async fn call(self, question: Q) -> Result<A, CallbackError> {
         let (flow, words) = (self.flow, [size_of::<Q>(), size_of::<A>()].map(|bytes| callback::words(bytes) as u8));
-        let until =
-            |stage| {
-                // SAFETY: as in `Asked`.
-                poll_fn(move |_| {
-                    if unsafe { (*record(flow)).callback.stage } == stage { Poll::Ready(()) } else { Poll::Pending }
-                })
-            };
+        // SAFETY: as in `Asked`.
+        let current = move || unsafe { (*record(flow)).callback.stage };
+        let until = |stage| poll_fn(move |_| if current() == stage { Poll::Ready(()) } else { Poll::Pending });
         until(Stage::Free).await;
         // SAFETY: as in `Asked`, and a question fits the message's place.
         unsafe {

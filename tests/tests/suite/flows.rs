@@ -145,7 +145,8 @@ fn a_callback_may_use_the_device_and_its_error_or_panic_comes_back(rig: &Rig) ->
     let team = team(rig, leased(200))?;
     let count_up = |values: [u32; 9]| Ok(std::array::from_fn(|i| values[i] + 1 + i as u32));
     on_threads(3, |_| {
-        Ok(assert_eq!(team.clone().relay(1000, count_up)?, std::array::from_fn(|i| 1000 * (1 + i as u32))))
+        assert_eq!(team.clone().relay(1000, count_up)?, std::array::from_fn(|i| 1000 * (1 + i as u32)));
+        Ok(())
     })?;
     let through_the_device = |values: [u32; 9]| {
         let copy = rig.device.upload(&values).and_then(|buffer| buffer.to_vec()).map_err(|_| 1u32)?;
