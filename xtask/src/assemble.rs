@@ -28,9 +28,12 @@ pub fn all(sh: &Shell, target: &Path) -> Result<()> {
             let log = String::from_utf8_lossy(&output.stderr);
             ensure!(output.status.success(), "{package} does not assemble for sm_{sm}:\n{log}");
 
-            let most =
-                |unit: &str| log.split(unit).filter_map(|before| before.rsplit(' ').next()?.parse::<u32>().ok()).max();
-            let (registers, spills) = most(" registers").zip(most(" bytes spill")).context("ptxas gave no figures")?;
+            // A function that is not a kernel saves its return address, which ptxas counts as a spill.
+            let kernels = log.split("Compiling entry function").skip(1);
+            let kernels: String = kernels.flat_map(|report| report.split_inclusive('\n').take(4)).collect();
+            let before = |unit| kernels.split(unit).filter_map(|text| text.rsplit(' ').next()?.parse::<u32>().ok());
+            let figures = before(" registers").max().zip(before(" bytes spill").max());
+            let (registers, spills) = figures.context("ptxas gave no figures")?;
             println!("{package:16} sm_{sm}: {registers:3} registers, {spills} bytes spilled");
             let is_example = !package.starts_with("dwell-");
             ensure!(!(is_example && sm == 90 && spills > 0), "{package} spills registers at sm_90:\n{log}");
