@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use dwell::{Device, Options, Residency};
+use dwell::{Device, Options, Profile, Residency};
 use search::{Matrix, Searcher};
 
 use crate::Ping;
@@ -15,10 +15,12 @@ pub type Call = Box<dyn FnMut() -> Result<()>>;
 pub type Start = fn(&Device, &Path) -> Result<Call>;
 
 /// Each case's name and start.
-pub const CASES: [(&str, Start); 4] = [
+pub const CASES: [(&str, Start); 6] = [
     ("call", |device, _| ping(device, Options::new(), 0)),
     ("call_exclusive", |device, _| ping(device, Options::new().residency(Residency::Exclusive), 0)),
     ("call_63_idle", |device, _| ping(device, Options::new(), 63)),
+    ("call_timed", |device, _| ping(device, Options::new().profile(Profile::Times), 0)),
+    ("call_on_timeline", |device, _| ping(device, Options::new().profile(Profile::Timeline), 0)),
     ("search_digits", search_digits),
 ];
 

@@ -36,8 +36,13 @@ impl Fleet {
         block.sum(own.len(), |i| pairs.get(own.start + i).dot([1; 16].into()).into())
     }
 
+    /// One child on every worker, over floats in device memory, as in the baseline.
+    pub async fn fork(flow: Flow<'_, Self>, values: Cells<'_, f32>) {
+        flow.run(Self::child().step(values)).await;
+    }
+
     /// One child on every worker, over its own on-chip floats.
-    pub async fn fork(flow: Flow<'_, Self>) {
+    pub async fn fork_on_chip(flow: Flow<'_, Self>) {
         flow.run(Self::child().step_shard()).await;
     }
 

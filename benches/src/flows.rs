@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use dwell::{Client, Device};
+use dwell::{Cells, Client, Device};
 use dwell_gpu::U8x16;
 use solve::{Matrix, Problem, Solver};
 
@@ -19,8 +19,8 @@ pub type Case = (&'static str, fn(&Device) -> Result<Times>);
 pub const CASES: [Case; 6] = [
     ("callback", callback),
     ("fork_join", fork_join),
-    ("fork_join_buffer", |device| raise(device, 1, ROUNDS)),
-    ("loop_turn", |device| raise(device, 2000, 50)),
+    ("fork_join_on_chip", fork_join_on_chip),
+    ("loop_turn", loop_turn),
     ("child_grid", child_grid),
     ("solve_iteration", solve_iteration),
 ];
@@ -48,12 +48,25 @@ fn callback(device: &Device) -> Result<Times> {
 
 fn fork_join(device: &Device) -> Result<Times> {
     let fleet = with_all_blocks::<Fleet>(device)?;
-    Times::of(ROUNDS, Duration::ZERO, || Ok(fleet.fork()?))
+    let cells = device.zeroed(256 * fleet.stats().workers)?.into_cells()?;
+    counted(&cells, || Ok(fleet.fork(&cells)?))
 }
 
-/// Calls that each loop for `turns`, with each call's time divided by that.
-fn raise(device: &Device, turns: u32, calls: u32) -> Result<Times> {
-    let (fleet, mut times) = (with_all_blocks::<Fleet>(device)?, Times::default());
+/// Times calls that each add one to every value.
+fn counted(values: &Cells<f32>, call: impl FnMut() -> Result<()>) -> Result<Times> {
+    let times = Times::of(ROUNDS, Duration::ZERO, call)?;
+    ensure!(values.to_vec()?.iter().all(|&value| value == (ROUNDS + ROUNDS / 10) as f32), "a wrong count");
+    Ok(times)
+}
+
+fn fork_join_on_chip(device: &Device) -> Result<Times> {
+    let fleet = with_all_blocks::<Fleet>(device)?;
+    Times::of(ROUNDS, Duration::ZERO, || Ok(fleet.fork_on_chip()?))
+}
+
+/// Calls that each loop for many turns, with each call's time divided by those.
+fn loop_turn(device: &Device) -> Result<Times> {
+    let (fleet, mut times, turns, calls) = (with_all_blocks::<Fleet>(device)?, Times::default(), 2000, 50);
     let values = device.zeroed(256 * fleet.stats().workers)?.into_cells()?;
     for call in 1..=calls {
         let start = Instant::now();
@@ -66,9 +79,7 @@ fn raise(device: &Device, turns: u32, calls: u32) -> Result<Times> {
 
 fn child_grid(device: &Device) -> Result<Times> {
     let (launcher, values) = (with_all_blocks::<Launcher>(device)?, device.zeroed(131 * 256)?.into_cells()?);
-    let times = Times::of(ROUNDS, Duration::ZERO, || Ok(launcher.launch(&values)?))?;
-    ensure!(values.to_vec()?.iter().all(|&value| value == (ROUNDS + ROUNDS / 10) as f32), "a wrong count");
-    Ok(times)
+    counted(&values, || Ok(launcher.launch(&values)?))
 }
 
 /// Whole solves, with each one's time divided by its iterations.

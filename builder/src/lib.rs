@@ -88,8 +88,8 @@ impl Builder {
         for sm in TARGETS {
             let ptx = compile::link(&toolchain, &library, &out, sm, self.panic_handler)?;
             ptx::check(&ptx).with_context(|| format!("`{package}` cannot run on a GPU"))?;
-            module.services = ptx::manifests(&ptx)?;
             let mut image = Image { sm, ptx };
+            module.services = ptx::manifests(&image)?;
             ptx::bound_launches(&mut image, &module.services)?;
             module.images.push(image);
         }

@@ -44,14 +44,8 @@ fn declared_name(declaration: &str) -> &str {
 }
 
 /// The manifests, each of which is a byte array with a known prefix to its name.
-pub fn manifests(ptx: &str) -> Result<Vec<Listing>> {
-    let definitions = ptx.lines().filter(|line| line.contains(&format!(".b8 {SYMBOL_PREFIX}")));
-    let read = |line: &str| {
-        let numbers = line.split(['{', '}']).nth(1).context("a manifest has no value")?;
-        let bytes = numbers.split(',').map(|number| number.trim().parse()).collect::<Result<Vec<u8>, _>>()?;
-        Ok(Listing::parse(&String::from_utf8(bytes)?)?)
-    };
-    definitions.map(read).collect()
+pub fn manifests(image: &Image) -> Result<Vec<Listing>> {
+    image.texts(SYMBOL_PREFIX).map(|text| Ok(Listing::parse(&text.context("a manifest is not text")?)?)).collect()
 }
 
 /// Tells the assembler each kernel's block size, so that it takes as many registers as that allows

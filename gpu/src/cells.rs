@@ -5,6 +5,7 @@ use core::marker::PhantomData;
 use bytemuck::Pod;
 
 use crate::array::element;
+use crate::hardware::{self, Access};
 use crate::number::sealed::Update;
 use crate::{Integer, Number};
 
@@ -14,7 +15,8 @@ use crate::{Integer, Number};
 /// and the host may write, and the client passes `&dwell::Cells<T>`. Read those inside closures only.
 ///
 /// Lanes that race on an element wider than its alignment, or than 8 bytes, can leave a mix of
-/// their values. The `fetch_` methods are atomic and return the old value.
+/// their values. The `fetch_` methods are atomic and return the old value. The strict simulator reports
+/// a race in which one side is a [`set`](Self::set) that changes the element.
 #[derive(Clone, Copy)]
 pub struct Cells<'a, T> {
     pub(crate) parts: (*mut T, usize),
@@ -29,6 +31,12 @@ impl<T: Pod> Cells<'_, T> {
     #[inline(always)]
     pub(crate) unsafe fn new(parts: (*mut T, usize)) -> Self {
         Self { parts, collective: PhantomData }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn at(self, index: usize, access: Access<'_>) -> *mut T {
+        hardware::access(element(self.parts, index), access)
     }
 
     /// The number of elements.
@@ -48,7 +56,7 @@ impl<T: Pod> Cells<'_, T> {
     #[track_caller]
     pub fn get(self, index: usize) -> T {
         // SAFETY: it is in bounds. PTX treats volatile as relaxed, and simulated lanes take turns.
-        unsafe { element(self.parts, index).read_volatile() }
+        unsafe { self.at(index, Access::Get).read_volatile() }
     }
 
     /// Writes an element.
@@ -56,7 +64,7 @@ impl<T: Pod> Cells<'_, T> {
     #[track_caller]
     pub fn set(self, index: usize, value: T) {
         // SAFETY: as in `get`.
-        unsafe { element(self.parts, index).write_volatile(value) }
+        unsafe { self.at(index, Access::Set(bytemuck::bytes_of(&value))).write_volatile(value) }
     }
 }
 
@@ -66,7 +74,7 @@ impl<T: Number> Cells<'_, T> {
     #[track_caller]
     pub fn fetch_add(self, index: usize, value: T) -> T {
         // SAFETY: it is in bounds.
-        unsafe { T::fetch_add(element(self.parts, index), value) }
+        unsafe { T::fetch_add(self.at(index, Access::Update), value) }
     }
 }
 
@@ -77,7 +85,7 @@ macro_rules! updates {
         #[track_caller]
         pub fn $name(self, index: usize, value: T) -> T {
             // SAFETY: it is in bounds.
-            unsafe { T::update(element(self.parts, index), Update::$update, value) }
+            unsafe { T::update(self.at(index, Access::Update), Update::$update, value) }
         }
     )*};
 }
@@ -103,6 +111,6 @@ impl<T: Integer> Cells<'_, T> {
     #[track_caller]
     pub fn compare_exchange(self, index: usize, current: T, new: T) -> Result<T, T> {
         // SAFETY: it is in bounds.
-        unsafe { T::compare_exchange(element(self.parts, index), current, new) }
+        unsafe { T::compare_exchange(self.at(index, Access::Update), current, new) }
     }
 }

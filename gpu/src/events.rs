@@ -57,17 +57,20 @@ pub struct Counts {
 impl<T: Pod> Events<'_, T> {
     /// Emits one event.
     #[inline(always)]
+    #[track_caller]
     pub fn emit(&self, block: &mut Block, event: T) {
         self.write(block, 1, |_| event);
     }
 
     /// Emits `event(i)` for each `i` below `count`, in that order, with the lanes sharing the work.
     #[inline(always)]
+    #[track_caller]
     pub fn emit_each(&self, block: &mut Block, count: usize, event: impl Fn(usize) -> T + Sync) {
         self.write(block, count, event);
     }
 
     #[inline(always)]
+    #[track_caller]
     fn write(&self, block: &mut Block, count: usize, event: impl Fn(usize) -> T) {
         let (spacing, mut done) = (const { Spacing::of::<T>() }, 0);
         while done < count {
@@ -110,8 +113,14 @@ unsafe fn reserve(spacing: Spacing, wanted: u64) -> [u64; 3] {
             if hardware::now() - start >= patience {
                 counts.stalled = counts.taken + 1;
             }
+            if polls == 0 {
+                hardware::bus_store(&raw mut (*mailbox).status.events_wait, 1);
+            }
             polls = polls.saturating_add(1);
             hardware::idle(polls);
+        }
+        if polls > 0 {
+            hardware::bus_store(&raw mut (*mailbox).status.events_wait, 0);
         }
         let reserved = [room(counts), counts.written, counts.lost];
         counts.written += reserved[0];

@@ -37,6 +37,7 @@ mod cells;
 mod events;
 mod flow;
 mod hardware;
+mod log;
 mod number;
 mod packed;
 mod per_lane;
@@ -50,7 +51,7 @@ mod warp;
 pub use array::{Array, Kept, OnChip, Slice, SliceMut};
 pub use block::Block;
 pub use cells::Cells;
-pub use dwell_macros::{State, service};
+pub use dwell_macros::{State, debug, error, info, service, trace, warn};
 pub use dwell_shared::checksummed;
 pub use events::{Emits, Events};
 pub use flow::{Callback, CallbackError, Child, Flow, Parent, Part, Portable, Running};
@@ -69,16 +70,19 @@ pub const WARP: usize = 32;
 /// What generated code and the host library use. It can change in any release.
 #[doc(hidden)]
 pub mod __private {
+    pub use dwell_shared::fallible::Fallible;
+    pub use dwell_shared::journal::Site;
     pub use dwell_shared::mailbox::Lease;
     pub use dwell_shared::manifest::{Field, Hash, Kind, Manifest, Method, Team};
     pub use dwell_shared::packet::{BATCHED, MAX_INLINE};
     pub use dwell_shared::transport::{Argument, Route, Transport};
 
-    pub use crate::flow::{Gather, Share, Turn, run_grid};
+    pub use crate::flow::{Arguments, Gather, Share, Turn, run_grid};
     pub use crate::hardware::{Grid, GridEntry, exports::*};
+    pub use crate::log::{Loggable, is_wanted, log, speaks_for};
     pub use crate::number::{max, min, sum};
     pub use crate::raw::kernel::{serve_raw, shared_field};
-    pub use crate::service::{Message, bytes_of, bytes_of_slice, field, manifest, put};
+    pub use crate::service::{Message, bytes_of, bytes_of_slice, field, manifest, put, task_words, wrap_result};
     pub use crate::state::Store;
     pub use crate::supervisor::{call::Call, run};
 }

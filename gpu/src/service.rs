@@ -1,6 +1,11 @@
 //! The trait that `#[service]` implements, and the helpers that its code calls.
 
+use core::future::poll_fn;
+use core::pin::Pin;
+
 use bytemuck::Pod;
+use dwell_shared::board::Task;
+use dwell_shared::fallible::{Failure, Fallible};
 use dwell_shared::mailbox::Lease;
 use dwell_shared::manifest::{Field, Kind, Manifest, Method, Team};
 use dwell_shared::transport::Transport;
@@ -31,6 +36,10 @@ pub unsafe trait Service: State + 'static {
 
     #[doc(hidden)]
     const MANIFEST: Manifest;
+
+    /// The words in the task of its child with the most arguments.
+    #[doc(hidden)]
+    const TASK_WORDS: usize = task_words(&[]);
 
     /// A module file with this service alone, if a `build.rs` made one.
     #[doc(hidden)]
@@ -116,6 +125,24 @@ pub fn put<T: Message>(request: &mut [u8], offset: usize, value: &T) {
     request[offset..][..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(value));
 }
 
+/// Makes a flow's `Result` ready to travel. An `async` block would hold the flow twice.
+#[inline(always)]
+pub fn wrap_result<T: Pod, E: Failure>(
+    mut flow: impl Future<Output = Result<T, E>>,
+) -> impl Future<Output = Fallible<T, E>> {
+    // SAFETY: the closure is pinned with its future, and never moves the flow out.
+    poll_fn(move |context| unsafe { Pin::new_unchecked(&mut flow) }.poll(context).map(Fallible::new))
+}
+
+/// The words in a task that has room for the arguments of any child.
+pub const fn task_words(mut bytes: &[usize]) -> usize {
+    let mut most = 0;
+    while let [first, rest @ ..] = bytes {
+        (most, bytes) = (if *first > most { *first } else { most }, rest);
+    }
+    Task::words(most)
+}
+
 /// Works out what a service with state `S` needs.
 pub const fn manifest<S: State>(
     name: &'static str,
@@ -124,6 +151,7 @@ pub const fn manifest<S: State>(
     methods: &'static [Method],
     extras: &'static [Field],
     team: Team,
+    children: &'static [&'static str],
 ) -> Manifest {
     let on_chip = Layout::new(lanes, methods, team.flows).pool + S::ON_CHIP;
     Manifest {
@@ -136,5 +164,6 @@ pub const fn manifest<S: State>(
         methods,
         extras,
         team,
+        children,
     }
 }

@@ -20,7 +20,9 @@ impl<T: Target> Warp<T> {
 
     /// Runs `work` on every lane. The warp's later closures see its writes.
     #[inline(always)]
+    #[track_caller]
     pub fn each_lane<R: Pod>(&mut self, work: impl Fn(Lane<'_>, T::View<'_>) -> R + Sync) -> PerLane<R> {
+        let _inside = hardware::collective();
         // SAFETY: `Block::warps` holds the barriers, and the view cannot leave `work`.
         let result = work(Lane::new(), unsafe { self.targets.view() });
         if T::SHARED {
@@ -31,6 +33,7 @@ impl<T: Target> Warp<T> {
 
     /// Runs `work` on the warp's first lane, and gives every lane the result.
     #[inline(always)]
+    #[track_caller]
     pub fn once<R: Pod>(&mut self, work: impl Fn(T::View<'_>) -> R + Sync) -> R {
         let result = self.each_lane(|lane, view| if lane.in_warp() == 0 { work(view) } else { R::zeroed() });
         self.broadcast(&result, 0)
@@ -47,6 +50,7 @@ impl<T: Target> Warp<T> {
     #[inline(always)]
     #[track_caller]
     pub fn shuffle<V: Pod>(&mut self, values: &PerLane<V>, from: impl Fn(Lane<'_>) -> usize + Sync) -> PerLane<V> {
+        let _inside = hardware::collective();
         let from = from(Lane::new());
         assert!(from < WARP, "no such lane in a warp");
         PerLane(shuffle(values.0, from))
@@ -54,31 +58,41 @@ impl<T: Target> Warp<T> {
 
     /// Combines the lanes' values in lane order. `combine` should be associative.
     #[inline(always)]
+    #[track_caller]
     pub fn reduce<V: Pod>(&mut self, values: &PerLane<V>, combine: impl Fn(V, V) -> V + Sync) -> V {
+        let _inside = hardware::collective();
         reduce(values.0, combine)
     }
 
     /// The sum of the lanes' values. Integers wrap.
     #[inline(always)]
+    #[track_caller]
     pub fn sum<V: Number>(&mut self, values: &PerLane<V>) -> V {
+        let _inside = hardware::collective();
         fold(Fold::Sum, values.0)
     }
 
     /// The least of the lanes' values.
     #[inline(always)]
+    #[track_caller]
     pub fn min<V: Number>(&mut self, values: &PerLane<V>) -> V {
+        let _inside = hardware::collective();
         fold(Fold::Min, values.0)
     }
 
     /// The greatest of the lanes' values.
     #[inline(always)]
+    #[track_caller]
     pub fn max<V: Number>(&mut self, values: &PerLane<V>) -> V {
+        let _inside = hardware::collective();
         fold(Fold::Max, values.0)
     }
 
     /// Gives each lane the combination of the values before its own, and the first lane `identity`.
     #[inline(always)]
+    #[track_caller]
     pub fn scan<V: Pod>(&mut self, values: &PerLane<V>, identity: V, combine: impl Fn(V, V) -> V + Sync) -> PerLane<V> {
+        let _inside = hardware::collective();
         PerLane(scan(values.0, identity, combine).0)
     }
 }
@@ -113,9 +127,15 @@ pub(crate) fn shuffle<V: Pod>(value: V, from: usize) -> V {
 }
 
 #[inline(always)]
-pub(crate) fn reduce<V: Pod>(mut value: V, combine: impl Fn(V, V) -> V) -> V {
+pub(crate) fn reduce<V: Pod>(value: V, combine: impl Fn(V, V) -> V) -> V {
+    reduce_groups(WARP, value, combine)
+}
+
+/// Reduces within each group of `width` lanes, which is a power of two.
+#[inline(always)]
+pub(crate) fn reduce_groups<V: Pod>(width: usize, mut value: V, combine: impl Fn(V, V) -> V) -> V {
     let lane = hardware::lane();
-    for level in 0..WARP.ilog2() {
+    for level in 0..width.ilog2() {
         let other = shuffle(value, lane ^ 1 << level);
         // Partners put the operands in the same order, so all lanes end with the same bits.
         let (first, second) = if lane & 1 << level == 0 { (value, other) } else { (other, value) };

@@ -34,7 +34,7 @@ impl Drop for Parts {
 }
 
 impl Device {
-    /// The device that `DWELL_DEVICE` names (`sim`, `cuda` or `cuda:N`). Without that variable, the
+    /// The device that `DWELL_DEVICE` names (`sim`, `strict:SEED`, `cuda` or `cuda:N`). Without that variable, the
     /// first GPU if there is one, and otherwise the simulator.
     pub fn best() -> Result<Self> {
         match std::env::var_os("DWELL_DEVICE").filter(|name| !name.is_empty()) {
@@ -70,8 +70,9 @@ impl Device {
         Self::new(Arc::new(Simulator::new(None)))
     }
 
-    /// A simulator whose bus delays and reorders words, at random from `seed`.
-    pub fn simulator_with_seed(seed: u64) -> Result<Self> {
+    /// A simulator that looks for bugs. From `seed` it shuffles the lanes' turns, and delays and reorders
+    /// words on its bus. Diverged collectives and conflicting accesses end a service as a panic does.
+    pub fn strict_simulator(seed: u64) -> Result<Self> {
         Self::new(Arc::new(Simulator::new(Some(seed))))
     }
 
@@ -136,16 +137,17 @@ fn cuda(_ordinal: u32, _private: bool) -> Result<Arc<dyn Backend>> {
     Err(Error::NoDevice { reason: "dwell was built without its `cuda` feature".into() })
 }
 
-/// Opens `sim`, `cuda` or `cuda:N`.
+/// Opens `sim`, `strict`, `strict:SEED`, `cuda` or `cuda:N`.
 impl FromStr for Device {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match (name, name.strip_prefix("cuda:").map(str::parse)) {
-            ("sim", _) => Self::simulator(),
-            ("cuda", _) => Self::cuda(0),
-            (_, Some(Ok(ordinal))) => Self::cuda(ordinal),
-            _ => Err(Error::DeviceName { name: name.into() }),
+        let unknown = || Error::DeviceName { name: name.into() };
+        match name.split_once(':').unwrap_or((name, "0")) {
+            _ if name == "sim" => Self::simulator(),
+            ("strict", seed) => Self::strict_simulator(seed.parse().map_err(|_| unknown())?),
+            ("cuda", ordinal) => Self::cuda(ordinal.parse().map_err(|_| unknown())?),
+            _ => Err(unknown()),
         }
     }
 }

@@ -15,13 +15,18 @@ pub enum Error {
     #[non_exhaustive]
     NoDevice { reason: String },
 
-    #[error("{name:?} names no device; use `sim`, `cuda` or `cuda:N`")]
+    #[error("{name:?} names no device; use `sim`, `strict:SEED`, `cuda` or `cuda:N`")]
     #[non_exhaustive]
     DeviceName { name: String },
 
     #[error("the CUDA driver's {call} failed with {name} ({code})")]
     #[non_exhaustive]
     Driver { call: &'static str, code: u32, name: String },
+
+    /// A fault such as an illegal address has killed the CUDA context, for every library in the process.
+    #[error("the GPU's context has died of {name} ({code}); only a new process can use it again")]
+    #[non_exhaustive]
+    DeviceLost { code: u32, name: String },
 
     #[error("cannot {what}: {reason}")]
     #[non_exhaustive]
@@ -51,17 +56,29 @@ pub enum Error {
     #[non_exhaustive]
     TooLarge { method: &'static str, bytes: usize, limit: usize },
 
-    /// A call that timed out may still run. Its reply is discarded.
-    #[error("{what} did not finish within {after:?}")]
+    /// A request that was sent may still run. Its reply is discarded, and a flow is cancelled.
+    #[error("{what} did not finish within {after:?}{}{doing}{}", if doing.is_empty() { "" } else { ": " }, fate(never_ran))]
     #[non_exhaustive]
-    Timeout { what: String, after: Duration },
+    Timeout { what: String, after: Duration, doing: String, never_ran: bool },
+
+    #[error("`{service}::{method}` expired before it could start{}", fate(&true))]
+    #[non_exhaustive]
+    Expired { service: String, method: &'static str },
+
+    #[error("`{service}::{method}` was cancelled, and may have done part of its work")]
+    #[non_exhaustive]
+    Cancelled { service: String, method: &'static str },
+
+    #[error("a handler's error has bits that are no `{ty}`; the module was built with another definition of it")]
+    #[non_exhaustive]
+    InvalidReply { ty: &'static str },
 
     #[error("{0}")]
     Panicked(Box<Panic>),
 
-    #[error("service `{service}` has been stopped")]
+    #[error("service `{service}` has been stopped{}", fate(never_ran))]
     #[non_exhaustive]
-    Stopped { service: String },
+    Stopped { service: String, never_ran: bool },
 
     #[error("cannot use {module}: {reason}")]
     #[non_exhaustive]
@@ -92,7 +109,43 @@ pub enum Error {
     WrongDevice,
 }
 
+fn fate(never_ran: &bool) -> &'static str {
+    if *never_ran { "; the request never ran" } else { "" }
+}
+
 impl Error {
+    /// Whether the request that failed is sure not to have run, and never will, so that it is safe to send
+    /// again. Otherwise it may have run, in whole or in part.
+    pub fn never_ran(&self) -> bool {
+        match self {
+            Self::Timeout { never_ran, .. } | Self::Stopped { never_ran, .. } => *never_ran,
+            Self::Panicked(panic) => panic.never_ran,
+            Self::Expired { .. } | Self::TooLarge { .. } | Self::BufferBusy | Self::WrongDevice => true,
+            _ => false,
+        }
+    }
+
+    pub(crate) fn with_never_ran(mut self, sure: bool) -> Self {
+        match &mut self {
+            Self::Timeout { never_ran, .. } | Self::Stopped { never_ran, .. } => *never_ran = sure,
+            Self::Panicked(panic) => panic.never_ran = sure,
+            _ => {}
+        }
+        self
+    }
+
+    /// Tells a timeout what the service was doing.
+    pub(crate) fn while_doing(mut self, describe: impl FnOnce() -> Option<String>) -> Self {
+        if let Self::Timeout { doing, .. } = &mut self {
+            *doing = describe().unwrap_or_default();
+        }
+        self
+    }
+
+    pub(crate) fn timeout(what: String, after: Duration) -> Self {
+        Self::Timeout { what, after, doing: String::new(), never_ran: false }
+    }
+
     pub(crate) fn system(what: &'static str) -> impl Fn(std::io::Error) -> Self {
         move |error| Self::System { what, reason: error.to_string() }
     }
@@ -104,8 +157,12 @@ impl Error {
 pub struct Panic {
     /// The service's name.
     pub service: String,
-    /// The handler that was running, `init`, or a raw kernel's `run`.
+    /// The handler or flow that was running, `init`, or a raw kernel's `run`.
     pub method: &'static str,
+    /// The child of that method in which it happened, if any.
+    pub child: Option<String>,
+    /// The block: 0 for the supervisor, one more than a worker's number, or a block's number in its grid.
+    pub block: u32,
     /// The first lane that panicked.
     pub lane: u32,
     /// The source file.
@@ -114,17 +171,23 @@ pub struct Panic {
     pub line: u32,
     /// The message. On a GPU it is empty unless it is a plain literal.
     pub message: String,
+    pub(crate) never_ran: bool,
 }
 
 impl fmt::Display for Panic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}::{}` panicked in lane {}", self.service, self.method, self.lane)?;
+        write!(f, "`{}::{}` panicked in ", self.service, self.method)?;
+        if let Some(child) = &self.child {
+            write!(f, "child `{child}`, ")?;
+        }
+        write!(f, "block {}, lane {}", self.block, self.lane)?;
         if !self.file.is_empty() {
             write!(f, " at {}:{}", self.file, self.line)?;
         }
         match self.message.as_str() {
             "" => write!(f, "; run with DWELL_DEVICE=sim to see the formatted message"),
             message => write!(f, ": {message}"),
-        }
+        }?;
+        f.write_str(fate(&self.never_ran))
     }
 }

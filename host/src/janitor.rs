@@ -50,10 +50,7 @@ impl Janitor {
         let (sender, result) = mpsc::channel();
         let _ = self.0.send(Job { work: Box::new(move |backend| drop(sender.send(work(backend)))), blocks });
         result.recv_timeout(PATIENCE).unwrap_or_else(|_| {
-            Err(Error::Timeout {
-                what: format!("{what}, which waits for running kernels and handlers,"),
-                after: PATIENCE,
-            })
+            Err(Error::timeout(format!("{what}, which waits for running kernels and handlers,"), PATIENCE))
         })
     }
 }

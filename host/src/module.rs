@@ -138,6 +138,9 @@ impl fmt::Debug for Module {
 
 impl Code {
     fn new(content: Content) -> Arc<Self> {
+        if let Content::Services(file) = &content {
+            crate::log::learn(file);
+        }
         Arc::new(Self { content, compiled: Mutex::default() })
     }
 }

@@ -33,6 +33,19 @@ pub enum Wait {
     Spin,
 }
 
+/// What a service measures about itself, beyond its [`Stats`](crate::Stats).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Profile {
+    /// Nothing.
+    #[default]
+    Off,
+    /// Each method's time on the device, for [`Handle::method_times`](crate::Handle::method_times).
+    Times,
+    /// Those, and every call, flow, child and hand-off, for [`Handle::write_timeline`](crate::Handle::write_timeline).
+    Timeline,
+}
+
 /// Settings for [`Device::start_with`](crate::Device::start_with).
 ///
 /// ```
@@ -49,6 +62,7 @@ pub struct Options {
     pub(crate) wait: Wait,
     pub(crate) spare_on_chip: usize,
     pub(crate) workers: Option<usize>,
+    pub(crate) profile: Profile,
     pub(crate) module: Option<Module>,
 }
 
@@ -69,6 +83,7 @@ impl Options {
             wait: Wait::default(),
             spare_on_chip: 0,
             workers: None,
+            profile: Profile::Off,
             module: None,
         }
     }
@@ -102,6 +117,11 @@ impl Options {
     /// Gives a service that has workers this many, or one if that is 0, instead of what it asks for.
     pub fn workers(self, workers: usize) -> Self {
         Self { workers: Some(workers.max(1)), ..self }
+    }
+
+    /// What the service measures about itself: nothing by default.
+    pub fn profile(self, profile: Profile) -> Self {
+        Self { profile, ..self }
     }
 
     /// Takes the code from this module instead of the one embedded in the program.

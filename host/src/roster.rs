@@ -77,7 +77,7 @@ impl Roster {
     /// Like [`clear`](Self::clear), for an operation that waits only behind an exclusive service.
     pub fn clear_exclusive(&self, timeout: Duration) -> Result<Clearance<'_>> {
         let (services, clearance) = (self.count(1), Clearance(self));
-        services.iter().filter(|core| core.is_exclusive()).try_for_each(|core| core.await_clear(timeout))?;
+        services.iter().filter(|core| core.makes_way()).try_for_each(|core| core.await_clear(timeout))?;
         Ok(clearance)
     }
 

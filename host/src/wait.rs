@@ -33,7 +33,7 @@ impl Waiter {
     pub fn pause(&self, what: impl FnOnce() -> String) -> Result<()> {
         let waited = self.start.elapsed();
         if waited >= self.timeout {
-            return Err(Error::Timeout { what: what(), after: self.timeout });
+            return Err(Error::timeout(what(), self.timeout));
         }
         Self::nap(waited).filter(|_| self.sleeps).map_or_else(thread::yield_now, thread::sleep);
         Ok(())

@@ -58,6 +58,11 @@ fn route(listed: &TokenStream, index: usize) -> TokenStream {
     quote!(::dwell_gpu::__private::Route(#number, const { &#listed }))
 }
 
+/// What the client gets from a handler that returns no buffer.
+fn returned(Handler { reply, result, .. }: &Handler) -> TokenStream {
+    result.as_ref().map_or(quote!(#reply), |[value, error]| quote!(::core::result::Result<#value, #error>))
+}
+
 fn call_and_request((listed, index, handler): (TokenStream, usize, &Handler)) -> (TokenStream, TokenStream) {
     let (Handler { name, docs, reply, .. }, route) = (handler, route(&listed, index));
     let parameters = handler.arguments.iter().map(|Argument { name, kind, ty }| match kind {
@@ -83,13 +88,16 @@ fn call_and_request((listed, index, handler): (TokenStream, usize, &Handler)) ->
         }
     });
     let arguments = quote!(#route, &[#(::dwell_gpu::__private::Argument::#arguments),*]);
-    let (reply, request) = match handler.returns_buffer {
-        true => (quote!(Link::Buffer<#reply>), quote!(unsafe { self.0.request_buffer::<#reply>(#arguments) })),
-        false => (quote!(#reply), quote!(unsafe { self.0.request(#arguments) })),
+    let (reply, request) = match &handler.result {
+        _ if handler.returns_buffer => (quote!(Link::Buffer<#reply>), quote!(request_buffer::<#reply>)),
+        Some(_) => (returned(handler), quote!(request_result)),
+        None => (quote!(#reply), quote!(request)),
     };
-    let call = match handler.returns_buffer || handler.has(Kind::Keep) || handler.flow.is_some() {
-        true => quote!(Link::finish(#request)),
-        false => quote!(unsafe { self.0.call(#arguments) }),
+    let (request, call) = (quote!(unsafe { self.0.#request(#arguments) }), quote!(unsafe { self.0.call(#arguments) }));
+    let call = match &handler.result {
+        _ if handler.returns_buffer || handler.has(Kind::Keep) => quote!(Link::finish(#request)),
+        Some(_) => quote!(#call.and_then(Link::open)),
+        None => call,
     };
     let head = quote!(#(#docs)* #[inline] pub fn #name(&self, #(#parameters),*));
     if handler.has(Kind::Callback) {
@@ -107,7 +115,8 @@ fn call_and_request((listed, index, handler): (TokenStream, usize, &Handler)) ->
 
 /// An item is the one argument, or a tuple of them.
 fn map((listed, index, handler): (TokenStream, usize, &Handler)) -> TokenStream {
-    let (Handler { name, docs, reply, .. }, route) = (handler, route(&listed, index));
+    let (Handler { name, docs, .. }, route, reply) = (handler, route(&listed, index), returned(handler));
+    let open = handler.result.as_ref().map(|_| quote!(.and_then(Link::open_all)));
     let (types, places): (Vec<_>, Vec<_>) = handler.arguments.iter().zip(0usize..).map(|(a, i)| (&a.ty, i)).unzip();
     let locals: Vec<_> = places.iter().map(|i| format_ident!("argument_{i}")).collect();
     quote! {
@@ -122,7 +131,7 @@ fn map((listed, index, handler): (TokenStream, usize, &Handler)) -> TokenStream 
                 self.0.map(#route, items.into_iter(), |item, request| {
                     let (#(#locals),*) = ::core::borrow::Borrow::<(#(#types),*)>::borrow(&item);
                     #(::dwell_gpu::__private::put::<#types>(request, const { #listed.offset(#places) }, #locals);)*
-                })
+                })#open
             }
         }
     }

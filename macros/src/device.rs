@@ -9,7 +9,8 @@ use crate::parse::{Handler, Kind, Service};
 
 pub fn generate(service: &Service) -> TokenStream {
     let Service { name, handlers, options: Options { lanes, raw, workers, flows, grid_lanes }, .. } = service;
-    let flows = flows.unwrap_or_default();
+    let (flows, children) =
+        (flows.unwrap_or_default(), service.children.iter().map(|child| child.name.unraw().to_string()));
     let (text, [client, requests, maps]) = (name.unraw().to_string(), crate::client::names(service));
     let entry = format!("dwell_{}_{text}", std::env::var("CARGO_CRATE_NAME").unwrap_or_default());
     let methods = handlers.iter().map(method);
@@ -46,7 +47,8 @@ pub fn generate(service: &Service) -> TokenStream {
             const MANIFEST: ::dwell_gpu::__private::Manifest =
                 ::dwell_gpu::__private::manifest::<Self>(#text, #entry, #lanes, &[#(#methods),*], &[
                     #(#event_field,)* #(::dwell_gpu::__private::shared_field::<#raw>(#raw_spelling),)*
-                ], ::dwell_gpu::__private::Team { flows: #flows, workers: #workers, grid_lanes: #grid_lanes });
+                ], ::dwell_gpu::__private::Team { flows: #flows, workers: #workers, grid_lanes: #grid_lanes },
+                &[#(#children),*]);
 
             #hooks
 
@@ -85,7 +87,7 @@ pub fn generate(service: &Service) -> TokenStream {
             unsafe fn dispatch(&mut self, block: &mut ::dwell_gpu::Block, call: ::dwell_gpu::__private::Call<'_>) {
                 match call.method() {
                     #(#arms)*
-                    _ => ::core::panic!("no such method"),
+                    _ => unsafe { call.control(block) },
                 }
             }
         }
@@ -96,7 +98,7 @@ pub fn generate(service: &Service) -> TokenStream {
 }
 
 fn field(name: &str, ty: &Type, kind: Kind) -> TokenStream {
-    let spelling = crate::spelling(ty);
+    let spelling = crate::spelling(ty).replace("::dwell_gpu::__private::Fallible", "Result");
     let kind = match kind {
         Kind::Value | Kind::Reference => quote!(Value),
         Kind::Slice => quote!(Slice),
@@ -146,7 +148,11 @@ fn values(listed: &TokenStream, handler: &Handler) -> Vec<TokenStream> {
 /// The closure that makes a flow's future.
 fn make_flow(service: &Service, index: usize, handler: &Handler) -> Option<TokenStream> {
     let (name, values) = (handler.flow.as_ref()?, values(&listed(service, index), handler));
-    Some(quote!(|flow, record, call| Self::#name(flow, #(#values),*)))
+    let future = quote!(Self::#name(flow, #(#values),*));
+    // A keyed method's child has wrapped its result.
+    let wraps = handler.result.is_some() && *name == handler.name;
+    let future = if wraps { quote!(::dwell_gpu::__private::wrap_result(#future)) } else { future };
+    Some(quote!(|flow, record, call| #future))
 }
 
 fn arm(service: &Service, index: usize, handler: &Handler) -> TokenStream {
@@ -154,7 +160,7 @@ fn arm(service: &Service, index: usize, handler: &Handler) -> TokenStream {
     let locals: Vec<_> = (0..handler.arguments.len()).map(|i| format_ident!("argument_{i}")).collect();
     if let Some(make) = make_flow(service, index, handler) {
         let has_buffers = handler.has_buffers();
-        return quote!(#number => unsafe { call.start_flow::<Self, _>(block, #has_buffers, #make) });
+        return quote!(#number => unsafe { call.start_flow::<Self, _>(self, block, #has_buffers, #make) });
     }
     let values = values(&listed, handler);
     let acquire = handler.has_buffers().then(|| quote!(call.acquire();));
@@ -170,7 +176,8 @@ fn arm(service: &Service, index: usize, handler: &Handler) -> TokenStream {
     } else if handler.returns_buffer {
         quote!(let buffer = Self::#name(self, #block #(#passed),*); call.give_back::<#reply>(block, buffer);)
     } else {
-        quote!(let reply = Self::#name(self, #block #(#passed),*); call.reply::<#reply>(block, reply, #release);)
+        let reply_value = handler.wrap(quote!(Self::#name(self, #block #(#passed),*)));
+        quote!(let reply = #reply_value; call.reply::<#reply>(block, reply, #release);)
     };
     let batched = handler.per_lane.then(|| batched_arm(&listed, number, handler));
     quote!(#number => unsafe { #acquire #events #(let #locals = #values;)* #serve } #batched)
@@ -183,9 +190,10 @@ fn batched_arm(listed: &TokenStream, number: u32, handler: &Handler) -> TokenStr
         let (ty, borrow) = (&argument.ty, (argument.kind == Kind::Reference).then(|| quote!(&)));
         quote!(#borrow *request.add(const { #listed.offset(#i) }).cast::<#ty>())
     });
+    let served = handler.wrap(quote!(Self::#name(self, #(#values),*)));
     quote! {
         method if method == ::dwell_gpu::__private::BATCHED as u32 + #number => unsafe {
-            call.batch::<#reply>(block, const { #listed.stride() }, |request| Self::#name(self, #(#values),*));
+            call.batch::<#reply>(block, const { #listed.stride() }, |request| #served);
         }
     }
 }

@@ -1,18 +1,20 @@
 //! Reads children and keyed methods, and writes what runs them and flows.
 
 use proc_macro2::TokenStream;
-use quote::{format_ident, quote};
+use quote::{ToTokens, format_ident, quote};
 use syn::{Attribute, Expr, FnArg, Ident, ImplItem, ImplItemFn, Meta, Pat, Result, ReturnType, Type, parse_quote};
 
 use crate::parse::{Handler, Kind, Service, is_named, refuse};
 
 pub struct Child {
-    name: Ident,
+    pub name: Ident,
     has_state: bool,
     /// What it takes before its own arguments, from `block` and `part`.
     context: TokenStream,
     arguments: Vec<(Ident, Type)>,
     result: Type,
+    /// Whether the function returns a `Result` for `result` to wrap.
+    wraps: bool,
     combine: TokenStream,
 }
 
@@ -61,7 +63,15 @@ pub fn child(function: &ImplItemFn, attribute: &Attribute) -> Result<Child> {
         }
     };
     let (name, has_state) = (signature.ident.clone(), signature.receiver().is_some());
-    Ok(Child { name, has_state, context: quote!(block, part,), arguments: arguments.split_off(2), result, combine })
+    Ok(Child {
+        name,
+        has_state,
+        context: quote!(block, part,),
+        arguments: arguments.split_off(2),
+        result,
+        wraps: false,
+        combine,
+    })
 }
 
 /// A keyed method is a child, and a flow that runs it on the key's worker. This gives the flow.
@@ -95,7 +105,15 @@ pub fn keyed(function: &ImplItemFn, handler: &mut Handler, children: &mut Vec<Ch
         }
     };
     let context = if handler.takes_block { quote!(block,) } else { quote!() };
-    children.push(Child { name, has_state: true, context, arguments, result, combine: quote!(|only, _| only) });
+    children.push(Child {
+        name,
+        has_state: true,
+        context,
+        arguments,
+        result,
+        wraps: handler.result.is_some(),
+        combine: quote!(|only, _| only),
+    });
     handler.flow = Some(flow);
     Ok(glue)
 }
@@ -108,14 +126,16 @@ pub fn children(service: &Service) -> TokenStream {
     let (name, children) = (&service.name, format_ident!("{}Children", service.name));
     let methods = service.children.iter().zip(0u16..).map(|(child, number)| {
         let Child { name: method, has_state, result, .. } = child;
-        let (names, types): (Vec<_>, Vec<_>) = child.arguments.iter().map(|(name, ty)| (name, with_lifetime(ty))).unzip();
+        let (names, types): (Vec<_>, Vec<_>) =
+            child.arguments.iter().map(|(name, ty)| (name, with_lifetime(ty))).unzip();
+        let (all_types, all_names) = (list(&types), list(&names));
         quote! {
             #[inline(always)]
-            fn #method<'a>(self, #(#names: #types),*) -> ::dwell_gpu::Child<#name, (#(#types,)*), #result, { !#has_state }>
+            fn #method<'a>(self, #(#names: #types),*) -> ::dwell_gpu::Child<#name, #all_types, #result, { !#has_state }>
             where
                 #(#types: ::dwell_gpu::Portable,)*
             {
-                unsafe { ::dwell_gpu::Child::new(#number, (#(#names,)*)) }
+                unsafe { ::dwell_gpu::Child::new(#number, #all_names) }
             }
         }
     });
@@ -131,6 +151,11 @@ pub fn children(service: &Service) -> TokenStream {
             type Children = #children;
         }
     }
+}
+
+/// Arguments, their types or their patterns, as a list that `Arguments` is implemented for.
+fn list(items: impl IntoIterator<Item: ToTokens>) -> TokenStream {
+    items.into_iter().fold(quote!(()), |earlier, last| quote!((#earlier, #last)))
 }
 
 /// Names the lifetime of a `Slice` or `Cells`, which the source may leave out.
@@ -150,17 +175,13 @@ fn with_lifetime(ty: &Type) -> Type {
 /// The items of the `Service` implementation that run flows and children. `polls` has an arm for each flow.
 pub fn hooks(service: &Service, entry: &str, polls: &[TokenStream]) -> TokenStream {
     let numbered = || service.children.iter().zip(0u32..);
-    let runs = numbered().map(|(Child { name, has_state, context, arguments, result, combine }, number)| {
+    let runs = numbered().map(|(Child { name, has_state, context, arguments, result, wraps, combine }, number)| {
         let (locals, types): (Vec<_>, Vec<_>) =
             arguments.iter().zip(0..).map(|((_, ty), i)| (format_ident!("argument_{i}", i = i as u32), ty)).unzip();
         let (pattern, state) = if *has_state { (quote!(Some(state)), quote!(state,)) } else { (quote!(_), quote!()) };
-        quote! {
-            (#number, #pattern) => share.run::<(#(#types,)*), #result>(
-                block,
-                |block, part, (#(#locals,)*)| Self::#name(#state #context #(#locals),*),
-                #combine,
-            ),
-        }
+        let (types, all, call) = (list(types), list(&locals), quote!(Self::#name(#state #context #(#locals),*)));
+        let call = if *wraps { quote!(<#result>::new(#call)) } else { call };
+        quote!((#number, #pattern) => share.run::<#types, #result>(block, |block, part, #all| #call, #combine),)
     });
     let gathers = numbered().map(|(Child { result, combine, .. }, number)| {
         quote!(#number if ::core::mem::size_of::<#result>() > 0 => gather.with::<#result>(#combine),)
@@ -175,7 +196,11 @@ pub fn hooks(service: &Service, entry: &str, polls: &[TokenStream]) -> TokenStre
         }
     });
     let attributes = quote!(#[inline(always)] #[allow(unused, clippy::all)]);
+    let lists = service.children.iter().map(|child| list(child.arguments.iter().map(|(_, ty)| ty)));
     quote! {
+        const TASK_WORDS: usize =
+            ::dwell_gpu::__private::task_words(&[#(<#lists as ::dwell_gpu::__private::Arguments>::BYTES),*]);
+
         #attributes
         unsafe fn poll_flow(&self, turn: ::dwell_gpu::__private::Turn<'_>) {
             unsafe { match turn.method() { #(#polls)* _ => {} } }

@@ -3,6 +3,7 @@
 mod client;
 mod device;
 mod flows;
+mod log;
 mod options;
 mod parse;
 mod state;
@@ -30,7 +31,8 @@ use syn::{DeriveInput, ItemImpl, parse_macro_input};
 /// | `Events<T>` | Nothing | The handler emits events |
 /// | `Reply<T>`, last | Nothing | The handler replies early |
 ///
-/// Each `T` is `Pod`, and the result is `Pod` or `Kept<T>`. A request and a reply hold up to 2,048 bytes each.
+/// Each `T` is `Pod`, and the result is `Pod`, `Kept<T>` or `Result<T, E>`. `E` is `Pod`, or an enum that
+/// derives bytemuck's `NoUninit` and `CheckedBitPattern`. A request and a reply hold up to 2,048 bytes each.
 ///
 /// A handler that takes `&self` is a *lane handler*: one lane serves each request, many at once. It
 /// takes and returns only values.
@@ -61,6 +63,46 @@ pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_derive(State)]
 pub fn derive_state(item: TokenStream) -> TokenStream {
     state::derive(&parse_macro_input!(item as DeriveInput)).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Logs a line from the device, which the host formats and hands to `tracing` at level INFO.
+///
+/// `info!(block, "{hits} of {}", total)` logs once for the block. Without the block, each lane that
+/// reaches it logs, which suits flows and the closures of collectives.
+///
+/// It takes up to eight integers, floats, `bool`s and `char`s, formatted as by `format!`. They are worked
+/// out only if a subscriber wants the level. It never waits: a line that finds the log full is counted as lost.
+#[proc_macro]
+pub fn info(line: TokenStream) -> TokenStream {
+    log(3, line)
+}
+
+/// Logs a line at level ERROR. See [`info!`].
+#[proc_macro]
+pub fn error(line: TokenStream) -> TokenStream {
+    log(1, line)
+}
+
+/// Logs a line at level WARN. See [`info!`].
+#[proc_macro]
+pub fn warn(line: TokenStream) -> TokenStream {
+    log(2, line)
+}
+
+/// Logs a line at level DEBUG. See [`info!`].
+#[proc_macro]
+pub fn debug(line: TokenStream) -> TokenStream {
+    log(4, line)
+}
+
+/// Logs a line at level TRACE. See [`info!`].
+#[proc_macro]
+pub fn trace(line: TokenStream) -> TokenStream {
+    log(5, line)
+}
+
+fn log(level: u32, line: TokenStream) -> TokenStream {
+    syn::parse(line).and_then(|line| log::generate(level, &line)).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 /// A type as the manifest spells it.

@@ -1,7 +1,7 @@
 //! Reads a service's `impl` block, and explains what is wrong with one.
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, format_ident};
+use quote::{ToTokens, format_ident, quote};
 use syn::{
     Attribute, Error, FnArg, GenericArgument, Ident, ImplItem, ImplItemFn, ItemImpl, Pat, PathArguments, ReceiverKind,
     Result, ReturnType, Safety, Type, Visibility, parse_quote,
@@ -30,6 +30,8 @@ pub struct Handler {
     /// The reply's type, or its element's if the handler returns a buffer.
     pub reply: Type,
     pub returns_buffer: bool,
+    /// The two types of a `Result` that it returns, which `reply` then wraps.
+    pub result: Option<[Type; 2]>,
     pub replies_early: bool,
 }
 
@@ -60,6 +62,12 @@ impl Handler {
 
     pub fn has_buffers(&self) -> bool {
         self.has(Kind::Read) || self.has(Kind::Write) || self.has(Kind::Keep) || self.has(Kind::Share)
+    }
+
+    /// Turns what it returns into what travels.
+    pub fn wrap(&self, returned: TokenStream) -> TokenStream {
+        let reply = &self.reply;
+        if self.result.is_some() { quote!(<#reply>::new(#returned)) } else { returned }
     }
 
     /// Whether all that it takes and gives has a fixed size and travels inline.
@@ -130,8 +138,8 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
             "a raw kernel needs `fn run(&mut self, block: &mut Block, shared: &Shared, lease: &Lease)`",
         );
     }
-    if handlers.len() > 2048 {
-        return refuse(&name, "a service has at most 2,048 handlers");
+    if handlers.len().max(children.len()) > 1024 {
+        return refuse(&name, "a service has at most 1,024 handlers and 1,024 children");
     }
     Ok(Service { name, options, handlers, children })
 }
@@ -167,7 +175,11 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
         ReturnType::Default => parse_quote!(()),
         ReturnType::Type(_, ty) => (**ty).clone(),
     };
-    let kept = wrapped(&reply, "Kept");
+    let (kept, result) =
+        (wrapped(&reply, "Kept"), parameters(&reply, "Result").and_then(|types| types.try_into().ok()));
+    let reply = result
+        .as_ref()
+        .map_or(reply, |[value, error]: &[Type; 2]| parse_quote!(::dwell_gpu::__private::Fallible<#value, #error>));
 
     let mut handler = Handler {
         name: signature.ident.clone(),
@@ -179,6 +191,7 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
         arguments: Vec::new(),
         returns_buffer: kept.is_some(),
         reply: kept.unwrap_or(reply),
+        result,
         replies_early: false,
     };
     for (index, input) in signature.inputs.iter().enumerate().skip(1) {

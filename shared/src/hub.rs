@@ -1,7 +1,7 @@
 //! The device memory through which a supervisor hands children to other blocks.
-//!
-//! Each flow has its own slots. The supervisor writes a task, fences, and sets the slot's header. A block
-//! that has done its share writes its result, fences, and counts itself home.
+
+use crate::board::{self, ENTRIES, Task};
+use crate::journal::Pen;
 
 /// The most flows that a service runs at once.
 pub const MAX_FLOWS: usize = 32;
@@ -11,73 +11,34 @@ pub const CHILDREN: usize = 8;
 pub const MAX_SHARES: usize = 512;
 /// The most logical blocks in a child.
 pub const MAX_BLOCKS: usize = (1 << 24) - 1;
-/// The most bytes in a child's arguments.
-pub const MAX_ARGUMENTS: usize = 112;
 /// The most bytes in a flow's reply, or in a callback's question or answer.
 pub const MAX_MESSAGE: usize = 128;
 
-const SLOTS: usize = MAX_FLOWS * CHILDREN;
+/// The room for a child's result.
+pub type Outcome = [u128; 2];
 
 /// The host zeroes `flags` before the first lease.
 #[repr(C, align(128))]
 pub struct Hub {
     /// What blocks poll.
     pub flags: Flags,
-    /// Written by the supervisor.
-    pub tasks: [Task; SLOTS],
-    /// Each written by the block that has that share.
-    pub results: [[u128; MAX_SHARES]; SLOTS],
+    /// The supervisor's copies of the children that it cannot launch yet.
+    pub waiting: [Task; MAX_FLOWS * CHILDREN],
+    /// For each entry of the board. Each is written by the block that has that share.
+    pub results: [[Outcome; MAX_SHARES]; ENTRIES],
 }
 
 /// The words that blocks poll.
 #[repr(C, align(128))]
 pub struct Flags {
     /// Written by the supervisor.
-    pub headers: [Header; SLOTS],
-    /// How many shares of each slot's children have been done, ever.
-    pub home: [u32; SLOTS],
+    pub board: [[u64; board::WORDS]; ENTRIES],
+    /// How many shares of each entry's children have been done, ever.
+    pub home: [u64; ENTRIES],
     /// Workers leave every lease whose number is below this.
     pub leave: u64,
     /// Set by the first block to panic.
     pub faulted: u32,
+    /// All the blocks' end of the log.
+    pub log: Pen,
 }
-
-/// What a child needs to run.
-#[repr(C, align(16))]
-pub struct Task {
-    /// The child's number in its service.
-    pub child: u32,
-    /// The method of its flow, for a panic's report.
-    pub method: u32,
-    /// Its logical blocks.
-    pub blocks: u64,
-    /// Its arguments, in the layout of this build.
-    pub arguments: [u128; MAX_ARGUMENTS / 16],
-}
-
-/// Announces a child to the workers, in one word. All zeros announces none.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(transparent)]
-pub struct Header(pub u64);
-
-impl Header {
-    /// `generation` tells it from the slot's earlier children, and worker `first` has its first share.
-    #[inline(always)]
-    pub const fn new(generation: u32, first: u32, blocks: u32) -> Self {
-        Self((generation as u64) << 33 | (first as u64) << 24 | blocks as u64)
-    }
-
-    /// Its logical blocks.
-    #[inline(always)]
-    pub const fn blocks(self) -> u32 {
-        self.0 as u32 & MAX_BLOCKS as u32
-    }
-
-    /// The worker that has the first share.
-    #[inline(always)]
-    pub const fn first(self) -> u32 {
-        (self.0 >> 24) as u32 % MAX_SHARES as u32
-    }
-}
-
-const _: () = assert!(size_of::<Task>() == 128 && MAX_SHARES == 1 << 9);

@@ -7,16 +7,20 @@
 #[cfg(feature = "module")]
 extern crate alloc;
 
+pub mod board;
 pub mod callback;
 pub mod checksummed;
 pub mod events;
+pub mod fallible;
 pub mod hub;
+pub mod journal;
 pub mod mailbox;
 pub mod manifest;
 #[cfg(feature = "module")]
 pub mod module;
 pub mod packet;
 pub mod ring;
+pub mod steps;
 pub mod transport;
 
 /// Names the mailbox layout, the entry point's parameters and the layout of saved state.

@@ -8,7 +8,10 @@ use core::mem::offset_of;
 use bytemuck::{Pod, Zeroable};
 
 use crate::events::EventRing;
-use crate::ring::Ring;
+use crate::hub::MAX_FLOWS;
+use crate::journal::JOURNAL_WORDS;
+use crate::packet::MAX_METHODS;
+use crate::ring::{Position, Ring};
 
 /// The most clients that a service has at once.
 pub const MAX_CLIENTS: usize = 64;
@@ -28,12 +31,18 @@ pub struct Mailbox {
     pub signals: Signals,
     /// Written by the service.
     pub status: Status,
+    /// Written by the service.
+    pub activity: Activity,
     /// Written by the first lane that panics.
     pub fault: Fault,
     /// Written by the service.
     pub events: EventRing,
     /// One for each client. A raw kernel has no clients, and shares this space as it likes.
     pub rings: [RingPair; MAX_CLIENTS],
+    /// Written by the service: the [journals](crate::journal).
+    pub journals: [u64; JOURNAL_WORDS],
+    /// Written by the service, if its lease has [`Lease::TIMES`]: each method's requests and nanoseconds.
+    pub times: [[u64; 2]; MAX_METHODS],
 }
 
 /// The host's flags, packed so that the supervisor reads them all with one load.
@@ -49,7 +58,11 @@ pub struct Signals {
     pub events_taken: u64,
     /// How many nanoseconds the service waits for the host to read an event when the ring is full.
     pub events_patience: u64,
-    reserved: [u64; 5],
+    /// Microseconds since the service was started, when the host last looked. Requests expire by it.
+    pub clock: u64,
+    /// How many lines of each journal the host has read.
+    pub lines_taken: [u64; 2],
+    reserved: [u64; 2],
 }
 
 /// The service's flags.
@@ -64,7 +77,53 @@ pub struct Status {
     pub pause: u64,
     /// How many events have found no room.
     pub events_lost: u64,
-    reserved: [u64; 12],
+    /// Non-zero while a handler waits for room for its events.
+    pub events_wait: u64,
+    /// How many lines of each journal had found no room when the last lease ended.
+    pub lines_lost: [u64; 2],
+    reserved: [u64; 9],
+}
+
+/// What the service is doing, which the host reads only when something is late or has failed.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(128))]
+pub struct Activity {
+    /// Each client's [`Taken`].
+    pub taken: [u64; MAX_CLIENTS],
+    /// Each flow's [`Awaiting`], as of the last hand-off or quiet spell.
+    pub flows: [u64; MAX_FLOWS],
+    /// The client that is being served.
+    pub client: u64,
+    reserved: [u64; 15],
+}
+
+/// The last request that the supervisor has taken from a client.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Taken {
+    /// The method in its header.
+    pub method: u16,
+    /// The position after its first line.
+    pub reached: Position,
+    /// The id in its header.
+    pub id: u32,
+}
+
+/// What a flow waits for.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Awaiting {
+    /// Its request's id.
+    pub id: u32,
+    /// Its request's client.
+    pub client: u16,
+    /// [`Awaiting::CALLBACK`], a child's number plus one, or 0.
+    pub what: u16,
+}
+
+impl Awaiting {
+    /// It waits for the host.
+    pub const CALLBACK: u16 = u16::MAX;
 }
 
 /// Where and why a lane panicked.
@@ -73,8 +132,11 @@ pub struct Status {
 pub struct Fault {
     /// Non-zero once the other fields are whole. Released by the lane, acquired by the host.
     pub raised: u64,
-    /// The running method's place in the manifest, or [`INIT`].
+    /// The running method's place in the manifest, or [`INIT`]. In a child it is the task's
+    /// [`name`](crate::board::Task::name).
     pub method: u32,
+    /// The block's number in its kernel.
+    pub block: u32,
     /// The lane's number in its block.
     pub lane: u32,
     /// The line in `file`.
@@ -87,7 +149,7 @@ pub struct Fault {
 
 impl Fault {
     /// The room for a path.
-    pub const FILE_BYTES: usize = 236;
+    pub const FILE_BYTES: usize = 232;
     /// The room for a message.
     pub const MESSAGE_BYTES: usize = 256;
 }
@@ -123,11 +185,22 @@ pub struct Lease {
     pub stride: u64,
     /// The address of the [`Hub`](crate::hub::Hub), or 0 if the service has no flows or children.
     pub hub: u64,
+    /// The most verbose level to log, below the flags for profiling.
+    pub watch: u64,
+}
+
+impl Lease {
+    /// The bits of `watch` that hold the level.
+    pub const LEVEL: u64 = 7;
+    /// Keep each method's time.
+    pub const TIMES: u64 = 8;
+    /// Send spans too.
+    pub const TIMELINE: u64 = 16;
 }
 
 const _: () = {
     assert!(size_of::<Signals>() == 128 && offset_of!(Signals, command) == MAX_CLIENTS);
     assert!(size_of::<Status>() == 128 && size_of::<Fault>() == 512);
-    assert!(offset_of!(Mailbox, events) == 768 && size_of::<RingPair>() == 16384);
-    assert!(size_of::<Lease>() == 64);
+    assert!(offset_of!(Mailbox, events) == 1664 && size_of::<RingPair>() == 16384);
+    assert!(size_of::<Lease>() == 72);
 };

@@ -31,6 +31,8 @@ pub struct Manifest {
     pub extras: &'static [Field],
     /// Its flows and children.
     pub team: Team,
+    /// Its children's names, in the order that numbers them.
+    pub children: &'static [&'static str],
 }
 
 /// What a service needs for flows and children. All zeros is none.
@@ -227,6 +229,11 @@ impl Manifest {
         while let [extra, rest @ ..] = extras {
             text.put("\n").put(extra.name).field(extra);
             extras = rest;
+        }
+        let mut children = self.children;
+        while let [child, rest @ ..] = children {
+            text.put("\nchild ").put(child);
+            children = rest;
         }
         text.put("\n").len
     }

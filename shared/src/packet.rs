@@ -10,15 +10,27 @@ pub const LINE_WORDS: usize = 8;
 pub const WORD_PAYLOAD: usize = 4;
 /// Payload bytes in a line.
 pub const LINE_PAYLOAD: usize = LINE_WORDS * WORD_PAYLOAD;
-/// The most methods that a header can tell apart.
-pub const MAX_METHODS: usize = 1 << 11;
+/// The most methods that a service has.
+pub const MAX_METHODS: usize = 1 << 10;
 /// Added to a lane handler's number, it says that the payload is a [`Batch`] and the reply is empty.
 pub const BATCHED: u16 = MAX_METHODS as u16;
+/// In place of a method: cancel the client's flow whose id is the payload. The reply is empty.
+pub const CANCEL: u16 = 2 * BATCHED;
+/// In place of an empty reply's method: the flow has been cancelled.
+pub const CANCELLED: u16 = CANCEL + 1;
+/// In place of an empty reply's method: the request had expired, and did not run.
+pub const EXPIRED: u16 = CANCEL + 2;
 
 /// The most requests that a header can tell apart.
-pub const MAX_IDS: usize = 1 << 24;
+pub const MAX_IDS: usize = 1 << 22;
+/// Added to an id, it says that the flow may write buffers in host memory.
+pub const WRITES_HOST: u32 = 1 << 22;
+/// Added to an id, it says that the side bits of words 2 and 3 give the time at which the request expires.
+pub const EXPIRES: u32 = 1 << 23;
+/// Bits in a word's side.
+pub const SIDE_BITS: u32 = 24;
 
-const SIDE_MASK: u32 = MAX_IDS as u32 - 1;
+const SIDE_MASK: u32 = (1 << SIDE_BITS) - 1;
 
 /// Eight aligned bytes, the most that cross the bus in one piece.
 ///
@@ -62,7 +74,7 @@ pub struct Header {
     pub method: u16,
     /// The payload's length.
     pub bytes: u16,
-    /// Tells the request from its client's others in flight, and is below [`MAX_IDS`]. A reply repeats it.
+    /// Tells the request from its client's others in flight, modulo [`MAX_IDS`]. A reply repeats it.
     pub id: u32,
 }
 
@@ -124,7 +136,7 @@ mod tests {
 
     #[test]
     fn a_header_survives_its_words_at_the_limits() {
-        let header = Header { method: BATCHED + (MAX_METHODS as u16 - 1), bytes: MAX_INLINE as u16, id: SIDE_MASK };
+        let header = Header { method: EXPIRED, bytes: MAX_INLINE as u16, id: SIDE_MASK };
         let [a, b] = [0, 1].map(|i| Word::new(0x80, header.side(i), u32::MAX));
         assert_eq!(Header::from_sides(a.side(), b.side()), header);
         assert_eq!((a.tag(), b.tag(), a.payload()), (0x80, 0x80, u32::MAX));

@@ -5,13 +5,15 @@
 //! location never goes back to an older value. A word can therefore show only the previous lap or
 //! this one, whatever the packets' sizes and however often the tag wraps.
 //!
-//! No word vouches for another, so all accesses are relaxed and words may arrive in any order.
+//! No word vouches for another, so all accesses are relaxed and words may arrive in any order. The fences
+//! are for the buffers that a packet names.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU64, fence};
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::packet::{self, Header, LINE_WORDS, MAX_INLINE, WORD_PAYLOAD, Word};
+use crate::packet::{self, Header, LINE_WORDS, MAX_INLINE, SIDE_BITS, WORD_PAYLOAD, Word};
 
 /// Lines in a ring.
 pub const RING_LINES: usize = 128;
@@ -79,6 +81,8 @@ pub trait Words {
     fn load(&self, slot: usize) -> Word;
     /// Writes the word at `slot` in one piece.
     fn store(&self, slot: usize, word: Word);
+    /// A fence for both ends.
+    fn fence(&self, order: Ordering);
 }
 
 impl Words for [AtomicU64; RING_WORDS] {
@@ -91,6 +95,11 @@ impl Words for [AtomicU64; RING_WORDS] {
     fn store(&self, slot: usize, word: Word) {
         self[slot].store(word.0, Relaxed);
     }
+
+    #[inline(always)]
+    fn fence(&self, order: Ordering) {
+        fence(order);
+    }
 }
 
 /// The writing end of a ring.
@@ -102,14 +111,20 @@ pub struct Sender {
 
 impl Sender {
     /// Writes a packet and returns the value for the bell. The caller knows that the ring has room,
-    /// from the replies it has had.
+    /// from the replies it has had. `expiry` matters only if the id has [`EXPIRES`](packet::EXPIRES).
     #[inline(always)]
-    pub fn send(&mut self, ring: &impl Words, method: u16, id: u32, payload: &[u8]) -> u8 {
+    pub fn send(&mut self, ring: &impl Words, method: u16, id: u32, expiry: u64, payload: &[u8]) -> u8 {
         assert!(payload.len() <= MAX_INLINE);
         let header = Header { method, bytes: payload.len() as u16, id };
         let (whole, tail) = payload.as_chunks::<WORD_PAYLOAD>();
         let last = tail.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
+        let side = |i| match i {
+            2 => expiry as u32,
+            3 => (expiry >> SIDE_BITS) as u32,
+            _ => header.side(i),
+        };
         let at = self.position;
+        ring.fence(Release);
         for line in 0..packet::lines(payload.len()) {
             let first = line * LINE_WORDS;
             let (slot, tag) = (at.slot(first), at.tag(first));
@@ -119,7 +134,7 @@ impl Sender {
                     None if i == whole.len() => last,
                     None => 0,
                 };
-                ring.store(slot + i - first, Word::new(tag, header.side(i), data));
+                ring.store(slot + i - first, Word::new(tag, side(i), data));
             }
         }
         self.position = at.after(payload.len());
@@ -170,6 +185,7 @@ impl Receiver {
         if stale != 0 {
             return None;
         }
+        ring.fence(Acquire);
         self.position = at.after(bytes);
         Some(Header::from_sides(sides[0], sides[1]))
     }
@@ -195,6 +211,7 @@ mod tests {
         fn store(&self, slot: usize, word: Word) {
             self.flying.borrow_mut().push((slot, word));
         }
+        fn fence(&self, _: Ordering) {}
     }
 
     #[test]
@@ -206,7 +223,7 @@ mod tests {
         while lines < 3 << 16 {
             let len = if rng.u8(..8) == 0 { rng.usize(..=MAX_INLINE) } else { rng.usize(..40) };
             let sent: Vec<u8> = (0..len).map(|_| rng.u8(..)).collect();
-            let bell = sender.send(&ring, 7, id, &sent);
+            let bell = sender.send(&ring, 7, id, 0, &sent);
             assert!(receiver.position.is_behind(bell));
 
             let mut flying = ring.flying.take();

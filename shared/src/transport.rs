@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 
+use crate::fallible::{Failure, Fallible};
 use crate::manifest::Method;
 
 /// One argument on its way into a packet.
@@ -59,6 +60,21 @@ pub trait Transport {
         route: Route,
         arguments: &[Argument<'_, Self::Memory>],
     ) -> Self::Request<Self::Buffer<T>>;
+
+    /// Makes a request whose reply is a [`Fallible`].
+    unsafe fn request_result<T: Pod, E: Failure>(
+        &self,
+        route: Route,
+        arguments: &[Argument<'_, Self::Memory>],
+    ) -> Self::Request<Result<T, E>>;
+
+    /// Reads such a reply.
+    fn open<T: Pod, E: Failure>(reply: Fallible<T, E>) -> Result<Result<T, E>, Self::Error>;
+
+    /// Reads many such replies.
+    fn open_all<T: Pod, E: Failure>(
+        replies: Self::List<Fallible<T, E>>,
+    ) -> Result<Self::List<Result<T, E>>, Self::Error>;
 
     /// Sends a request and waits for its reply.
     fn finish<R>(request: Self::Request<R>) -> Result<R, Self::Error>;

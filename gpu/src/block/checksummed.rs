@@ -11,6 +11,7 @@ impl Block {
     ///
     /// The copy is what is checked, so a packet that changes meanwhile cannot slip through.
     #[inline(always)]
+    #[track_caller]
     pub fn open_packet<A: Array<Item = u64>>(&mut self, packet: Slice<u64>, id: u64, payload: &mut A) -> Option<usize> {
         let room = packet.len().checked_sub(HEADER_WORDS)?;
         let [found @ .., capacity] =

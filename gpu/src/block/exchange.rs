@@ -14,6 +14,7 @@ impl Block {
     #[inline(always)]
     #[track_caller]
     pub fn broadcast<T: Pod>(&mut self, values: &PerLane<T>, from: usize) -> T {
+        let _inside = hardware::collective();
         assert!(from < self.lanes, "no such lane in the block");
         if size_of::<T>() <= workspace::MIN_SCRATCH && align_of::<T>() <= MAX_ALIGN {
             return self.broadcast_small(values.0, from);
@@ -49,6 +50,7 @@ impl Block {
     #[inline(always)]
     #[track_caller]
     pub fn shuffle<T: Pod>(&mut self, values: &PerLane<T>, from: impl Fn(Lane<'_>) -> usize + Sync) -> PerLane<T> {
+        let _inside = hardware::collective();
         let (lane, from) = (hardware::lane(), from(Lane::new()));
         assert!(from < self.lanes, "no such lane in the block");
         let slots = workspace::scratch_bytes(self.lanes) / size_of::<u32>();

@@ -64,12 +64,14 @@ impl Block {
 
     /// Nanoseconds on the device's clock. Only differences mean anything.
     #[inline(always)]
+    #[track_caller]
     pub fn now(&mut self) -> u64 {
         self.once((), |()| hardware::now())
     }
 
     /// Replaces each element with `new(index, element)`.
     #[inline(always)]
+    #[track_caller]
     pub fn update<A: Array>(&mut self, array: &mut A, new: impl Fn(usize, A::Item) -> A::Item + Sync) {
         self.writing(array, |block, array| {
             // SAFETY: `writing` holds the barriers, and each element has one lane, so plain accesses do.
@@ -82,6 +84,7 @@ impl Block {
 
     /// Runs `work` for each index below `count`, spread over the lanes. It may write `targets`.
     #[inline(always)]
+    #[track_caller]
     pub fn for_each<T: Target>(&mut self, count: usize, targets: T, work: impl Fn(usize, T::View<'_>) + Sync) {
         // SAFETY: `writing` holds the barriers, and a view cannot leave `work`.
         self.writing(targets, |block, mut targets| block.stride(count, |i| work(i, unsafe { targets.view() })));
@@ -89,6 +92,7 @@ impl Block {
 
     /// Runs `work` on every lane. It may write `targets`.
     #[inline(always)]
+    #[track_caller]
     pub fn each_lane<T: Target, R: Pod>(
         &mut self,
         targets: T,
@@ -100,6 +104,7 @@ impl Block {
 
     /// Runs sequential logic on the first lane, and gives every lane the result. It may write `targets`.
     #[inline(always)]
+    #[track_caller]
     pub fn once<T: Target, R: Pod>(&mut self, targets: T, work: impl Fn(T::View<'_>) -> R + Sync) -> R {
         let result = self.each_lane(targets, |lane, view| if lane.index() == 0 { work(view) } else { R::zeroed() });
         self.broadcast(&result, 0)
@@ -107,13 +112,16 @@ impl Block {
 
     /// Runs `work` on every warp. Its lanes may write `targets`.
     #[inline(always)]
+    #[track_caller]
     pub fn warps<T: Target>(&mut self, targets: T, work: impl Fn(&mut Warp<T>) + Sync) {
         self.writing(targets, |_, targets| work(&mut Warp { targets }));
     }
 
     /// The barrier before keeps writes from lanes that still read, and the one after publishes them.
     #[inline(always)]
+    #[track_caller]
     fn writing<T: Target, R>(&mut self, targets: T, work: impl FnOnce(&mut Self, T) -> R) -> R {
+        let _inside = hardware::collective();
         targets.touch(self);
         if T::SHARED {
             hardware::barrier();

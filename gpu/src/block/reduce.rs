@@ -9,8 +9,9 @@ use crate::{Array, Number, PerLane, WARP, warp};
 
 impl Block {
     /// Combines `item(i)` for each `i` below `count`. `combine` should be associative and commutative,
-    /// and `T` is 16 bytes at most. The order depends only on `count` and the number of lanes.
+    /// and `T` is 32 bytes at most. The order depends only on `count` and the number of lanes.
     #[inline(always)]
+    #[track_caller]
     pub fn reduce<T: Pod>(
         &mut self,
         count: usize,
@@ -23,35 +24,41 @@ impl Block {
         self.reduce_lanes(&PerLane(value), identity, combine)
     }
 
-    /// Combines the lanes' values in lane order. `combine` should be associative, and `T` is 16 bytes
+    /// Combines the lanes' values in lane order. `combine` should be associative, and `T` is 32 bytes
     /// at most.
     #[inline(always)]
+    #[track_caller]
     pub fn reduce_lanes<T: Pod>(&mut self, values: &PerLane<T>, identity: T, combine: impl Fn(T, T) -> T + Sync) -> T {
+        let _inside = hardware::collective();
         let total = warp::reduce(values.0, &combine);
-        warp::reduce(self.gather(total, identity), &combine)
+        warp::reduce_groups(self.width(), self.gather(self.width(), total, identity), &combine)
     }
 
     /// The sum of `item(i)` for each `i` below `count`. Integers wrap.
     #[inline(always)]
+    #[track_caller]
     pub fn sum<T: Number>(&mut self, count: usize, item: impl Fn(usize) -> T + Sync) -> T {
         self.fold(Fold::Sum, count, item)
     }
 
     /// The least `item(i)` for `i` below `count`, or the greatest `T` if there is none.
     #[inline(always)]
+    #[track_caller]
     pub fn min<T: Number>(&mut self, count: usize, item: impl Fn(usize) -> T + Sync) -> T {
         self.fold(Fold::Min, count, item)
     }
 
     /// The greatest `item(i)` for `i` below `count`, or the least `T` if there is none.
     #[inline(always)]
+    #[track_caller]
     pub fn max<T: Number>(&mut self, count: usize, item: impl Fn(usize) -> T + Sync) -> T {
         self.fold(Fold::Max, count, item)
     }
 
     /// Replaces each element with the combination of those before it, and returns that of all.
-    /// `combine` should be associative, and an element is 16 bytes at most.
+    /// `combine` should be associative, and an element is 32 bytes at most.
     #[inline(always)]
+    #[track_caller]
     pub fn scan<A: Array>(
         &mut self,
         array: &mut A,
@@ -66,7 +73,7 @@ impl Block {
                 let i = tile * block.lanes + lane;
                 let (in_warp, through) =
                     warp::scan(if i < cells.len() { cells.get(i) } else { identity }, identity, &combine);
-                let (before_warp, total) = warp::scan(block.gather(through, identity), identity, &combine);
+                let (before_warp, total) = warp::scan(block.gather(WARP, through, identity), identity, &combine);
                 let before = combine(combine(carried, warp::shuffle(before_warp, lane / WARP)), in_warp);
                 if i < cells.len() {
                     cells.set(i, before);
@@ -78,18 +85,29 @@ impl Block {
     }
 
     #[inline(always)]
+    #[track_caller]
     fn fold<T: Number>(&mut self, fold: Fold, count: usize, item: impl Fn(usize) -> T) -> T {
+        let _inside = hardware::collective();
         let mut value = T::identity(fold);
         self.stride(count, |i| value = T::combine(fold, value, item(i)));
-        let total = warp::fold(fold, value);
-        warp::fold(fold, self.gather(total, T::identity(fold)))
+        match value.fold_warp(fold) {
+            Some(total) => warp::fold(fold, self.gather(WARP, total, T::identity(fold))),
+            None => self.reduce_lanes(&PerLane(value), T::identity(fold), |a, b| T::combine(fold, a, b)),
+        }
     }
 
-    /// Gives lane `i` of every warp the value of warp `i`'s last lane, or `identity` if there is no
+    /// The lanes that it takes to reduce a value from each warp.
+    #[inline(always)]
+    fn width(&self) -> usize {
+        (self.lanes / WARP).next_power_of_two()
+    }
+
+    /// Gives lane `i` of every `width` the value of warp `i`'s last lane, or `identity` if there is no
     /// such warp.
     #[inline(always)]
-    fn gather<T: Pod>(&mut self, value: T, identity: T) -> T {
-        const { assert!(size_of::<T>() <= WARP_SLOT, "a block reduces and scans values of 16 bytes at most") };
+    fn gather<T: Pod>(&mut self, width: usize, value: T, identity: T) -> T {
+        const { assert!(size_of::<T>() <= WARP_SLOT, "a block reduces and scans values of 32 bytes at most") };
+        const { assert!(align_of::<T>() <= 16, "such a value may be aligned to 16 bytes at most") };
         let (scratch, lane) = (self.scratch::<T>(), hardware::lane());
         // SAFETY: each warp has a slot, and a barrier separates the writes from the reads.
         unsafe {
@@ -97,7 +115,7 @@ impl Block {
                 scratch.add(lane / WARP).write(value);
             }
             self.sync();
-            if lane % WARP < self.lanes / WARP { scratch.add(lane % WARP).read() } else { identity }
+            if lane % width < self.lanes / WARP { scratch.add(lane % width).read() } else { identity }
         }
     }
 }

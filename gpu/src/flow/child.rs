@@ -1,18 +1,19 @@
 //! Describing a child, and awaiting one.
 
 use core::marker::PhantomData;
-use core::mem::MaybeUninit;
 use core::ops::Range;
 use core::pin::Pin;
-use core::ptr;
 use core::task::{Context, Poll};
 
-use bytemuck::Pod;
-use dwell_shared::hub::{CHILDREN, Header, MAX_ARGUMENTS, MAX_BLOCKS, MAX_SHARES};
+use bytemuck::{Pod, Zeroable};
+use dwell_shared::board::{MAX_ARGUMENTS, Task};
+use dwell_shared::hub::{MAX_BLOCKS, Outcome};
 
-use super::record::{Stage, cell, record};
+use super::arguments::Arguments;
+use super::record::{CELLS, cell, early, owner, record, schedule};
+use super::{homecoming, launch};
+use crate::Service;
 use crate::supervisor::workspace::desk;
-use crate::{Cells, Service, Slice};
 
 /// A service with `#[child]` functions. `#[service]` implements it.
 pub trait Parent: Service {
@@ -25,25 +26,6 @@ pub trait Parent: Service {
         Self::Children::default()
     }
 }
-
-/// What can be an argument of a child: `Pod`, [`Slice`] or [`Cells`].
-///
-/// # Safety
-///
-/// A copy must mean the same on another block, for as long as the flow lasts.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be passed to a child",
-    note = "a child runs on other blocks, and takes `Pod` values, `Slice<T>` and `Cells<T>`"
-)]
-pub unsafe trait Portable: Copy {}
-
-// SAFETY: it is plain bytes.
-#[diagnostic::do_not_recommend]
-unsafe impl<T: Pod> Portable for T {}
-// SAFETY: a flow has only those that came with its request, which are in device memory.
-unsafe impl<T: Pod> Portable for Slice<'_, T> {}
-// SAFETY: as above.
-unsafe impl<T: Pod> Portable for Cells<'_, T> {}
 
 /// Which of a child's logical blocks this is.
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +50,7 @@ impl Part {
     /// This block's share of `len` items. The shares do not overlap, and cover them all.
     #[inline(always)]
     pub fn of(self, len: usize) -> Range<usize> {
-        let each = len.div_ceil(self.count().max(1));
+        let each = len.saturating_add(self.count() - 1) / self.count().max(1);
         (self.index() * each).min(len)..(self.index() * each + each).min(len)
     }
 }
@@ -100,18 +82,19 @@ pub struct Child<S, A, R, const ANYWHERE: bool> {
     types: PhantomData<fn(S) -> R>,
 }
 
-impl<S: Service, A: Copy, R: Pod, const ANYWHERE: bool> Child<S, A, R, ANYWHERE> {
+impl<S: Service, A: Arguments, R: Pod, const ANYWHERE: bool> Child<S, A, R, ANYWHERE> {
     /// The arguments and the result must be those of the service's child with this number.
     #[doc(hidden)]
     #[inline(always)]
     pub unsafe fn new(number: u16, arguments: A) -> Self {
+        const { assert!(A::BYTES <= MAX_ARGUMENTS, "a child's arguments hold 112 bytes at most") };
         const {
             assert!(
-                size_of::<A>() <= MAX_ARGUMENTS && align_of::<A>() <= 16,
-                "a child's arguments hold 112 bytes at most"
+                size_of::<R>() <= size_of::<Outcome>(),
+                "the result of a child or a keyed method holds 32 bytes at most"
             )
         };
-        const { assert!(size_of::<R>() <= 16, "the result of a child or a keyed method holds 16 bytes at most") };
+        const { assert!(align_of::<R>() <= align_of::<Outcome>(), "a result may be aligned to 16 bytes at most") };
         let (number, blocks, after) = (number.into(), ONE_FOR_EACH_WORKER, [NO_SLOT, 0]);
         Self { arguments, number, place: Place::Workers, blocks, owner: 0, after, types: PhantomData }
     }
@@ -131,7 +114,7 @@ impl<S: Service, A: Copy, R: Pod, const ANYWHERE: bool> Child<S, A, R, ANYWHERE>
         Self { after: earlier.slot().map_or(self.after, |slot| [slot, unsafe { (*cell(slot)).generation }]), ..self }
     }
 
-    /// Runs it once, on the worker that owns `key`, after that worker's earlier keyed requests.
+    /// Runs it once, on the worker that owns `key`, which takes children in the order of their launches.
     #[doc(hidden)]
     #[inline(always)]
     pub fn keyed(self, key: u64) -> Self {
@@ -140,67 +123,56 @@ impl<S: Service, A: Copy, R: Pod, const ANYWHERE: bool> Child<S, A, R, ANYWHERE>
         Self { blocks: 1, place: Place::Owner, owner: (key % u64::from(workers)) as u32, ..self }
     }
 
-    /// Leaves it in a free slot of the flow's for the scheduler. The caller must have the records to itself.
+    /// Gives it a free cell of the flow's. It is launched `AT_ONCE` if it can be, and otherwise from the
+    /// queue. The lane must have the records to itself.
     #[inline(always)]
-    pub(crate) unsafe fn try_launch(&self, flow: u32) -> Option<u32> {
-        // SAFETY: the caller's promise. No block reads a free slot's task.
+    pub(crate) unsafe fn try_launch<'a, const AT_ONCE: bool>(&self, flow: u32) -> Running<'a, R> {
+        const ALL: u32 = (1 << CELLS) - 1;
+        // SAFETY: the caller's promise, and `new` has checked that the arguments fit.
         unsafe {
-            let slots = flow * CHILDREN as u32..(flow + 1) * CHILDREN as u32;
-            let Some(slot) = slots.clone().find(|&slot| (*cell(slot)).stage == Stage::Free) else {
-                assert!(!slots.into_iter().all(|slot| (*cell(slot)).held), "a flow holds eight children at most");
-                return None;
-            };
-            let (workers, is_grid) = ((*desk()).workers, self.place == Place::Grid);
-            assert!(workers > 0 || is_grid, "the service has no workers; give it `workers = N`");
-            let blocks = if self.blocks == ONE_FOR_EACH_WORKER { workers.max(1) } else { self.blocks } as usize;
-            assert!((1..=MAX_BLOCKS).contains(&blocks), "a child has from 1 to 16,777,215 logical blocks");
-            let shares = (blocks as u32).min(if is_grid { MAX_SHARES as u32 } else { workers });
-
-            let after = Some((self.after[0], self.after[1])).filter(|&(slot, _)| slot != NO_SLOT);
-            let (first, after) = match self.place {
-                Place::Owner => (self.owner, take_last_keyed(const { S::MANIFEST.team.flows as u32 }, self.owner)),
-                // Small children start on different workers, so that they run side by side.
-                _ if shares < workers => ((slot % CHILDREN as u32 + flow) * shares % workers, after),
-                _ => (0, after),
-            };
-            let task = &raw mut (*(*desk()).hub).tasks[slot as usize];
-            ((*task).child, (*task).method, (*task).blocks) =
-                (self.number, (*record(flow)).request.method, blocks as u64);
-            // By words, which may hold padding. `self` has room for the last one whole.
-            let (to, from) = (
-                (&raw mut (*task).arguments).cast::<MaybeUninit<u32>>(),
-                ptr::from_ref(self).cast::<MaybeUninit<u32>>(),
+            let (record, pad, is_grid) = (record(flow), launch::Pad::read(), self.place == Place::Grid);
+            let (held, unfinished, workers) = (early(&(*record).held), early(&(*record).unfinished), pad.workers);
+            let (method, is_private) = (early(&(*record).request.method), early(&(*record).is_private));
+            if held | unfinished == ALL {
+                assert!(held != ALL, "a flow holds eight children at most");
+                return Running::none();
+            }
+            let free = (held | unfinished).trailing_ones();
+            assert!(
+                const { S::MANIFEST.team.workers > 0 } || is_grid,
+                "the service has no workers; give it `workers = N`"
             );
-            (0..size_of::<A>().div_ceil(4)).for_each(|i| to.add(i).write(from.add(i).read()));
+            let blocks = if self.blocks == ONE_FOR_EACH_WORKER { workers.max(1) } else { self.blocks };
+            assert!((1..=MAX_BLOCKS as u32).contains(&blocks), "a child has from 1 to 16,777,215 logical blocks");
+            let first = match self.place {
+                Place::Owner => self.owner,
+                // Small children start on different workers, so that they run side by side.
+                _ if blocks < workers && free + flow > 0 => (free + flow) * blocks % workers,
+                _ => 0,
+            };
+            let (name, first) = (method | (self.number + 1) << 16, first | if is_private { 0 } else { Task::FENCED });
+            let (slot, mut task) = (flow * CELLS + free, Task { name, blocks, first, ..Task::zeroed() });
+            self.arguments.put((&raw mut task.arguments).cast());
 
+            let waits = self.after[0] != NO_SLOT && !launch::has_finished(self.after);
+            let launched = AT_ONCE && !waits && launch::launch::<S>(pad, slot, &task, is_grid);
             let cell = &mut *cell(slot);
-            cell.generation = cell.generation.wrapping_add(1);
-            cell.header = Header::new(cell.generation, first, blocks as u32);
-            // A generation that has passed holds nothing up.
-            cell.after = after.unwrap_or((slot, cell.generation.wrapping_sub(1)));
-            (cell.mark, cell.shares, cell.child) = (cell.mark.wrapping_add(shares), shares as u16, self.number as u16);
-            (cell.stage, cell.held, cell.is_grid) = (Stage::Waiting, true, is_grid);
-            cell.is_last_keyed = self.place == Place::Owner;
-            (*record(flow)).children += 1;
-            Some(slot)
+            (*schedule()).may_linger = false;
+            (cell.generation, cell.number) = (cell.generation.wrapping_add(1), self.number as u16);
+            ((*record).held, (*record).unfinished) = (held | 1 << free, unfinished | 1 << free);
+            if !launched {
+                core::hint::cold_path();
+                // A generation that has passed holds nothing up.
+                cell.after = if waits { self.after } else { [slot, cell.generation.wrapping_sub(1)] };
+                cell.is_grid = is_grid;
+                launch::enqueue::<S>(slot, &task);
+            }
+            Running::new(slot)
         }
     }
 }
 
-/// The slot and generation of the latest keyed request for a worker, which is about to have a later one.
-/// Such a request is the only child of its flow. The caller must have the records to itself.
-#[inline(always)]
-unsafe fn take_last_keyed(flows: u32, worker: u32) -> Option<(u32, u32)> {
-    (0..flows).map(|flow| flow * CHILDREN as u32).find_map(|slot| {
-        // SAFETY: the caller's promise.
-        let cell = unsafe { &mut *cell(slot) };
-        let is_it = cell.is_last_keyed && cell.header.first() == worker;
-        cell.is_last_keyed &= !is_it;
-        is_it.then_some((slot, cell.generation))
-    })
-}
-
-impl<S: Service, A: Copy, R: Pod> Child<S, A, R, true> {
+impl<S: Service, A: Arguments, R: Pod> Child<S, A, R, true> {
     /// Runs it as a real grid, by dynamic parallelism, with the service's `grid_lanes` in each block.
     #[inline(always)]
     pub fn as_grid(self) -> Self {
@@ -232,20 +204,17 @@ impl<R> Running<'_, R> {
     }
 
     #[inline(always)]
-    pub(super) fn slot(&self) -> Option<u32> {
+    pub(crate) fn slot(&self) -> Option<u32> {
         Some(self.slot).filter(|&slot| slot != NO_SLOT)
     }
 
     #[inline(always)]
     fn release(&mut self) {
         if let Some(slot) = self.slot() {
+            let (record, bit) = owner(slot);
             self.slot = NO_SLOT;
             // SAFETY: only the flow's lane has a handle, and the scheduler is not running meanwhile.
-            let cell = unsafe { &mut *cell(slot) };
-            cell.held = false;
-            if cell.stage == Stage::Done {
-                cell.stage = Stage::Free;
-            }
+            unsafe { (*record).held &= !bit };
         }
     }
 }
@@ -253,10 +222,12 @@ impl<R> Running<'_, R> {
 impl<R: Pod> Running<'_, R> {
     #[inline(always)]
     pub(crate) fn try_take(&mut self) -> Option<R> {
-        // SAFETY: as in `release`.
-        let cell = unsafe { &*cell(self.slot()?) };
-        // SAFETY: a result fits its place.
-        let result = (cell.stage == Stage::Done).then(|| unsafe { (&raw const cell.result).cast::<R>().read() })?;
+        let (slot, (record, bit)) = self.slot().map(|slot| (slot, owner(slot)))?;
+        // SAFETY: as in `release`, and a result fits its place.
+        let result = unsafe {
+            let finished = (*record).unfinished & bit == 0 || size_of::<R>() == 0 && homecoming::linger(slot);
+            finished.then(|| (&raw const (*cell(slot)).result).cast::<R>().read())?
+        };
         self.release();
         Some(result)
     }

@@ -1,12 +1,16 @@
 //! Flows: `async fn` methods that launch children and call the host.
 //!
-//! The supervisor's second warp runs them. One of its lanes polls a flow's future, which only leaves
-//! notes in the flow's record; the whole warp then acts on those.
+//! The supervisor's second warp runs them. Its first lane polls a flow's future and launches children.
+//! The whole warp watches for their ends, and speaks to the host.
 
+mod arguments;
 mod callback;
 mod child;
+mod homecoming;
+mod launch;
 mod record;
 mod scheduler;
+mod turn;
 mod worker;
 
 use core::future::poll_fn;
@@ -15,10 +19,14 @@ use core::task::Poll;
 
 use bytemuck::Pod;
 
+pub use self::arguments::{Arguments, Portable};
 pub use self::callback::{Callback, CallbackError};
-pub use self::child::{Child, Parent, Part, Portable, Running};
-pub use self::record::{Record, Stage, cell};
-pub use self::scheduler::{Gather, Turn, launch_ready, note_homecomings, run_flows, start};
+pub use self::child::{Child, Parent, Part, Running};
+pub use self::homecoming::{Gather, Lookout};
+pub use self::launch::launch_waiting;
+pub use self::record::{Record, Schedule, schedule};
+pub use self::scheduler::{cancel, report, run_flows, start};
+pub use self::turn::Turn;
 pub use self::worker::{Share, run_grid, work};
 use crate::supervisor::workspace::desk;
 use crate::{Service, hardware};
@@ -88,7 +96,7 @@ impl<'a, S: Service> Flow<'a, S> {
     #[inline(always)]
     pub fn with<R: Pod>(self, read: impl Fn(&S) -> R) -> impl Future<Output = R> {
         // SAFETY: the scheduler polls a flow of `S` with that service's state.
-        poll_fn(move |context| Poll::Ready(read(unsafe { &*scheduler::state(context).cast() })))
+        poll_fn(move |context| Poll::Ready(read(unsafe { &*turn::state(context).cast() })))
     }
 
     /// Launches a child, and gives the handle to await. The child sees the flow's earlier writes.
@@ -96,29 +104,35 @@ impl<'a, S: Service> Flow<'a, S> {
     /// A flow has up to eight children at once, so this waits until one that has no handle finishes.
     /// It panics if the flow holds eight handles.
     #[inline(always)]
-    pub fn spawn<A: Copy, R: Pod, const ANYWHERE: bool>(
+    pub fn spawn<A: Arguments, R: Pod, const ANYWHERE: bool>(
         self,
         child: Child<S, A, R, ANYWHERE>,
     ) -> impl Future<Output = Running<'a, R>> {
-        // SAFETY: only the flow's own lane polls this, and a flow outlives its children.
-        poll_fn(move |_| unsafe {
-            child.try_launch(self.record).map_or(Poll::Pending, |slot| Poll::Ready(Running::new(slot)))
+        // SAFETY: only the flow's own lane has it, and a flow outlives its children.
+        let mut running = unsafe { child.try_launch::<true>(self.record) };
+        poll_fn(move |_| {
+            if running.slot().is_none() {
+                core::hint::cold_path();
+                // SAFETY: as above.
+                running = unsafe { child.try_launch::<false>(self.record) };
+            }
+            running.slot().map_or(Poll::Pending, |_| Poll::Ready(core::mem::replace(&mut running, Running::none())))
         })
     }
 
     /// Launches a child and waits for it. Its writes are then visible to the flow and to later children.
     #[inline(always)]
-    pub fn run<A: Copy, R: Pod, const ANYWHERE: bool>(
+    pub fn run<A: Arguments, R: Pod, const ANYWHERE: bool>(
         self,
         child: Child<S, A, R, ANYWHERE>,
     ) -> impl Future<Output = R> {
-        // Awaiting `spawn` would do, but would copy the child twice more.
-        let mut running = Running::none();
+        // SAFETY: as in `spawn`. Awaiting that would do, but would copy the child twice more.
+        let mut running = unsafe { child.try_launch::<true>(self.record) };
         poll_fn(move |_| {
             if running.slot().is_none() {
-                // SAFETY: as in `spawn`.
-                running = unsafe { child.try_launch(self.record).map_or(Running::none(), |slot| Running::new(slot)) };
-                return Poll::Pending;
+                core::hint::cold_path();
+                // SAFETY: as above.
+                running = unsafe { child.try_launch::<false>(self.record) };
             }
             running.try_take().map_or(Poll::Pending, Poll::Ready)
         })

@@ -18,9 +18,10 @@ unsafe extern "C" {
     fn __cudaCDP2LaunchDeviceV2(parameters: *mut Grid, stream: u64) -> u32;
 }
 
-/// Launches `grid.shares` blocks, or says that too many launches are pending. `entry` must suit the rest.
+/// Launches `grid.shares` blocks, or says that too many launches are pending. Only the task's first
+/// `words` are sent. `entry` must suit the rest.
 #[inline(always)]
-pub unsafe fn launch_grid(entry: GridEntry, lanes: usize, on_chip: usize, grid: Grid) -> bool {
+pub unsafe fn launch_grid(entry: GridEntry, lanes: usize, on_chip: usize, grid: Grid, words: usize) -> bool {
     // SAFETY: the runtime gives room for the kernel's parameter.
     unsafe {
         let (blocks, lanes) = (Dim3(grid.shares, 1, 1), Dim3(lanes as u32, 1, 1));
@@ -28,7 +29,9 @@ pub unsafe fn launch_grid(entry: GridEntry, lanes: usize, on_chip: usize, grid: 
         if parameters.is_null() {
             return false;
         }
-        parameters.write(grid);
+        // By pairs of words, since LLVM copies 128 bytes or more one byte at a time.
+        let (to, from) = (parameters.cast::<u64>(), (&raw const grid).cast::<u64>());
+        (0..core::mem::offset_of!(Grid, task) / 8 + words / 2).for_each(|i| to.add(i).write(from.add(i).read()));
         let code = __cudaCDP2LaunchDeviceV2(parameters, FIRE_AND_FORGET);
         assert!(code == 0 || code == TOO_MANY_PENDING, "the device runtime refused to launch a child grid");
         code == 0

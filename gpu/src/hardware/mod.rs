@@ -6,9 +6,14 @@
 #[cfg_attr(not(target_os = "cuda"), path = "sim/mod.rs")]
 mod form;
 
+mod atoms;
 #[cfg(target_os = "cuda")]
 mod grid;
+#[cfg(target_os = "cuda")]
+mod unchecked;
 
+pub use atoms::{OnDevice, OnHost};
+use dwell_shared::board::Task;
 pub use form::*;
 
 /// The widest unit that one instruction moves.
@@ -23,10 +28,22 @@ pub struct Chunk(pub u128);
 pub struct Grid {
     pub hub: u64,
     pub mailbox: u64,
-    /// The child's slot in the hub.
-    pub slot: u32,
+    /// The child's entry on the board.
+    pub entry: u32,
     /// The grid's real blocks.
     pub shares: u32,
+    pub watch: u64,
+    pub task: Task,
+}
+
+/// What a lane does to an element that others may use.
+#[derive(Clone, Copy)]
+#[cfg_attr(target_os = "cuda", expect(dead_code, reason = "only the simulator checks accesses"))]
+pub enum Access<'a> {
+    Get,
+    /// With the new bytes.
+    Set(&'a [u8]),
+    Update,
 }
 
 /// A reduction that the hardware may have an instruction for.

@@ -7,6 +7,7 @@
 use core::arch::{asm, global_asm};
 
 pub use super::grid::*;
+pub use super::unchecked::*;
 use super::{Chunk, Fold};
 
 global_asm!(".extern .shared .align 16 .b8 dwell_on_chip[];");
@@ -171,11 +172,47 @@ pub fn bus_fence() {
     unsafe { asm!("fence.acq_rel.sys;", options(nostack)) }
 }
 
+/// As [`bus_fence`], and it also keeps a later load from overtaking an earlier store.
+#[inline(always)]
+pub fn bus_total_fence() {
+    // SAFETY: a fence touches no memory.
+    unsafe { asm!("fence.sc.sys;", options(nostack)) }
+}
+
 /// As [`bus_fence`], for other blocks only, which is quicker.
 #[inline(always)]
 pub fn device_fence() {
     // SAFETY: a fence touches no memory.
     unsafe { asm!("fence.acq_rel.gpu;", options(nostack)) }
+}
+
+/// Reads a word of device memory, and acquires what other blocks released before it. That costs far
+/// less than a fence. `from` must be valid and aligned.
+#[inline(always)]
+pub unsafe fn device_acquire(from: *const u64) -> u64 {
+    let word;
+    // SAFETY: the caller vouches for the address.
+    unsafe { asm!("ld.acquire.gpu.global.u64 {}, [{}];", out(reg64) word, in(reg64) from, options(nostack)) };
+    word
+}
+
+/// Writes two words of device memory, each relaxed. `to` must be valid, and aligned to both.
+#[inline(always)]
+pub unsafe fn device_store_pair(to: *mut u64, [first, second]: [u64; 2]) {
+    // SAFETY: the caller vouches for the address.
+    unsafe {
+        asm!(
+            "st.relaxed.gpu.global.v2.u64 [{}], {{{}, {}}};",
+            in(reg64) to, in(reg64) first, in(reg64) second, options(nostack),
+        );
+    }
+}
+
+/// Adds one to a word of device memory, relaxed, without waiting. `to` must be valid and aligned.
+#[inline(always)]
+pub unsafe fn device_increment(to: *mut u64) {
+    // SAFETY: the caller vouches for the address.
+    unsafe { asm!("red.relaxed.gpu.global.add.u64 [{}], 1;", in(reg64) to, options(nostack)) }
 }
 
 /// Reads a word of host memory, relaxed. `from` must be valid and aligned.
@@ -189,16 +226,21 @@ pub unsafe fn bus_load(from: *const u64) -> u64 {
 
 /// As [`bus_load`] if `wanted`, and otherwise 0. It has no branch, so that a run of them overlaps.
 /// Loading a dummy address instead would not do: reads of one host address take turns.
+/// A load that `acquires` empties the multiprocessor's cache, and later loads wait for it.
 #[inline(always)]
-pub unsafe fn bus_load_if(wanted: bool, from: *const u64) -> u64 {
+pub unsafe fn bus_load_if(wanted: bool, from: *const u64, acquires: bool) -> u64 {
     let mut word = 0;
-    // SAFETY: the caller vouches for the address.
-    unsafe {
-        asm!(
-            "{{ .reg .pred wanted; setp.ne.u32 wanted, {2}, 0; @wanted ld.relaxed.sys.global.u64 {0}, [{1}]; }}",
-            inout(reg64) word, in(reg64) from, in(reg32) u32::from(wanted), options(nostack),
-        );
+    macro_rules! load {
+        ($order:literal) => {
+            asm!(
+                "{{ .reg .pred wanted; setp.ne.u32 wanted, {2}, 0;",
+                concat!("@wanted ld.", $order, ".sys.global.u64 {0}, [{1}]; }}"),
+                inout(reg64) word, in(reg64) from, in(reg32) u32::from(wanted), options(nostack),
+            )
+        };
     }
+    // SAFETY: the caller vouches for the address.
+    unsafe { if acquires { load!("acquire") } else { load!("relaxed") } }
     word
 }
 
@@ -285,6 +327,25 @@ pub mod exports {
         crate::supervisor::fault::raise(file, line, info.message().as_str().unwrap_or_default());
         super::exit()
     }
+
+    /// Keeps a static in the PTX, at no cost when it runs.
+    #[inline(always)]
+    pub fn keep<T>(data: &'static T) {
+        // SAFETY: it is a comment.
+        unsafe { core::arch::asm!("// keeps {}", in(reg64) data, options(nostack, readonly)) }
+    }
+}
+
+/// Gives the key of a log site with this text, and leaves the text in the module for the host to find.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __log_site {
+    ($text:expr) => {{
+        const TEXT: &str = $text;
+        static DWELL_LOG_SITE: [u8; TEXT.len()] = *TEXT.as_bytes().first_chunk().unwrap();
+        $crate::__private::keep(&DWELL_LOG_SITE);
+        const { $crate::__private::Site::key(TEXT) }
+    }};
 }
 
 /// Defines a service's kernel, and its manifest as a symbol for the builder to find.

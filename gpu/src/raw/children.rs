@@ -5,8 +5,7 @@ use core::marker::PhantomData;
 use bytemuck::{Pod, Zeroable};
 
 use super::Kernel;
-use crate::flow::{self, Running};
-use crate::supervisor::workspace::Layout;
+use crate::flow::{self, Arguments, Lookout, Running};
 use crate::{Block, Child, WARP, hardware};
 
 /// A raw kernel's child. It is `Pod`, so the kernel can keep it across hand-offs. All zeros is none.
@@ -37,21 +36,16 @@ impl<R: Pod> Launched<R> {
     /// Only `K`'s `run` may call this. What the arguments name must outlive the child, which must have
     /// been joined before an upgrade.
     #[inline(always)]
-    pub unsafe fn new<K: Kernel, A: Copy, const ANYWHERE: bool>(
+    pub unsafe fn new<K: Kernel, A: Arguments, const ANYWHERE: bool>(
         block: &mut Block,
         child: Child<K, A, R, ANYWHERE>,
     ) -> Self {
         let mut slot = 0;
         hardware::barrier();
-        if hardware::lane() < WARP {
-            // SAFETY: in a raw kernel, nothing else uses the records. Every slot is held, so a free one is found.
-            unsafe {
-                if hardware::lane() == 0 {
-                    slot = child.try_launch(0).map_or(0, |slot| slot + 1);
-                }
-                hardware::warp_barrier();
-                flow::launch_ready::<K>(const { Layout::of::<K>() });
-            }
+        if hardware::lane() == 0 {
+            // SAFETY: in a raw kernel, nothing else uses the records. Every cell is held, so a free one is found.
+            let running = core::mem::ManuallyDrop::new(unsafe { child.try_launch::<true>(0) });
+            slot = running.slot().map_or(0, |slot| slot + 1);
         }
         Self { slot: block.broadcast(&crate::PerLane(slot), 0), result: PhantomData }
     }
@@ -73,11 +67,11 @@ impl<R: Pod> Launched<R> {
         if hardware::lane() < WARP {
             // SAFETY: as in `new`.
             unsafe {
-                flow::note_homecomings::<K>(const { Layout::of::<K>() });
-                flow::launch_ready::<K>(const { Layout::of::<K>() });
+                Lookout::new().look::<K>();
                 hardware::warp_barrier();
-                if hardware::lane() == 0 && (*flow::cell(slot)).stage == flow::Stage::Done {
-                    result = Running::<R>::new(slot).try_take();
+                if hardware::lane() == 0 {
+                    flow::launch_waiting::<K>();
+                    result = core::mem::ManuallyDrop::new(Running::<R>::new(slot)).try_take();
                 }
             }
         }

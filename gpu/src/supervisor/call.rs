@@ -4,12 +4,12 @@ use core::marker::PhantomData;
 use core::slice;
 
 use dwell_shared::mailbox::Mailbox;
-use dwell_shared::packet::{self, Batch, Header, LINE_WORDS, Span, Word};
+use dwell_shared::packet::{self, Batch, CANCEL, EXPIRED, Header, LINE_WORDS, Span, Word};
 
-use super::pacer::UNPACED;
+use super::pacer::{Forecast, UNPACED};
 use super::workspace::{self, Layout, desk};
 use crate::service::Message;
-use crate::{Block, Callback, Cells, Events, Flow, Kept, Slice, SliceMut, WARP, hardware};
+use crate::{Block, Callback, Cells, Events, Flow, Kept, Slice, SliceMut, WARP, flow, hardware};
 
 /// The request being served. Each reader needs an offset at which the manifest has such an argument,
 /// and what it lends must be gone when the handler returns.
@@ -93,21 +93,39 @@ impl<'a> Call<'a> {
     #[inline(always)]
     pub unsafe fn start_flow<S: 'a, F: Future>(
         self,
+        service: &S,
         block: &mut Block,
         has_buffers: bool,
         make: impl FnOnce(Flow<'a, S>, u32, &Self) -> F,
     ) {
-        // SAFETY: the caller's promises are passed on, and nothing else writes the desk before the barrier.
-        unsafe {
-            let request = (*desk()).request;
-            if hardware::lane() / WARP == 1 {
-                crate::flow::start(self.layout, request, has_buffers, |flow, record| make(flow, record, &self));
-            }
-            block.sync();
-            if hardware::lane() == 0 {
+        if hardware::lane() == 0 {
+            // SAFETY: the caller's promises are passed on. The poll has acquired the flow's buffers.
+            unsafe {
+                let request = (*desk()).request;
+                let alone =
+                    flow::start(service, self.layout, request, has_buffers, |flow, record| make(flow, record, &self));
+                Forecast::started(&raw mut (*flow::schedule()).forecast, alone);
                 let requests = workspace::cursors(request.client.into()).0;
-                (*requests, (*desk()).pacer.misses) = ((*requests).after(request.bytes as usize), UNPACED);
+                *requests = (*requests).after(request.bytes as usize);
+                if !alone {
+                    (*desk()).pacer.misses = UNPACED;
+                }
             }
+        }
+        block.sync();
+    }
+
+    /// Answers a packet that is for no handler.
+    #[inline(always)]
+    pub unsafe fn control(self, block: &mut Block) {
+        let cancels = self.layout.flows > 0 && self.method == CANCEL.into();
+        assert!(cancels || self.method == EXPIRED.into(), "no such method");
+        // SAFETY: no flow is running, and both replies are empty.
+        unsafe {
+            if cancels && hardware::lane() == 0 {
+                flow::cancel((*desk()).request.client, *self.value(0));
+            }
+            self.reply(block, (), false);
         }
     }
 

@@ -2,10 +2,10 @@
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use dwell_shared::mailbox::Fault;
+use dwell_shared::{mailbox::Fault, steps};
 
 use super::workspace::desk;
-use crate::hardware;
+use crate::hardware::{self, OnHost};
 
 /// Marks the service as faulted, and writes the record if no other lane has. The lane must then end.
 #[cold]
@@ -30,14 +30,11 @@ pub fn raise(file: &str, line: u32, message: &str) {
         }
         let record = &raw mut (*(*desk()).mailbox).fault;
         (*record).method = (*desk()).polled.checked_sub(1).unwrap_or((*desk()).request.method);
-        (*record).lane = hardware::lane() as u32;
-        (*record).line = line;
+        ((*record).block, (*record).lane, (*record).line) = (hardware::block() as u32, hardware::lane() as u32, line);
         let file = &file.as_bytes()[file.len().saturating_sub(Fault::FILE_BYTES)..];
         (&raw mut (*record).file).cast::<u8>().copy_from_nonoverlapping(file.as_ptr(), file.len());
         let len = message.len().min(Fault::MESSAGE_BYTES);
         (&raw mut (*record).message).cast::<u8>().copy_from_nonoverlapping(message.as_ptr(), len);
-        // Pairs with the host's acquiring load of `raised`.
-        hardware::bus_fence();
-        hardware::bus_store(&raw mut (*record).raised, 1);
+        steps::end(OnHost::new(&raw mut (*record).raised));
     }
 }

@@ -6,12 +6,14 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use dwell_shared::hub::Hub;
+use dwell_shared::journal::Span;
 use dwell_shared::mailbox::{INIT, Lease, Mailbox};
 
 use super::workspace::{self, Desk, Layout, desk};
+use super::{journal, profile};
 use crate::hardware::{self, Chunk};
 use crate::state::Store;
-use crate::{Block, Service};
+use crate::{Block, Service, WARP, flow};
 
 const CHUNK: usize = size_of::<Chunk>();
 
@@ -28,7 +30,7 @@ pub unsafe fn enter<S: Service>(block: &mut Block, lease: &Lease, layout: Layout
             if first_lane {
                 let desk = &mut *desk();
                 (desk.mailbox, desk.saved, desk.request.method) = (mailbox, lease.saved as *mut Desk, INIT);
-                (desk.used, desk.limit) = (layout.pool as u32, lease.on_chip as u32);
+                (desk.used, desk.limit, desk.watch) = (layout.pool as u32, lease.on_chip as u32, lease.watch as u32);
                 (desk.hub, desk.workers, desk.home) = (lease.hub as *mut Hub, lease.workers as u32, workspace::desk());
             }
             hardware::barrier();
@@ -42,11 +44,17 @@ pub unsafe fn enter<S: Service>(block: &mut Block, lease: &Lease, layout: Layout
         };
         block.sync();
         assert!(layout.flows == 0 || (*desk()).home == desk(), "on-chip memory has moved under the service's flows");
+        if first_lane {
+            (&raw mut (*desk()).watch).write_volatile(lease.watch as u32);
+        }
         if first_lane && !is_worker {
             let (status, now) = (&raw mut (*mailbox).status, hardware::now());
             (*desk()).deadline = now.saturating_add(lease.length);
             if lease.number > 0 {
                 hardware::bus_store(&raw mut (*status).pause, now.saturating_sub((*desk()).left_at));
+                if lease.watch & Lease::TIMELINE != 0 {
+                    profile::send(Span { kind: Span::HAND_OFF, track: 0, number: 0 }, (*desk()).left_at, now);
+                }
             }
             hardware::bus_store(&raw mut (*status).entered, lease.number + 1);
         }
@@ -57,14 +65,18 @@ pub unsafe fn enter<S: Service>(block: &mut Block, lease: &Lease, layout: Layout
 /// Tells the host and the workers that the supervisor has stopped serving.
 #[inline(always)]
 pub unsafe fn announce_leaving(lease: &Lease, layout: Layout) {
-    if hardware::lane() == 0 {
-        // SAFETY: the caller vouches for the lease.
-        unsafe {
+    let mailbox = lease.mailbox as *mut Mailbox;
+    // SAFETY: the caller vouches for the lease.
+    unsafe {
+        if hardware::lane() == 0 {
             if layout.flows > 0 {
                 AtomicU64::from_ptr(&raw mut (*(lease.hub as *mut Hub)).flags.leave)
                     .fetch_max(lease.number + 1, Relaxed);
             }
-            hardware::bus_store(&raw mut (*(lease.mailbox as *mut Mailbox)).status.left, lease.number + 1);
+            journal::report_losses();
+            hardware::bus_store(&raw mut (*mailbox).status.left, lease.number + 1);
+        } else if layout.flows > 0 && hardware::lane() / WARP == 1 {
+            flow::report(mailbox, layout);
         }
     }
 }

@@ -3,8 +3,10 @@
 pub mod call;
 pub mod fault;
 mod handoff;
+pub mod journal;
 pub mod pacer;
 mod poller;
+pub mod profile;
 pub mod workspace;
 
 use dwell_shared::mailbox::{Lease, Mailbox};
@@ -36,7 +38,7 @@ pub unsafe fn run<S: Service>(mut lease: Lease) {
     unsafe {
         let mut service = handoff::enter::<S>(&mut block, &lease, layout, is_worker);
         if is_worker {
-            flow::work(&mut service, &mut block, &lease, layout);
+            flow::work(&mut service, &mut block, &lease);
         } else {
             service.serve(&mut block, &lease);
             handoff::announce_leaving(&lease, layout);
@@ -75,7 +77,14 @@ pub unsafe fn serve<S: Service>(service: &mut S, block: &mut Block, lease: &Leas
                     block.sync()
                 };
             }
+            let is_timed = || lease.watch & Lease::TIMES != 0 && hardware::lane() == 0;
+            if is_timed() {
+                profile::start();
+            }
             service.dispatch(block, call);
+            if is_timed() {
+                profile::finish(layout);
+            }
         }
     }
 }

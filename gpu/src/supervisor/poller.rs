@@ -6,14 +6,15 @@
 //!
 //! Between requests almost everything is kept on the desk, which leaves the registers to the handler.
 
-use dwell_shared::mailbox::{MAX_CLIENTS, Mailbox, RUN};
-use dwell_shared::packet::{self, Header, LINE_WORDS, WORD_PAYLOAD, Word};
+use dwell_shared::mailbox::{MAX_CLIENTS, Mailbox, RUN, Taken};
+use dwell_shared::packet::{self, EXPIRED, EXPIRES, Header, LINE_WORDS, SIDE_BITS, WORD_PAYLOAD, Word};
 use dwell_shared::ring::Position;
+use dwell_shared::steps::{self, Atom};
 
-use super::pacer::UNPACED;
+use super::pacer::{Forecast, Outlook, UNPACED};
 use super::workspace::{self, LEAVING, Layout, Request, desk};
-use crate::hardware::{self, Fold};
-use crate::{WARP, warp};
+use crate::hardware::{self, Fold, OnHost};
+use crate::{WARP, flow, warp};
 
 /// Bells that one lane looks after.
 const BELLS: u32 = 4;
@@ -45,15 +46,27 @@ pub unsafe fn await_request(mailbox: *mut Mailbox, layout: Layout, signal: &mut 
     // SAFETY: the caller vouches for the desk, and the barrier publishes the first lane's writes to it.
     unsafe {
         let Request { client, bytes, .. } = (*desk()).request;
-        let (lane, pacer, deadline) = (hardware::lane() as u32, (*desk()).pacer, (*desk()).deadline);
+        let (lane, mut pacer, deadline) = (hardware::lane() as u32, (*desk()).pacer, (*desk()).deadline);
         let flags = (&raw const (*mailbox).signals).cast::<u32>().add(lane.min(BELL_LANES) as usize);
         let mut poller =
             Poller { mailbox, layout, lane, client: 0, position: Position(0), reply_at: Position(0), window: 0 };
         poller.turn_to(client.into(), words(bytes));
-        let mut misses = pacer.misses;
+        let forecast = || &raw mut (*flow::schedule()).forecast;
+        let mut awaits_flow = layout.flows > 0 && Forecast::take(forecast());
+        let mut misses = if awaits_flow { UNPACED } else { pacer.misses };
         loop {
             // The signals come with a request and are looked at after its reply, off its critical path.
             let heard = signal.map_or(Heard::Nothing, |signal| poller.heed(signal));
+            awaits_flow &= heard == Heard::Nothing;
+            awaits_flow = awaits_flow && !signal.is_some_and(|signal| poller.has_more(signal));
+            if awaits_flow {
+                let outlook = Forecast::wait(forecast());
+                awaits_flow = matches!(outlook, Outlook::Early);
+                if let Outlook::Replied(cycle) = outlook {
+                    pacer.replied(cycle);
+                    ((*desk()).pacer, misses) = (pacer, 0);
+                }
+            }
             match heard {
                 Heard::Leave => return poller.post_leaving(),
                 Heard::Bell => misses = UNPACED,
@@ -62,16 +75,23 @@ pub unsafe fn await_request(mailbox: *mut Mailbox, layout: Layout, signal: &mut 
             }
             let quiet = signal.filter(|_| heard == Heard::Nothing).map(|signal| signal.word);
             loop {
-                let word = poller.load(lane, poller.window);
-                let seen = Signal { word: hardware::bus_load_half(flags), expired: hardware::now() >= deadline };
+                let look = || Signal { word: hardware::bus_load_half(flags), expired: hardware::now() >= deadline };
+                // Acquiring spares a flow the fence for its buffers. It holds up later loads, so it comes last.
+                let (word, seen) = match layout.flows {
+                    0 => (poller.load(lane, poller.window, false), look()),
+                    _ => {
+                        let seen = look();
+                        (poller.load(lane, poller.window, true), seen)
+                    }
+                };
                 *signal = Some(seen);
                 if let Some(header) = poller.take(word) {
-                    return poller.post(header, misses);
+                    return poller.post(header, word, misses);
                 }
                 misses = misses.saturating_add(1);
                 hardware::idle(misses);
                 // Every cycle between two polls is one that a request may have to wait.
-                if hardware::ballot(seen.expired | (Some(seen.word) != quiet)) != 0 {
+                if hardware::ballot(seen.expired | (Some(seen.word) != quiet)) != 0 || awaits_flow {
                     break;
                 }
             }
@@ -147,7 +167,7 @@ impl Poller {
         let mut fresh = true;
         while first < words {
             let index = |round| first + round as u32 * LANES + self.lane;
-            let loaded: [Word; DEPTH] = core::array::from_fn(|round| self.load(index(round), words));
+            let loaded: [Word; DEPTH] = core::array::from_fn(|round| self.load(index(round), words, false));
             for (round, &word) in loaded.iter().enumerate() {
                 fresh &= self.keep(word, index(round), words);
             }
@@ -158,11 +178,11 @@ impl Poller {
 
     /// Word `index` of the hot client's next packet, if that is below `end`.
     #[inline(always)]
-    fn load(&self, index: u32, end: u32) -> Word {
+    fn load(&self, index: u32, end: u32, acquires: bool) -> Word {
         // SAFETY: a slot is within its ring.
         unsafe {
             let ring = (&raw const (*workspace::rings(self.mailbox, self.client)).requests).cast::<u64>();
-            Word(hardware::bus_load_if(index < end, ring.add(self.position.slot(index as usize))))
+            Word(hardware::bus_load_if(index < end, ring.add(self.position.slot(index as usize)), acquires))
         }
     }
 
@@ -174,6 +194,13 @@ impl Poller {
             unsafe { workspace::at::<u32>(self.layout.request).add(index as usize).write(word.payload()) };
         }
         (index >= end) | (word.tag() == self.position.tag(index as usize))
+    }
+
+    /// Whether the hot client has rung for another request.
+    #[inline(always)]
+    fn has_more(&self, signal: Signal) -> bool {
+        let bells = hardware::shuffle(signal.word, (self.client / BELLS) as usize);
+        self.position.is_behind((bells >> (self.client % BELLS * 8)) as u8)
     }
 
     /// Turns to the next client whose bell has rung, if any.
@@ -196,16 +223,31 @@ impl Poller {
         let nearest = warp::fold(Fold::Min, nearest);
         if nearest != NOBODY {
             self.turn_to((self.client + nearest) % MAX_CLIENTS as u32, LANES);
+            // SAFETY: the mailbox is valid.
+            unsafe { hardware::bus_store(&raw mut (*self.mailbox).activity.client, self.client.into()) };
         }
         if hardware::ballot(over) == 0 { Heard::Bell } else { Heard::Leave }
     }
 
-    /// Puts the request on the desk. Every lane writes the same values, which is faster than a branch.
+    /// Tells the host that the request has been taken, and puts it on the desk. `word` is this lane's from
+    /// the poll. Every lane writes the same values, which is faster than a branch.
     #[inline(always)]
-    fn post(&self, header: Header, misses: u32) {
-        let (Header { method, bytes, id }, client, reply_at) = (header, self.client as u16, self.reply_at);
-        // SAFETY: the warp has voted since it last read these, and the others read them after a barrier.
+    fn post(&self, header: Header, word: Word, misses: u32) {
+        let (Header { mut method, bytes, id }, client, reply_at) = (header, self.client as u16, self.reply_at);
+        // SAFETY: the client is a real one. The warp has voted since it last read the desk, and the others
+        // read it after a barrier.
         unsafe {
+            let taken = OnHost::new((&raw mut (*self.mailbox).activity.taken).cast::<u64>().add(client.into()));
+            let note = |method| bytemuck::cast(Taken { method, reached: self.position.after(0), id });
+            if id & EXPIRES != 0 {
+                let now = steps::claim(taken, note(method), OnHost::new(&raw mut (*self.mailbox).signals.clock));
+                let [low, high] = [2, 3].map(|lane| u64::from(hardware::shuffle(word.side(), lane)));
+                if hardware::ballot(now >= high << SIDE_BITS | low) != 0 {
+                    method = EXPIRED;
+                }
+            }
+            taken.store(note(method));
+            hardware::taken(self.client << 16 | u32::from(self.position.0));
             (*desk()).request = Request { method: method.into(), bytes: bytes.into(), id, client, reply_at };
             (*desk()).pacer.misses = misses;
         }

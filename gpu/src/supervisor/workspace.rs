@@ -1,14 +1,17 @@
 //! The supervisor's part of on-chip memory.
 //!
-//! In order: the desk, a record for each flow, two halves of scratch space, the request, the reply, and the service's pool.
+//! In order: the desk, the flows' schedule and records, each method's totals, two halves of scratch space,
+//! the request, the reply, and the service's pool.
 
 use dwell_shared::hub::Hub;
+use dwell_shared::journal::Pen;
 use dwell_shared::mailbox::{MAX_CLIENTS, Mailbox, RingPair};
 use dwell_shared::manifest::Method;
 use dwell_shared::packet::{self, LINE_PAYLOAD};
 use dwell_shared::ring::Position;
 
 use super::pacer::Pacer;
+use crate::flow::{Record, Schedule};
 use crate::{WARP, hardware};
 
 /// What the supervisor knows. A hand-off saves it whole.
@@ -36,6 +39,12 @@ pub struct Desk {
     pub polled: u32,
     /// The address of this desk in the first lease. Suspended flows point into on-chip memory.
     pub home: *mut Desk,
+    /// The lease's `watch`.
+    pub watch: u32,
+    /// When the request started, if the service is being profiled.
+    pub started_at: u64,
+    /// The ends of the journals. A service that has a hub keeps the log's there.
+    pub pens: [Pen; 2],
     pub events: crate::events::Counts,
     /// Where each client's next request and next reply start.
     pub cursors: Cursors,
@@ -63,7 +72,7 @@ pub struct Cursors {
 /// Stands for "the lease is over" where a method's number is expected.
 pub const LEAVING: u32 = u32::MAX - 1;
 /// Bytes of scratch space for each warp.
-pub const WARP_SLOT: usize = 16;
+pub const WARP_SLOT: usize = 32;
 /// The least size of one half of the scratch space.
 pub const MIN_SCRATCH: usize = 64;
 
@@ -77,6 +86,7 @@ pub const fn scratch_bytes(lanes: usize) -> usize {
 #[derive(Clone, Copy)]
 pub struct Layout {
     pub flows: usize,
+    pub times: usize,
     /// Everything before this is saved at every hand-off.
     pub scratch: usize,
     pub request: usize,
@@ -86,20 +96,18 @@ pub struct Layout {
 
 impl Layout {
     pub const fn new(lanes: usize, mut methods: &[Method], flows: usize) -> Self {
-        let (mut longest_request, mut longest_reply) = (0, 0);
+        let times = size_of::<Desk>() + if flows > 0 { size_of::<Schedule>() + flows * size_of::<Record>() } else { 0 };
+        let (scratch, mut longest_request, mut longest_reply) = (times + methods.len() * size_of::<[u64; 2]>(), 0, 0);
         while let [method, rest @ ..] = methods {
             longest_request = larger(longest_request, method.max_bytes());
             longest_reply = larger(longest_reply, method.reply_bytes());
             methods = rest;
         }
-        let scratch = size_of::<Desk>() + flows * size_of::<crate::flow::Record>();
         let request = scratch + 2 * scratch_bytes(lanes);
         let reply = request + packet::lines(longest_request) * LINE_PAYLOAD;
-        Self { flows, scratch, request, reply, pool: reply + packet::lines(longest_reply) * LINE_PAYLOAD }
+        Self { flows, times, scratch, request, reply, pool: reply + packet::lines(longest_reply) * LINE_PAYLOAD }
     }
-}
 
-impl Layout {
     pub const fn of<S: crate::Service>() -> Self {
         Self::new(S::MANIFEST.lanes, S::MANIFEST.methods, S::MANIFEST.team.flows)
     }

@@ -19,6 +19,9 @@ pub struct Facts {
     pub simulated: bool,
     /// Whether a launch waits for its kernel and shuts out all other driver calls meanwhile.
     pub launches_block: bool,
+    /// Whether `compute-sanitizer` is watching. It lets a kernel reach only the memory that was there at
+    /// its launch, so every service must leave the device for an allocation.
+    pub sanitized: bool,
     /// On-chip bytes that a block may have.
     pub on_chip: usize,
     /// How many blocks all services may have between them.

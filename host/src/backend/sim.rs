@@ -23,9 +23,10 @@ impl Simulator {
         // The on-chip limit is Hopper's.
         Self {
             facts: Facts {
-                name: "the simulator".into(),
+                name: seed.map_or("the simulator".into(), |seed| format!("the strict simulator, with seed {seed}")),
                 simulated: true,
                 launches_block: false,
+                sanitized: false,
                 on_chip: 227 << 10,
                 blocks: 4,
                 services: 4,

@@ -3,16 +3,16 @@
 
 use std::mem::MaybeUninit;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::Pod;
 use dwell_shared::manifest::{Field, Kind, Method};
-use dwell_shared::packet::{Header, MAX_INLINE};
+use dwell_shared::packet::{Header, MAX_INLINE, WRITES_HOST};
 use dwell_shared::transport::{Argument, Route};
 
-use super::channel::{DIRECT, Stage};
+use super::channel::DIRECT;
 use super::connection::Connection;
 use super::request::Request;
+use super::slot::Stage;
 use crate::buffer::Memory;
 use crate::{Error, Result};
 
@@ -24,23 +24,27 @@ pub fn call<R: Pod>(connection: &Arc<Connection>, route: Route, arguments: Argum
     let (core, mut space) = (&*connection.core, [MaybeUninit::uninit(); _]);
     let request = pack(connection, route.1, arguments, &mut space)?;
     let mut channel = connection.channel();
-    if !channel.is_clear() || core.has_ended() {
+    if !channel.is_clear() || core.has_ended() || route.1.is_flow && !core.flows.try_enter() {
         drop(channel);
         return queue(connection, route, arguments);
     }
-    channel.write(core, route.0, DIRECT, request);
+    let id = DIRECT | flags(route.1, arguments);
+    channel.write(core, route.0, id, 0, request);
+    channel.count(core, 1, 0);
 
     let (ring, mut reply) = (core.mailbox.client(connection.client).1, R::zeroed());
     for _ in 0..core.spins() {
         if let Some(header) = channel.replies.try_receive(ring, bytemuck::bytes_of_mut(&mut reply)) {
-            // Pairs with the supervisor's fence before the reply of a handler that writes buffers.
-            fence(Ordering::Acquire);
-            let expected = Header { method: route.0, bytes: size_of::<R>() as u16, id: DIRECT };
+            let expected = Header { method: route.0, bytes: size_of::<R>() as u16, id };
             assert!(header == expected, "a reply came that no request awaits");
+            if route.1.is_flow {
+                core.flows.leave();
+            }
             return Ok(reply);
         }
     }
-    channel.expect(core, DIRECT, request.len(), size_of::<R>());
+    channel.count(core, 0, 1);
+    channel.expect(DIRECT, request.len(), size_of::<R>()).is_flow = route.1.is_flow;
     drop(channel);
     finish(connection, route.1, arguments)
 }
@@ -55,12 +59,9 @@ fn queue<R: Pod>(connection: &Arc<Connection>, route: Route, arguments: Argument
 #[cold]
 fn finish<R: Pod>(connection: &Connection, method: &Method, arguments: Arguments<'_>) -> Result<R> {
     let core = &*connection.core;
-    let is_ready = || {
-        let mut channel = connection.channel();
-        channel.pump(core);
-        Ok((channel.slots[DIRECT as usize].stage == Stage::Ready).then_some(()))
-    };
+    let is_ready = || Ok(connection.channel().is_decided(core, DIRECT).then_some(()));
     let waited = connection.wait_patiently(|| connection.describe(method), is_ready);
+    let waited = waited.map_err(|error| connection.explain(error, DIRECT));
     let mut channel = connection.channel();
     let slot = &mut channel.slots[DIRECT as usize];
     // The keeper marks the service retired before it ends each channel's loans, so it misses none.
@@ -70,6 +71,13 @@ fn finish<R: Pod>(connection: &Connection, method: &Method, arguments: Arguments
     let reply = waited.map(|()| bytemuck::pod_read_unaligned(&slot.reply));
     channel.release(DIRECT);
     reply
+}
+
+/// What a request adds to its id.
+#[inline(always)]
+pub fn flags(method: &Method, arguments: Arguments<'_>) -> u32 {
+    let is_shared_with_host = |(memory, kind): (&Memory, Kind)| kind == Kind::Share && memory.is_mapped();
+    if method.is_flow && buffers(method, arguments).any(is_shared_with_host) { WRITES_HOST } else { 0 }
 }
 
 /// The buffers among a call's arguments, and how each is used.

@@ -10,7 +10,7 @@ use parking_lot::MutexGuard;
 use super::channel::Channel;
 use crate::service::Core;
 use crate::wait::Waiter;
-use crate::{Result, Wait};
+use crate::{Error, Result, Wait};
 
 /// Looks at a flag before a waiter leaves the fast path: some tens of microseconds.
 pub const SPINS: u32 = 1 << 13;
@@ -21,6 +21,8 @@ pub struct Owner(pub Arc<Core>);
 impl Drop for Owner {
     fn drop(&mut self) {
         self.0.request_stop();
+        // The program may be about to exit.
+        self.0.read_journals();
     }
 }
 
@@ -40,7 +42,7 @@ impl Connection {
         let core = owner.0.clone();
         let mut users = core.users.lock();
         // Among equals, one that still has abandoned requests goes last.
-        let load = |&client: &usize| (users[client], core.ports[client].busy.load(Relaxed));
+        let load = |&client: &usize| (users[client], core.ports[client].queued.load(Relaxed) > 0);
         let client = (0..users.len()).min_by_key(load).unwrap_or_default();
         users[client] += 1;
         let alone = users[client] == 1;
@@ -115,13 +117,45 @@ impl Connection {
     }
 
     pub fn describe(&self, method: &Method) -> String {
-        let paused = if self.core.is_paused() { " on a paused service" } else { "" };
-        format!("`{}::{}`{paused}", self.core.listing.name, method.name)
+        format!("`{}::{}`", self.core.listing.name, method.name)
     }
 
-    /// Describes a wait for room.
-    pub fn describe_unsent(&self, method: &Method) -> String {
-        format!("{} was not sent: the wait for room", self.describe(method))
+    /// Repeats `submit` until it finds room, and gives the request's slot.
+    #[inline]
+    pub fn send(&self, method: &Method, mut submit: impl FnMut(&mut Channel) -> Result<Option<u32>>) -> Result<u32> {
+        self.wait(|| self.describe(method), || submit(&mut self.channel())).map_err(|error| self.explain_unsent(error))
+    }
+
+    /// Completes the error of a request that was not sent.
+    #[cold]
+    pub fn explain_unsent(&self, error: Error) -> Error {
+        let reason = || self.core.hindrance().unwrap_or("earlier requests or flows have not finished".into());
+        error.with_never_ran(true).while_doing(|| Some(format!("it found no room and was not sent, as {}", reason())))
+    }
+
+    /// Completes the error of a slot's request, which has had no reply. A flow that has timed out is cancelled.
+    #[cold]
+    pub fn explain(&self, error: Error, id: u32) -> Error {
+        let core = &*self.core;
+        let (retired, mut channel) = (core.is_retired(), self.channel());
+        let (taken, is_flow) =
+            (channel.was_taken(id, core.mailbox.taken(self.client)), channel.slots[id as usize].is_flow);
+        if !matches!(error, Error::Timeout { .. }) {
+            drop(channel);
+            // The lines that led to a panic come before its report.
+            core.read_journals();
+            return error.with_never_ran(retired && !taken);
+        }
+        let awaited = core.awaited_by(self.client, id).filter(|_| taken && is_flow);
+        channel.cancel(core, id);
+        drop(channel);
+        let state = match (taken, is_flow) {
+            (false, _) => "it had not started, and may still run",
+            (true, false) => "it had started",
+            (true, true) => "it had started, and is being cancelled",
+        };
+        let reason = awaited.map(|awaited| format!("it was waiting for {awaited}")).or_else(|| core.hindrance());
+        error.while_doing(|| Some(reason.map_or(state.into(), |reason| format!("{state}; {reason}"))))
     }
 }
 

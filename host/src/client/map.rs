@@ -24,12 +24,10 @@ pub fn by_packets<I, R: Pod>(
     pack: impl Fn(I, &mut [u8]),
 ) -> Result<Vec<R>> {
     let (mut replies, mut tickets) = (Vec::new(), VecDeque::<Ticket<R>>::new());
-    let mut request =
-        Packed { route, bytes: vec![0; route.1.fixed_bytes()].into(), loans: Vec::new(), kept: Vec::new() };
+    let mut request = Packed::new(route, &vec![0; route.1.fixed_bytes()]);
     for item in items {
         pack(item, &mut request.bytes);
-        let submit = || connection.channel().submit(&connection.core, &mut request);
-        let id = connection.wait(|| connection.describe_unsent(route.1), submit)?;
+        let id = connection.send(route.1, |channel| channel.submit(&connection.core, &mut request))?;
         tickets.push_back(Ticket::new(connection.clone(), id, route.1, |slot, _| {
             Ok(bytemuck::pod_read_unaligned(&slot.reply))
         }));
@@ -80,7 +78,6 @@ pub fn by_batches<I, R: Pod>(
 
 fn submit(connection: &Arc<Connection>, batch: Box<Batch>) -> Result<Ticket<Box<Batch>>> {
     let (method, mut batch) = (batch.route.1, Some(batch));
-    let submit = || connection.channel().submit_batch(&connection.core, &mut batch);
-    let id = connection.wait(|| connection.describe_unsent(method), submit)?;
+    let id = connection.send(method, |channel| channel.submit_batch(&connection.core, &mut batch))?;
     Ok(Ticket::new(connection.clone(), id, method, |slot, _| Ok(slot.batch.take().expect("a batch stays in its slot"))))
 }

@@ -8,6 +8,7 @@ mod connection;
 mod events;
 mod map;
 mod request;
+mod slot;
 mod ticket;
 mod waker;
 
@@ -19,6 +20,7 @@ use std::time::Duration;
 use bytemuck::Pod;
 use dwell_gpu::raw::Kernel;
 use dwell_gpu::{Emits, Service};
+use dwell_shared::fallible::{Failure, Fallible};
 use dwell_shared::mailbox::MAX_CLIENTS;
 use dwell_shared::transport::{Argument, Route, Transport};
 
@@ -30,7 +32,7 @@ pub use self::request::{Request, TrySubmitError};
 pub use self::ticket::Ticket;
 use crate::buffer::Memory;
 use crate::service::Core;
-use crate::{Buffer, Cells, Error, Module, Options, Result, Stats, Wait};
+use crate::{Buffer, Cells, Error, MethodTime, Module, Options, Result, Stats, Wait};
 
 /// The typed client of service `S`. It has a method for each handler, and dereferences to a [`Handle`].
 pub type Client<S> = <S as Service>::Client<Handle<S>>;
@@ -125,9 +127,27 @@ impl<S: Service> Handle<S> {
         self.connection.core.stop(self.connection.timeout())
     }
 
+    /// Ends the service if it has not ended, and starts it afresh from `init`, with its options and its
+    /// latest code. The old clients keep giving the error that ended it.
+    pub fn restart(&self) -> Result<Client<S>> {
+        let core = &self.connection.core;
+        core.device.start_with::<S>(core.end_for_restart(self.connection.timeout())?)
+    }
+
     /// What the service has done so far.
     pub fn stats(&self) -> Stats {
         self.connection.core.stats()
+    }
+
+    /// Each method's time on the device. All are zero unless the service has a [`Profile`](crate::Profile).
+    pub fn method_times(&self) -> Vec<MethodTime> {
+        self.connection.core.method_times()
+    }
+
+    /// Writes the last million calls, flows, children and hand-offs as JSON that Perfetto opens. There are
+    /// none unless the service has [`Profile::Timeline`](crate::Profile::Timeline).
+    pub fn write_timeline(&self, to: impl std::io::Write) -> Result<()> {
+        self.connection.core.write_timeline(to).map_err(Error::system("write the timeline"))
     }
 }
 
@@ -142,7 +162,8 @@ impl<K: Kernel> Handle<K> {
     #[inline]
     pub fn wait_for<T>(&self, mut look: impl FnMut(&K::Shared) -> Option<T>) -> Result<T> {
         let what = || format!("the wait for kernel `{}`", self.connection.core.listing.name);
-        self.connection.wait(what, || Ok(look(self.shared())))
+        let found = self.connection.wait(what, || Ok(look(self.shared())));
+        found.map_err(|error| error.while_doing(|| self.connection.core.hindrance()))
     }
 }
 
@@ -170,12 +191,30 @@ impl<S: Service> Transport for Handle<S> {
         Request::for_buffer(&self.connection, route, arguments)
     }
 
+    unsafe fn request_result<T: Pod, E: Failure>(
+        &self,
+        route: Route,
+        arguments: &[Argument<'_, Memory>],
+    ) -> Request<Result<T, E>> {
+        Request::for_result(&self.connection, route, arguments)
+    }
+
+    #[inline]
+    fn open<T: Pod, E: Failure>(reply: Fallible<T, E>) -> Result<Result<T, E>> {
+        request::open(reply)
+    }
+
+    fn open_all<T: Pod, E: Failure>(replies: Vec<Fallible<T, E>>) -> Result<Vec<Result<T, E>>> {
+        replies.into_iter().map(request::open).collect()
+    }
+
     fn callback<'a, Q: Pod, A: Pod>(&self, closure: impl FnMut(Q) -> Result<A, u32> + 'a) -> Result<Callback<'a>> {
         Callback::new(&self.connection.core.device, closure)
     }
 
     fn finish_with<R>(request: Request<R>, callbacks: &mut [Callback<'_>]) -> Result<R> {
-        request.submit()?.wait_serving(|| callbacks.iter_mut().any(Callback::serve))
+        // A look for the reply takes a lock, so questions get more of the looks.
+        request.submit()?.wait_serving(16, || callbacks.iter_mut().any(Callback::serve))
     }
 
     fn finish<R>(request: Request<R>) -> Result<R> {
@@ -189,10 +228,12 @@ impl<S: Service> Transport for Handle<S> {
         items: impl Iterator<Item = I>,
         pack: impl Fn(I, &mut [u8]),
     ) -> Result<Vec<R>> {
-        match route.1.per_lane {
+        let replies = match route.1.per_lane {
             true => map::by_batches(&self.connection, route, items, pack),
             false => map::by_packets(&self.connection, route, items, pack),
-        }
+        };
+        // Earlier items may have run.
+        replies.map_err(|error| error.with_never_ran(false))
     }
 }
 

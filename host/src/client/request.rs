@@ -4,10 +4,12 @@ use std::fmt;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
+use dwell_shared::fallible::{Failure, Fallible};
 use dwell_shared::manifest::Kind;
+use dwell_shared::packet::EXPIRES;
 use dwell_shared::transport::Route;
 use smallvec::SmallVec;
 
@@ -21,8 +23,31 @@ use crate::{Buffer, Error, Result};
 pub struct Packed {
     pub route: Route,
     pub bytes: SmallVec<[u8; 32]>,
+    /// Boxed, which keeps a request small enough to hand back in an error.
+    pub buffers: Option<Box<Buffers>>,
+    /// What it adds to its id.
+    pub flags: u32,
+    /// When it expires on the service's clock, if the flags say that it does.
+    pub expiry: u64,
+}
+
+#[derive(Default)]
+pub struct Buffers {
     pub loans: Vec<Loan>,
     pub kept: Vec<Memory>,
+}
+
+impl Packed {
+    #[inline]
+    pub fn new(route: Route, bytes: &[u8]) -> Self {
+        Self { route, bytes: SmallVec::from_slice(bytes), buffers: None, flags: 0, expiry: 0 }
+    }
+}
+
+/// Reads a handler's own `Result`.
+#[inline]
+pub fn open<T: Pod, E: Failure>(reply: Fallible<T, E>) -> Result<Result<T, E>> {
+    reply.open().ok_or_else(|| Error::InvalidReply { ty: std::any::type_name::<E>() })
 }
 
 /// A request that is ready to send. It has its buffers on loan already.
@@ -56,6 +81,12 @@ impl<R: Pod> Request<R> {
     }
 }
 
+impl<T: Pod, E: Failure> Request<Result<T, E>> {
+    pub(super) fn for_result(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>) -> Self {
+        Self::new(connection, route, arguments, |slot, _| open(bytemuck::pod_read_unaligned(&slot.reply)))
+    }
+}
+
 impl<T: Pod> Request<Buffer<T>> {
     pub(super) fn for_buffer(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>) -> Self {
         // Only the stand-in for a buffer is unknown to the host.
@@ -70,11 +101,12 @@ impl<R> Request<R> {
     fn new(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>, decode: Decode<R>) -> Self {
         let mut space = [MaybeUninit::uninit(); _];
         let packed = call::pack(connection, route.1, arguments, &mut space).map(|bytes| {
-            let mut packed = Packed { route, bytes: SmallVec::from_slice(bytes), loans: Vec::new(), kept: Vec::new() };
+            let mut packed = Packed { flags: call::flags(route.1, arguments), ..Packed::new(route, bytes) };
             for (memory, kind) in call::buffers(route.1, arguments) {
+                let Buffers { loans, kept } = &mut **packed.buffers.get_or_insert_default();
                 match kind {
-                    Kind::Keep => packed.kept.push(memory.take_over()),
-                    _ => packed.loans.push(memory.lend(kind == Kind::Write)),
+                    Kind::Keep => kept.push(memory.take_over()),
+                    _ => loans.push(memory.lend(kind == Kind::Write)),
                 }
             }
             packed
@@ -82,22 +114,31 @@ impl<R> Request<R> {
         Self { connection: connection.clone(), packed, decode }
     }
 
+    /// Has it fail with [`Error::Expired`], and never run, unless it starts within this time from now.
+    ///
+    /// The device reads the host's clock for such a request, which takes about 2 µs. If nobody waits for the
+    /// reply, that clock lags by up to half a lease, or 10 ms.
+    pub fn expire_after(mut self, time: Duration) -> Self {
+        if let (Ok(packed), Some(deadline)) = (&mut self.packed, Instant::now().checked_add(time)) {
+            (packed.flags, packed.expiry) = (packed.flags | EXPIRES, self.connection.core.clock_at(deadline));
+        }
+        self
+    }
+
     /// Sends it. If the ring is full this waits for room, up to the client's timeout.
     #[inline]
     pub fn submit(self) -> Result<Ticket<R>> {
         let (connection, decode, mut packed) = (self.connection, self.decode, self.packed?);
         let method = packed.route.1;
-        let submit = || connection.channel().submit(&connection.core, &mut packed);
-        let id = connection.wait(|| connection.describe_unsent(method), submit)?;
+        let id = connection.send(method, |channel| channel.submit(&connection.core, &mut packed))?;
         Ok(Ticket::new(connection, id, method, decode))
     }
 
     /// Sends it, or hands it back if the ring is full.
-    #[allow(clippy::result_large_err, reason = "a box would cost an allocation for every try")]
     pub fn try_submit(mut self) -> Result<Ticket<R>, TrySubmitError<R>> {
         let packed = self.packed.as_mut().map_err(|error| TrySubmitError::Failed(error.clone()))?;
         let submitted = self.connection.channel().submit(&self.connection.core, packed);
-        match submitted.map_err(TrySubmitError::Failed)? {
+        match submitted.map_err(|error| TrySubmitError::Failed(error.with_never_ran(true)))? {
             Some(id) => Ok(Ticket::new(self.connection, id, packed.route.1, self.decode)),
             None => Err(TrySubmitError::Full(self)),
         }
@@ -114,7 +155,8 @@ impl<R> Request<R> {
             };
             let after = self.connection.timeout();
             if start.elapsed() >= after {
-                return Err(Error::Timeout { what: self.connection.describe_unsent(self.packed?.route.1), after });
+                let error = Error::timeout(self.connection.describe(self.packed?.route.1), after);
+                return Err(self.connection.explain_unsent(error));
             }
             let mut yielded = false;
             let give_way = std::future::poll_fn(|context| match std::mem::replace(&mut yielded, true) {

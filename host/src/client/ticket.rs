@@ -9,8 +9,9 @@ use std::time::Instant;
 use dwell_shared::manifest::Method;
 use parking_lot::MutexGuard;
 
-use super::channel::{Channel, Slot, Stage};
+use super::channel::Channel;
 use super::connection::Connection;
+use super::slot::Slot;
 use super::waker;
 use crate::{Device, Error, Result};
 
@@ -38,46 +39,54 @@ impl<R> Ticket<R> {
 
     /// Whether [`wait`](Self::wait) would return at once, with the reply or with an error.
     pub fn is_ready(&self) -> bool {
-        let (core, mut channel) = (&self.connection.core, self.connection.channel());
-        channel.pump(core);
-        self.id.is_none_or(|id| channel.slots[id as usize].stage == Stage::Ready) || core.check_for_caller().is_err()
+        let core = &self.connection.core;
+        self.id.is_none_or(|id| self.connection.channel().is_decided(core, id)) || core.check_for_caller().is_err()
+    }
+
+    /// Cancels a flow or a keyed request. It is dropped at the `await` where it is suspended, and its
+    /// children's remaining logical blocks are left out. The ticket then gives [`Error::Cancelled`] once
+    /// they have ended, or the reply if that came first. A handler cannot be cancelled.
+    pub fn cancel(&self) {
+        self.id.into_iter().for_each(|id| self.connection.channel().cancel(&self.connection.core, id));
     }
 
     /// Waits for the reply, up to the client's timeout.
     #[inline]
-    pub fn wait(mut self) -> Result<R> {
-        let Self { connection, id, method, decode } = &mut self;
-        connection.wait(|| connection.describe(method), || take(connection, id, *decode))
+    pub fn wait(self) -> Result<R> {
+        self.wait_serving(0, || false)
     }
 
-    /// As `wait`, calling `serve` meanwhile. The timeout starts afresh whenever that finds work.
-    pub(super) fn wait_serving(mut self, mut serve: impl FnMut() -> bool) -> Result<R> {
-        let Self { connection, id, method, decode } = &mut self;
+    /// As `wait`, calling `serve` this often between looks. The timeout starts afresh whenever that finds work.
+    #[inline]
+    pub(super) fn wait_serving(mut self, looks: usize, mut serve: impl FnMut() -> bool) -> Result<R> {
+        let (connection, id) = (&*self.connection, self.id.expect(TAKEN));
         loop {
-            // A look for the reply takes a lock, so questions get more of the looks.
-            let look =
-                || if (0..16).any(|_| serve()) { Ok(Some(None)) } else { Ok(take(connection, id, *decode)?.map(Some)) };
-            if let Some(reply) = connection.wait(|| connection.describe(method), look)? {
-                return Ok(reply);
+            let look = || match (0..looks).any(|_| serve()) {
+                true => Ok(Some(None)),
+                false => Ok(take(connection, id, self.method, self.decode).map(Some)),
+            };
+            let waited = connection.wait(|| connection.describe(self.method), look);
+            if let Some(reply) = waited.map_err(|error| connection.explain(error, id))? {
+                self.id = None;
+                return reply;
             }
         }
     }
 }
 
+const TAKEN: &str = "a ticket gives its reply once";
+
+/// Gives the outcome and gives up the slot, if the request is decided.
 #[inline]
-fn take<R>(connection: &Connection, id: &mut Option<u32>, decode: Decode<R>) -> Result<Option<R>> {
-    let (mut channel, number) = (connection.channel(), id.expect("a ticket gives its reply once"));
-    if channel.slots[number as usize].stage != Stage::Ready {
-        channel.pump(&connection.core);
+fn take<R>(connection: &Connection, id: u32, method: &Method, decode: Decode<R>) -> Option<Result<R>> {
+    let (core, mut channel) = (&*connection.core, connection.channel());
+    if !channel.is_decided(core, id) {
+        return None;
     }
-    let slot = &mut channel.slots[number as usize];
-    if slot.stage != Stage::Ready {
-        return Ok(None);
-    }
-    let reply = decode(slot, &connection.core.device);
-    release(channel, number);
-    *id = None;
-    reply.map(Some)
+    let slot = &mut channel.slots[id as usize];
+    let reply = slot.refusal.map_or_else(|| decode(slot, &core.device), |refusal| Err(refusal.error(core, method)));
+    release(channel, id);
+    Some(reply)
 }
 
 #[inline]
@@ -93,12 +102,13 @@ impl<R> Future for Ticket<R> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<R>> {
         let Self { connection, id, method, decode } = self.get_mut();
-        let going = connection.core.check_for_caller();
-        if let Some(reply) = take(connection, id, *decode)? {
-            return Poll::Ready(Ok(reply));
+        let (going, number) = (connection.core.check_for_caller(), id.expect(TAKEN));
+        if let Some(reply) = take(connection, number, method, *decode) {
+            *id = None;
+            return Poll::Ready(reply);
         }
-        going?;
-        let (now, after, number) = (Instant::now(), connection.timeout(), id.unwrap_or_default());
+        going.map_err(|error| connection.explain(error, number))?;
+        let (now, after) = (Instant::now(), connection.timeout());
         let (waker, mut channel) = (context.waker().clone(), connection.channel());
         let slot = &mut channel.slots[number as usize];
         let deadline = slot.waker.as_ref().map_or(now.checked_add(after), |(_, deadline)| *deadline);
@@ -108,7 +118,7 @@ impl<R> Future for Ticket<R> {
         }
         drop(channel);
         if deadline.is_some_and(|deadline| now >= deadline) {
-            return Poll::Ready(Err(Error::Timeout { what: connection.describe(method), after }));
+            return Poll::Ready(Err(connection.explain(Error::timeout(connection.describe(method), after), number)));
         }
         waker::watch(&connection.core, connection.client)?;
         Poll::Pending

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use dwell_shared::mailbox::MAX_CLIENTS;
 
-use super::channel::Stage;
 use crate::service::Core;
 use crate::wait::Waiter;
 use crate::{Error, Result};
@@ -65,10 +64,12 @@ fn collect(core: &Core, client: usize, due: &mut Vec<Waker>) -> bool {
     let (ended, now) = (core.check_for_caller().is_err(), Instant::now());
     let channel = &mut *core.ports[client].channel.lock();
     channel.pump(core);
-    channel.awaited.retain(|&id| {
+    let mut awaited = std::mem::take(&mut channel.awaited);
+    awaited.retain(|&id| {
+        let undecided = !channel.has_outcome(core, id);
         let slot = &mut channel.slots[id as usize];
         slot.watched = slot.waker.as_ref().is_some_and(|(waker, deadline)| {
-            let waits = !ended && slot.stage == Stage::Pending && deadline.is_none_or(|deadline| now < deadline);
+            let waits = !ended && undecided && deadline.is_none_or(|deadline| now < deadline);
             if !waits {
                 due.push(waker.clone());
             }
@@ -76,5 +77,6 @@ fn collect(core: &Core, client: usize, due: &mut Vec<Waker>) -> bool {
         });
         slot.watched
     });
+    channel.awaited = awaited;
     !channel.awaited.is_empty()
 }

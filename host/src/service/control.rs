@@ -4,49 +4,18 @@ use std::time::Duration;
 
 use super::core::Core;
 use crate::wait::Waiter;
-use crate::{Error, Module, Residency, Result};
+use crate::{Error, Module, Options, Result};
 
 /// How far past its lease a handler may run before blocking operations are held back.
 const OVERRUN: Duration = Duration::from_millis(100);
 
-/// What a service has done so far.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Leases begun.
-    pub leases: u64,
-    /// The time between the last two leases in which no request could be served, on the device's clock.
-    pub last_pause: Duration,
-    /// How often it has been parked for being idle.
-    pub parks: u64,
-    /// Whether a lease is running or queued.
-    pub resident: bool,
-    /// Its worker blocks.
-    pub workers: usize,
-}
-
 impl Core {
-    pub fn stats(&self) -> Stats {
-        let control = self.control.lock();
-        Stats {
-            leases: self.mailbox.entered(),
-            last_pause: Duration::from_nanos(self.mailbox.pause()),
-            parks: control.parks,
-            workers: self.workers,
-            resident: !self.is_retired() && control.launched > self.mailbox.left(),
-        }
-    }
-
     pub fn pause(&self, timeout: Duration) -> Result<()> {
         let leases = self.change(|control| {
             control.paused = true;
             control.launched
         });
         self.await_left("pausing", timeout, leases)
-    }
-
-    pub fn is_paused(&self) -> bool {
-        self.control.lock().paused
     }
 
     pub fn resume(&self) -> Result<()> {
@@ -80,18 +49,22 @@ impl Core {
             control.superseded = control.launched;
             control.launched
         });
+        let mut current = self.current.lock();
+        (current.0.module, current.1) = (Some(module.clone()), new);
+        drop(current);
         self.await_left("upgrading", timeout, leases)
     }
 
     pub fn request_stop(&self) {
-        self.end(Error::Stopped { service: self.listing.name.clone() });
+        self.end(Error::Stopped { service: self.listing.name.clone(), never_ran: false });
     }
 
     /// Waits for a condition, whether or not the service ends.
     pub(super) fn until(&self, what: &str, timeout: Duration, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
         let waiter = Waiter::new(timeout);
         while !done()? {
-            waiter.pause(|| format!("{what} service `{}`", self.listing.name))?;
+            let paused = waiter.pause(|| format!("{what} service `{}`", self.listing.name));
+            paused.map_err(|error| error.while_doing(|| self.hindrance()))?;
         }
         Ok(())
     }
@@ -105,17 +78,31 @@ impl Core {
     /// not waited for: that lease will see the command.
     pub fn stop(&self, timeout: Duration) -> Result<()> {
         self.request_stop();
-        self.until("stopping", timeout, || match self.check() {
+        let stopped = self.until("stopping", timeout, || match self.check() {
             Ok(()) | Err(Error::Stopped { .. }) => {
                 Ok(self.is_retired() || self.mailbox.left() >= self.control.lock().queued.max(self.mailbox.entered()))
             }
             Err(error) => Err(error),
-        })
+        });
+        self.read_journals();
+        stopped
     }
 
-    /// Keeps an exclusive service off the device, or lets it back.
+    /// Ends the service, waits until its blocks are free, and gives the options that start its latest code.
+    pub fn end_for_restart(&self, timeout: Duration) -> Result<Options> {
+        self.request_stop();
+        self.until("stopping", timeout, || Ok(self.is_retired()))?;
+        Ok(self.current.lock().0.clone())
+    }
+
+    /// Whether it must leave the device for the janitor's work, instead of just handing over.
+    pub fn makes_way(&self) -> bool {
+        self.is_exclusive() || self.device.0.backend.facts().sanitized
+    }
+
+    /// Keeps such a service off the device, or lets it back.
     pub fn keep_clear(&self, cleared: bool) {
-        if self.is_exclusive() {
+        if self.makes_way() {
             self.change(|control| control.cleared = cleared);
         }
     }
@@ -124,10 +111,7 @@ impl Core {
     pub fn await_clear(&self, timeout: Duration) -> Result<()> {
         self.until("the running handler of", timeout, || {
             let control = self.control.lock();
-            let handing_over = match self.residency {
-                Residency::Leased(lease) => control.progress_at.elapsed() < lease.saturating_add(OVERRUN),
-                Residency::Exclusive => false,
-            };
+            let handing_over = !self.makes_way() && control.progress_at.elapsed() < self.lease.saturating_add(OVERRUN);
             Ok(handing_over || self.is_retired() || self.mailbox.left() >= control.launched)
         })
     }

@@ -3,31 +3,41 @@
 //! Whoever wants the service to leave writes the mailbox's command. That needs neither the keeper
 //! nor the driver, so it works while either is stuck.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst, fence};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
-use dwell_shared::mailbox::{INIT, MAX_CLIENTS};
+use dwell_shared::mailbox::{MAX_CLIENTS, Taken};
 use dwell_shared::manifest::Method;
 use dwell_shared::module::Listing;
-use dwell_shared::packet::{MAX_METHODS, Span};
+use dwell_shared::packet::Span;
+use dwell_shared::steps;
 use parking_lot::{Condvar, Mutex};
 
 use super::flows::Flows;
 use super::mailbox::Mailbox;
+use super::scribe::Scribe;
 use crate::backend::Berth;
 use crate::buffer::Memory;
 use crate::client::{SPINS, channel::Channel};
 use crate::device::Loaded;
-use crate::{Device, Error, Options, Panic, Residency, Result};
+use crate::{Device, Error, Options, Residency, Result};
+
+/// How long a caller waits for the device to finish with a service that has ended. Only then is it
+/// certain which requests have run.
+const SETTLING: Duration = Duration::from_millis(50);
 
 pub struct Core {
     pub device: Device,
     /// The first code's manifest. An upgrade changes nothing in it that matters here.
     pub listing: Listing,
+    /// The options that would start the latest code, and that code's manifest.
+    pub(super) current: Mutex<(Options, Listing)>,
     pub(super) methods: &'static [Method],
     pub(super) residency: Residency,
+    /// The length of a lease.
+    pub(super) lease: Duration,
     /// Whether the service needs a core of the host's, so that a caller should not spin.
     pub(super) simulated: bool,
     pub(super) berth: Arc<dyn Berth>,
@@ -42,17 +52,22 @@ pub struct Core {
     pub kept: Mutex<Vec<Memory>>,
     pub has_receiver: AtomicBool,
     pub flows: Flows,
+    pub(super) scribe: Scribe,
+    /// When the service's clock read 0. Whoever holds the lock may set the device's copy.
+    born: (Instant, Mutex<()>),
     /// Its worker blocks.
     pub workers: usize,
     pub(super) control: Mutex<Control>,
     /// Wakes the keeper.
     pub(super) changed: Condvar,
     /// A copy of [`Control::parked`] that a client can watch without the lock.
-    pub(super) parked: AtomicBool,
+    pub(super) parked: AtomicU64,
     /// Why the service has ended.
     pub(super) ended: OnceLock<Error>,
+    /// When a caller first saw that it had ended and was not serving.
+    settling: OnceLock<Instant>,
     /// Whether the device has finished with the service.
-    pub(super) retired: AtomicBool,
+    pub(super) retired: AtomicU64,
 }
 
 /// Aligned so that two clients share no cache line.
@@ -60,8 +75,10 @@ pub struct Core {
 #[repr(align(128))]
 pub struct Port {
     pub channel: Mutex<Channel>,
-    /// Whether it has requests in flight that no caller may be watching.
-    pub busy: AtomicBool,
+    /// The requests that it has accepted. Whoever holds the channel may write these two.
+    pub sent: AtomicU64,
+    /// Those in flight that no caller may be watching.
+    pub queued: AtomicU64,
 }
 
 pub(super) struct Control {
@@ -82,6 +99,8 @@ pub(super) struct Control {
     pub parks: u64,
     /// When a lease last ended, or the first of a run was launched.
     pub progress_at: Instant,
+    /// The last request that the supervisor was seen to take, and when that was first seen.
+    pub taken: ((usize, u64), Instant),
 }
 
 impl Core {
@@ -98,9 +117,13 @@ impl Core {
             device: code.device.clone(),
             flows: Flows::new(listing.team.flows),
             workers,
+            current: Mutex::new((options.clone(), listing.clone())),
             listing,
             methods,
             residency: options.residency,
+            lease: if let Residency::Leased(length) = options.residency { length } else { Duration::MAX },
+            scribe: Scribe::new(),
+            born: (Instant::now(), Mutex::new(())),
             simulated: code.device.is_simulator(),
             // SAFETY: the caller vouches for the berth, which is kept beside the view.
             mailbox: unsafe { Mailbox::fresh(berth.addresses().mailbox) },
@@ -122,11 +145,13 @@ impl Core {
                 wanted: true,
                 parks: 0,
                 progress_at: Instant::now(),
+                taken: ((0, 0), Instant::now()),
             }),
             changed: Condvar::new(),
-            parked: AtomicBool::new(false),
+            parked: AtomicU64::new(0),
             ended: OnceLock::new(),
-            retired: AtomicBool::new(false),
+            settling: OnceLock::new(),
+            retired: AtomicU64::new(0),
         }
     }
 
@@ -135,7 +160,7 @@ impl Core {
     }
 
     pub fn is_retired(&self) -> bool {
-        self.retired.load(Relaxed)
+        steps::has_ended(&self.retired)
     }
 
     /// Whether it counts against the device's limit.
@@ -152,7 +177,7 @@ impl Core {
     /// Tells the device and the clients what `control` now says.
     pub(super) fn publish(&self, control: &Control) {
         self.mailbox.command(self.may_run(control));
-        self.parked.store(control.parked, Relaxed);
+        self.parked.store(control.parked.into(), Relaxed);
     }
 
     pub(super) fn change<T>(&self, change: impl FnOnce(&mut Control) -> T) -> T {
@@ -177,9 +202,7 @@ impl Core {
     /// Sees to it that a request which nobody waits for still runs.
     #[inline]
     pub fn wake_if_parked(&self) {
-        // Pairs with the keeper's fence between announcing a parking and looking for busy ports.
-        fence(SeqCst);
-        if self.parked.load(Relaxed) {
+        if steps::must_wake(&self.parked) {
             self.attend();
         }
     }
@@ -187,7 +210,7 @@ impl Core {
     /// How often a caller should look for its reply before it starts to give way.
     #[inline(always)]
     pub fn spins(&self) -> u32 {
-        if self.simulated || self.parked.load(Relaxed) { 0 } else { SPINS }
+        if self.simulated || self.parked.load(Relaxed) != 0 { 0 } else { SPINS }
     }
 
     #[inline(always)]
@@ -195,7 +218,19 @@ impl Core {
         self.ended.get().is_some()
     }
 
-    /// Takes back a buffer that a handler has returned.
+    /// The time on the service's clock, in microseconds, which fits the side bits of two words.
+    pub fn clock_at(&self, time: Instant) -> u64 {
+        time.saturating_duration_since(self.born.0).as_micros().min((1 << 48) - 1) as u64
+    }
+
+    /// Tells the device the time. A request that has expired, and is not among those that this says have
+    /// been taken from the client, will never run.
+    pub fn advance_clock(&self, client: usize) -> Taken {
+        let (_writer, (clock, taken)) = (self.born.1.lock(), self.mailbox.clock_and_taken(client));
+        bytemuck::cast(steps::advance_clock(clock, self.clock_at(Instant::now()), taken))
+    }
+
+    /// Takes back a buffer that a handler has returned, or never got.
     pub fn reclaim(&self, span: Span) -> Option<Memory> {
         let mut kept = self.kept.lock();
         let place = kept.iter().position(|memory| memory.span() == span)?;
@@ -206,31 +241,28 @@ impl Core {
     pub fn set_event_patience(&self, patience: Duration) {
         let _control = self.control.lock();
         self.mailbox.set_event_patience(if self.has_ended() { Duration::ZERO } else { patience });
+        self.changed.notify_one();
     }
 
-    /// Like `check`, but a stop lets the running handler finish and reply.
+    /// Like `check`, but it lets a stopped service's handler finish and reply, and the device settle.
     pub fn check_for_caller(&self) -> Result<()> {
-        match self.check() {
-            Err(Error::Stopped { .. }) if !self.is_retired() && self.mailbox.entered() > self.mailbox.left() => Ok(()),
-            other => other,
+        let Err(why) = self.check() else { return Ok(()) };
+        let is_stop = matches!(why, Error::Stopped { .. });
+        if self.is_retired() || !(is_stop || matches!(why, Error::Panicked(_))) {
+            return Err(why);
         }
+        let first_sight = || {
+            self.changed.notify_one();
+            Instant::now()
+        };
+        let serving = is_stop && self.mailbox.entered() > self.mailbox.left();
+        if serving || self.settling.get_or_init(first_sight).elapsed() < SETTLING { Ok(()) } else { Err(why) }
     }
 
     /// Fails if the service has ended.
     pub fn check(&self) -> Result<()> {
         if let Some(fault) = self.mailbox.fault() {
-            let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
-            return Err(Error::Panicked(Box::new(Panic {
-                service: self.listing.name.clone(),
-                method: match fault.method {
-                    INIT => "init",
-                    number => self.methods.get(number as usize % MAX_METHODS).map_or("run", |method| method.name),
-                },
-                lane: fault.lane,
-                file: text(&fault.file),
-                line: fault.line,
-                message: text(&fault.message),
-            })));
+            return Err(Error::Panicked(Box::new(self.describe_panic(fault))));
         }
         self.ended.get().cloned().map_or(Ok(()), Err)
     }

@@ -5,15 +5,16 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering::Relaxed, Ordering::SeqCst, fence};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use dwell_shared::mailbox::{Lease, MAX_CLIENTS};
+use dwell_shared::steps;
 use parking_lot::MutexGuard;
 
 use super::core::{Control, Core};
 use crate::device::Loaded;
-use crate::{Error, Residency, Result};
+use crate::{Error, Result, log};
 
 /// The longest sleep while a lease is out, and how long none may end before the stream is checked.
 /// A dead context writes no flag, and some platforms start a launch only when asked about it.
@@ -36,10 +37,7 @@ struct Keeper {
 }
 
 pub fn spawn(core: &Arc<Core>, lease: Lease, park_after: Option<Duration>) -> Result<()> {
-    let (length, depth, park_after) = match core.residency {
-        Residency::Leased(length) => (length, 2, park_after),
-        Residency::Exclusive => (Duration::MAX, 1, None),
-    };
+    let (length, (depth, park_after)) = (core.lease, if core.is_exclusive() { (1, None) } else { (2, park_after) });
     let mut keeper = Keeper {
         core: core.clone(),
         lease: Lease { length: length.as_nanos().try_into().unwrap_or(u64::MAX), ..lease },
@@ -61,7 +59,7 @@ pub fn spawn(core: &Arc<Core>, lease: Lease, park_after: Option<Duration>) -> Re
 
 /// Takes the replies that nobody is waiting for, which ends their loans and sends gathered requests on.
 fn pump(core: &Core) {
-    let busy = core.ports.iter().filter(|port| port.busy.load(Relaxed));
+    let busy = core.ports.iter().filter(|port| port.queued.load(Relaxed) > 0);
     busy.filter_map(|port| port.channel.try_lock()).for_each(|mut channel| channel.pump(core));
 }
 
@@ -72,12 +70,16 @@ impl Keeper {
         let mut control = core.control.lock();
         loop {
             core.check()?;
-            MutexGuard::unlocked(&mut control, || pump(&core));
+            MutexGuard::unlocked(&mut control, || {
+                core.advance_clock(0);
+                pump(&core);
+                core.call_scribe();
+            });
             self.observe(&mut control);
             let out = control.launched - self.left;
             if core.may_run(&control) && out < self.depth {
                 self.launch(&mut control, out)?;
-            } else if out == 0 {
+            } else if out == 0 && !control.paused && !core.has_receiver.load(Relaxed) {
                 if core.ended.get().is_none() {
                     core.changed.wait(&mut control);
                 }
@@ -85,7 +87,8 @@ impl Keeper {
                 MutexGuard::unlocked(&mut control, || core.berth.is_idle())?;
                 self.watched_at = Instant::now();
             } else {
-                core.changed.wait_for(&mut control, self.tick);
+                // Off the device, somebody may still be waiting, who must hear if the context dies.
+                core.changed.wait_for(&mut control, if out == 0 { WATCH } else { self.tick });
             }
         }
     }
@@ -97,15 +100,15 @@ impl Keeper {
             control.progress_at = now;
         }
         let rung = std::mem::replace(&mut self.bells, bells) != bells;
-        let busy = || self.core.ports.iter().any(|port| port.busy.load(Relaxed));
-        if rung || control.wanted || busy() {
+        let (client, taken) = self.core.mailbox.serving();
+        if control.taken.0 != (client, bytemuck::cast(taken)) {
+            control.taken = ((client, bytemuck::cast(taken)), now);
+        }
+        let queues = || self.core.ports.iter().map(|port| &port.queued);
+        if rung || control.wanted || queues().any(|queued| queued.load(Relaxed) > 0) {
             (self.active_at, control.parked) = (now, false);
         } else if !control.parked && self.park_after.is_some_and(|quiet| now - self.active_at >= quiet) {
-            control.parked = true;
-            self.core.publish(control);
-            // Pairs with the fence in `wake_if_parked`: either the client sees this, or this sees its request.
-            fence(SeqCst);
-            control.parked = !busy();
+            control.parked = steps::try_park(&self.core.parked, queues());
             control.parks += u64::from(control.parked);
         }
         self.core.publish(control);
@@ -113,7 +116,7 @@ impl Keeper {
 
     fn launch(&mut self, control: &mut MutexGuard<'_, Control>, out: u64) -> Result<()> {
         let code = control.code.clone().expect("only `retire` takes the code");
-        let lease = Lease { number: control.launched, ..self.lease };
+        let lease = Lease { number: control.launched, watch: self.lease.watch | log::wanted_level(), ..self.lease };
         (control.launched, control.wanted) = (control.launched + 1, false);
         if out == 0 {
             control.progress_at = Instant::now();
@@ -138,7 +141,8 @@ impl Keeper {
             std::thread::sleep(nap);
             nap = (nap * 2).min(WATCH);
         }
-        self.core.retired.store(true, Relaxed);
+        steps::end(&self.core.retired);
+        self.core.call_scribe();
         self.core.ports.iter().for_each(|port| port.channel.lock().retire(&self.core));
         self.core.kept.lock().clear();
         let code = self.core.control.lock().code.take();

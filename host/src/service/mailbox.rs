@@ -5,8 +5,11 @@ use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::time::Duration;
 
 use dwell_shared::events::EVENT_WORDS;
-use dwell_shared::mailbox::{self as wire, Fault, LEAVE, MAX_CLIENTS, RUN};
+use dwell_shared::hub::MAX_FLOWS;
+use dwell_shared::journal::{JOURNAL_WORDS, Journal};
+use dwell_shared::mailbox::{self as wire, Awaiting, Fault, LEAVE, MAX_CLIENTS, RUN, Taken};
 use dwell_shared::ring::RING_WORDS;
+use dwell_shared::steps;
 
 pub type Words = [AtomicU64; RING_WORDS];
 
@@ -53,6 +56,42 @@ impl Mailbox {
         AtomicU64::load(field!(self.status.events_lost), Ordering::Relaxed)
     }
 
+    pub fn events_wait(&self) -> bool {
+        AtomicU64::load(field!(self.status.events_wait), Ordering::Relaxed) != 0
+    }
+
+    /// All the journals' words, and the count of this one's lines that have been read.
+    pub fn journal(&self, journal: Journal) -> (&[AtomicU64; JOURNAL_WORDS], &AtomicU64) {
+        (field!(self.journals), field!(self.signals.lines_taken[journal.index]))
+    }
+
+    pub fn lines_lost(&self, journal: Journal) -> u64 {
+        AtomicU64::load(field!(self.status.lines_lost[journal.index]), Ordering::Relaxed)
+    }
+
+    /// A method's requests and nanoseconds.
+    pub fn times(&self, method: usize) -> [u64; 2] {
+        [0, 1].map(|i| AtomicU64::load(field!(self.times[method][i]), Ordering::Relaxed))
+    }
+
+    pub fn clock_and_taken(&self, client: usize) -> (&AtomicU64, &AtomicU64) {
+        (field!(self.signals.clock), field!(self.activity.taken[client]))
+    }
+
+    pub fn taken(&self, client: usize) -> Taken {
+        bytemuck::cast(self.clock_and_taken(client).1.load(Ordering::Relaxed))
+    }
+
+    /// The client that the supervisor has turned to, and the last request that it took from it.
+    pub fn serving(&self) -> (usize, Taken) {
+        let client = AtomicU64::load(field!(self.activity.client), Ordering::Relaxed) as usize % MAX_CLIENTS;
+        (client, self.taken(client))
+    }
+
+    pub fn flows(&self) -> impl Iterator<Item = Awaiting> {
+        (0..MAX_FLOWS).map(|flow| bytemuck::cast(AtomicU64::load(field!(self.activity.flows[flow]), Ordering::Relaxed)))
+    }
+
     /// The space that a raw kernel shares.
     pub fn shared(&self) -> *const u8 {
         self.0.as_ptr().cast::<u8>().wrapping_add(std::mem::offset_of!(wire::Mailbox, rings))
@@ -79,10 +118,7 @@ impl Mailbox {
     }
 
     pub fn fault(&self) -> Option<&Fault> {
-        // Pairs with the fence before a lane raises the flag.
-        if AtomicU64::load(field!(self.fault.raised), Ordering::Acquire) == 0 {
-            return None;
-        }
-        Some(field!(self.fault))
+        let raised: &AtomicU64 = field!(self.fault.raised);
+        steps::has_ended(raised).then(|| field!(self.fault))
     }
 }

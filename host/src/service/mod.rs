@@ -2,9 +2,13 @@
 
 mod control;
 mod core;
+mod diagnosis;
 mod flows;
 mod keeper;
 mod mailbox;
+mod scribe;
+mod stats;
+mod timeline;
 
 use std::sync::Arc;
 
@@ -14,10 +18,10 @@ use dwell_shared::mailbox::Lease;
 use dwell_shared::manifest::{MAX_ALIGN, Team};
 use dwell_shared::module::Listing;
 
-pub use self::control::Stats;
 pub(crate) use self::core::Core;
+pub use self::stats::{MethodTime, Stats};
 use crate::backend::Addresses;
-use crate::{Client, Device, Error, Handle, Module, Options, Residency, Result, exit};
+use crate::{Client, Device, Error, Handle, Module, Options, Profile, Residency, Result, exit};
 
 pub(crate) fn start<S: Service>(device: &Device, options: &Options) -> Result<Client<S>> {
     let (backend, module) = (&device.0.backend, options.module.clone().unwrap_or_else(Module::of::<S>));
@@ -54,7 +58,12 @@ pub(crate) fn start<S: Service>(device: &Device, options: &Options) -> Result<Cl
         unsafe { backend.upload(hub, &[0; size_of::<Flags>()]) }?;
     }
     let (mailbox, on_chip, stride) = (mailbox.as_ptr() as u64, on_chip as u64, stride as u64);
-    let lease = Lease { mailbox, saved, number: 0, length: 0, on_chip, workers: workers as u64, stride, hub };
+    let watch = match options.profile {
+        Profile::Off => 0,
+        Profile::Times => Lease::TIMES,
+        Profile::Timeline => Lease::TIMES | Lease::TIMELINE,
+    };
+    let lease = Lease { mailbox, saved, number: 0, length: 0, on_chip, workers: workers as u64, stride, hub, watch };
     // SAFETY: the device hands each berth to one service at a time.
     let core = Arc::new(unsafe { Core::new(code, listing, S::MANIFEST.methods, berth, workers, options) });
     device.0.roster.admit(&core, facts)?;

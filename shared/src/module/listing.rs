@@ -62,6 +62,11 @@ impl Listing {
         (self.team.grid_lanes > 0).then(|| format!("grid_of_{}", self.entry))
     }
 
+    /// The name of the child with this number.
+    pub fn child(&self, number: usize) -> Option<&str> {
+        self.text.lines().filter_map(|line| line.strip_prefix("child ")).nth(number)
+    }
+
     /// Each method's signature in a form for messages, such as `scale(f32 [4 B]) -> f32 [4 B]`.
     pub fn signatures(&self) -> Vec<String> {
         let (mut signatures, mut arguments, mut name) = (Vec::new(), Vec::new(), "");

@@ -44,6 +44,15 @@ impl Image {
         };
         Some(start..start + self.ptx[start..].bytes().position(closes)? + 1)
     }
+
+    /// The text of each byte array whose name has `symbol`, or `None` for one that is not text.
+    pub fn texts(&self, symbol: &str) -> impl Iterator<Item = Option<String>> {
+        let is_named = move |line: &&str| line.split_once(".b8 ").is_some_and(|(_, name)| name.contains(symbol));
+        self.ptx.lines().filter(is_named).map(|line| {
+            let numbers = line.split(['{', '}']).nth(1)?.split(',');
+            String::from_utf8(numbers.map(|number| number.trim().parse().ok()).collect::<Option<_>>()?).ok()
+        })
+    }
 }
 
 /// Why bytes are not a module file.
@@ -160,6 +169,7 @@ mod tests {
         }],
         extras: &[],
         team: Team { flows: 0, workers: 0, grid_lanes: 0 },
+        children: &[],
     };
 
     fn sample() -> ModuleFile {

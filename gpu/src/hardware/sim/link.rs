@@ -18,18 +18,21 @@ impl Link {
     }
 
     /// `from` must be valid and aligned for as long as the link is used.
-    pub unsafe fn load(&mut self, from: *const u64) -> u64 {
+    pub unsafe fn load(&mut self, from: *const u64, acquires: bool) -> u64 {
         // SAFETY: the caller vouches for the address.
         let newest = unsafe { newest(from) };
+        fence(Ordering::Acquire);
         let Some(rng) = &mut self.rng else { return newest };
         if !self.flying.is_empty() && rng.bool() {
             land(self.flying.swap_remove(rng.usize(..self.flying.len())));
         }
-        let arrived = self.arrived.entry(from).or_default();
-        if rng.u8(..4) != 0 {
-            *arrived = newest;
+        let earlier = self.arrived.get(&from).copied();
+        let word = earlier.filter(|_| rng.u8(..4) == 0).unwrap_or(newest);
+        self.arrived.insert(from, word);
+        if acquires && earlier != Some(word) {
+            self.catch_up();
         }
-        *arrived
+        word
     }
 
     /// `to` must be valid and aligned until the next fence.
@@ -42,12 +45,24 @@ impl Link {
         self.flying.push((to, word));
     }
 
+    /// Lets time pass, so that no store flies for ever.
+    pub fn tick(&mut self) {
+        if self.rng.as_mut().is_some_and(|rng| rng.u8(..32) == 0) {
+            self.flying.drain(..).for_each(land);
+        }
+    }
+
     pub fn fence(&mut self) {
         self.flying.drain(..).for_each(land);
         // What the host wrote before a flag that has been seen is now seen too.
+        self.catch_up();
+        fence(Ordering::AcqRel);
+    }
+
+    /// Has all the host's stores arrive.
+    pub fn catch_up(&mut self) {
         // SAFETY: the callers of `load` vouched for the addresses.
         self.arrived.iter_mut().for_each(|(&from, word)| *word = unsafe { newest(from) });
-        fence(Ordering::AcqRel);
     }
 }
 
@@ -68,12 +83,13 @@ mod tests {
 
     #[test]
     fn a_seeded_link_tears_runs_of_words_both_ways_and_a_fence_lands_them() {
-        let (mut link, mut inbound, mut outbound) = (Link::new(Some(1)), [7u64; 64], [0u64; 64]);
+        let (mut link, mut inbound, mut outbound) = (Link::new(Some(1)), [0u64; 64], [0u64; 64]);
         let (inbound, outbound) = (inbound.as_mut_ptr(), outbound.as_mut_ptr());
         // SAFETY: both arrays outlive the fence, and have 64 words.
         unsafe {
+            (0..64).for_each(|i| inbound.add(i).write(7 + link.load(inbound.add(i), false)));
             (0..64).for_each(|i| link.store(outbound.add(i), 7));
-            let seen: Vec<u64> = (0..64).map(|i| link.load(inbound.add(i))).collect();
+            let seen: Vec<u64> = (0..64).map(|i| link.load(inbound.add(i), false)).collect();
             let landed = || outbound.cast::<[u64; 64]>().read();
             assert!(!seen.is_sorted_by(|a, b| a >= b) && !landed().is_sorted_by(|a, b| a >= b));
             link.fence();

@@ -11,7 +11,8 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 use dwell_shared::mailbox::Lease;
 use dwell_shared::manifest::Manifest;
 
-use super::{GridEntry, link::Link, panics};
+use super::check::{self, Races, Site};
+use super::{GridEntry, link::Link, panics, turns::Turns};
 use crate::WARP;
 use crate::hardware::{Chunk, Grid};
 use crate::supervisor::fault;
@@ -44,7 +45,15 @@ pub struct Launch {
 pub struct Running {
     pub lane: Cell<usize>,
     pub block: Cell<usize>,
+    /// The machine's place for that block.
+    pub place: Cell<usize>,
     pub on_chip: Cell<*mut u8>,
+    on_chip_bytes: Cell<usize>,
+    /// The collective that the lane is in.
+    pub site: Cell<Option<Site>>,
+    /// These two make a machine strict.
+    pub races: RefCell<Option<Races>>,
+    pub turns: RefCell<Option<Turns>>,
     pub link: RefCell<Link>,
     pub grids: RefCell<VecDeque<Launch>>,
     yielder: Cell<*const Yielder<(), Wait>>,
@@ -78,24 +87,60 @@ impl Running {
         &self.exchanged
     }
 
+    pub fn is_on_chip(&self, address: *const u8) -> bool {
+        address.addr().wrapping_sub(self.on_chip.get().addr()) < self.on_chip_bytes.get()
+    }
+
+    /// On a strict machine, throws the running block's dice.
+    pub fn dice<T>(&self, throw: impl FnOnce(&mut fastrand::Rng) -> T) -> Option<T> {
+        self.turns.borrow_mut().as_mut().map(|turns| throw(turns.dice(self.place.get())))
+    }
+
+    /// The numbers below `count`: in order, or on a strict machine from any of them on, up or down.
+    fn order(&self, count: usize) -> impl Iterator<Item = usize> + use<> {
+        let (first, down) = self.dice(|dice| (dice.usize(..count), dice.bool())).unwrap_or_default();
+        (0..count)
+            .map(move |i| if down { count - 1 - i } else { i } + first)
+            .map(move |i| i.checked_sub(count).unwrap_or(i))
+    }
+
+    /// Ends `lanes` with a fault if they do not all wait in one collective. Only a strict machine tells
+    /// two of one kind apart.
+    fn meet(&self, first: usize, lanes: &mut [Lane], warp: Option<usize>) {
+        let mut races = self.races.borrow_mut();
+        races.iter_mut().for_each(|races| races.synced(self.place.get(), warp));
+        let place = |lane: &Lane| (lane.wait == Wait::Block, lane.site.filter(|_| races.is_some()));
+        let mut live = lanes.iter().enumerate().filter(|(_, lane)| lane.wait != Wait::Exited);
+        let Some(one) = live.next() else { return };
+        let Some(other) = live.find(|(_, lane)| place(lane) != place(one.1)) else { return };
+        let mut pair = [one, other].map(|(i, lane)| (first + i, lane.site));
+        pair.sort_by_key(|(_, site)| site.is_none());
+        self.lane.set(pair[0].0);
+        let (file, line) = pair[0].1.map_or(("", 0), |site| (site.file(), site.line()));
+        fault::raise(file, line, &check::divergence(pair));
+        lanes.iter_mut().for_each(|lane| lane.wait = Wait::Exited);
+    }
+
     /// Runs a warp up to the block's next barrier, an empty poll, or its end.
     fn advance(&self, first: usize, warp: &mut [Lane]) {
         let is_idle = |lane: &Lane| matches!(lane.wait, Wait::Idle(_));
-        loop {
-            for (i, lane) in warp.iter_mut().enumerate().filter(|(_, lane)| is_idle(lane)) {
-                self.lane.set(first + i);
-                lane.wait = match lane.coroutine.resume(()) {
-                    CoroutineResult::Yield(wait) => wait,
-                    CoroutineResult::Return(()) => Wait::Exited,
-                };
+        while warp.iter().any(is_idle) {
+            for i in self.order(WARP) {
+                let lane = &mut warp[i];
+                if is_idle(lane) {
+                    self.lane.set(first + i);
+                    self.site.set(lane.site);
+                    lane.wait = match lane.coroutine.resume(()) {
+                        CoroutineResult::Yield(wait) => wait,
+                        CoroutineResult::Return(()) => Wait::Exited,
+                    };
+                    lane.site = self.site.get();
+                }
             }
             if warp.iter().any(is_idle) || !warp.iter().any(|lane| matches!(lane.wait, Wait::Warp(_))) {
                 return;
             }
-            if warp.iter().any(|lane| lane.wait == Wait::Block) {
-                fault::raise("", 0, "the lanes of a warp reached different collectives, which hangs a GPU");
-                return warp.iter_mut().for_each(|lane| lane.wait = Wait::Exited);
-            }
+            self.meet(first, warp, Some(first / WARP));
             for (lane, exchanged) in warp.iter_mut().zip(&self.exchanged) {
                 exchanged.set(0);
                 if let Wait::Warp(value) = lane.wait {
@@ -110,6 +155,7 @@ impl Running {
 struct Lane {
     coroutine: Coroutine<(), Wait, ()>,
     wait: Wait,
+    site: Option<Site>,
 }
 
 /// A place for one block at a time.
@@ -135,21 +181,27 @@ impl Block {
             current().yielder.set(yielder);
             panics::report(kernel);
         };
-        let start = |stack| Lane { coroutine: Coroutine::with_stack(stack, body), wait: Wait::Idle(0) };
+        let start = |stack| Lane { coroutine: Coroutine::with_stack(stack, body), wait: Wait::Idle(0), site: None };
         self.lanes.extend(self.stacks.drain(..).map(start));
         self.number = number;
     }
 
     /// Gives each warp a turn. Returns the fewest empty polls of any lane, which is `None` if work was done.
-    fn step(&mut self, running: &Running) -> Option<u32> {
+    fn step(&mut self, place: usize, running: &Running) -> Option<u32> {
         running.block.set(self.number);
         running.on_chip.set(self.on_chip.as_mut_ptr().cast());
-        self.lanes.chunks_mut(WARP).enumerate().for_each(|(i, warp)| running.advance(i * WARP, warp));
+        running.on_chip_bytes.set(size_of_val(&*self.on_chip));
+        running.place.set(place);
+        for first in running.order(self.lanes.len() / WARP).map(|warp| warp * WARP) {
+            running.advance(first, &mut self.lanes[first..][..WARP]);
+        }
         let polls =
             self.lanes.iter().filter_map(|lane| if let Wait::Idle(polls) = lane.wait { Some(polls) } else { None });
         if let Some(fewest) = polls.min() {
             return Some(fewest);
         }
+        running.meet(0, &mut self.lanes, None);
+        running.turns.borrow_mut().iter_mut().for_each(|turns| turns.pass_barrier(place));
         let mut waiting = 0;
         for lane in self.lanes.iter_mut().filter(|lane| lane.wait == Wait::Block) {
             (lane.wait, waiting) = (Wait::Idle(0), waiting + 1);
@@ -173,11 +225,13 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Makes a service's blocks. With a seed, its link to the host delays and reorders words.
+    /// Makes a service's blocks. With a seed it is strict.
     pub fn new(service: &Manifest, workers: usize, seed: Option<u64>) -> io::Result<Self> {
         panics::install_hook();
         let sizes = (0..=workers).map(|_| service.lanes).chain([service.team.grid_lanes]);
-        let running = Running { link: RefCell::new(Link::new(seed)), ..Running::default() };
+        let (races, turns) = seed.map(|seed| (Races::new(workers + 2), Turns::new(seed, workers + 2))).unzip();
+        let (link, races, turns) = (Link::new(seed).into(), races.into(), turns.into());
+        let running = Running { link, races, turns, ..Running::default() };
         Ok(Self { blocks: sizes.map(Block::new).collect::<io::Result<_>>()?, running })
     }
 
@@ -197,9 +251,14 @@ impl Machine {
             if self.blocks[grid_block].lanes.is_empty() {
                 next_grid_block(&mut self.blocks[grid_block], &mut running.grids.borrow_mut());
             }
-            let live = self.blocks.iter_mut().filter(|block| !block.lanes.is_empty());
+            running.link.borrow_mut().tick();
+            running.place.set(grid_block + 1);
+            let step = |place| {
+                let block: &mut Block = &mut self.blocks[place];
+                (!block.lanes.is_empty()).then(|| block.step(place, running))
+            };
             // Giving the core away keeps a machine with few of them usable.
-            match live.map(|block| block.step(running)).min() {
+            match running.order(grid_block + 1).filter_map(step).min() {
                 None => break,
                 Some(None) => {}
                 Some(Some(..200)) => thread::yield_now(),

@@ -1,13 +1,16 @@
 //! The hardware layer on the CPU. `ptx.rs` documents each function.
 
+mod check;
 mod link;
 mod machine;
 mod panics;
+mod turns;
 
 use core::array;
 use std::sync::LazyLock;
 use std::time::Instant;
 
+pub use self::check::{access, collective, finished, launched, running, taken};
 use self::link::Link;
 use self::machine::{Wait, current};
 use super::{Chunk, Fold, Grid};
@@ -52,7 +55,7 @@ pub fn now() -> u64 {
 }
 
 pub fn cycles() -> u32 {
-    0
+    now() as u32
 }
 
 pub fn wait_cycles(_start: u32, _count: u32) {}
@@ -65,7 +68,7 @@ pub fn idle(polls: u32) {
 /// A kernel that takes a [`Grid`].
 pub type GridEntry = unsafe fn(Grid);
 
-pub unsafe fn launch_grid(entry: GridEntry, lanes: usize, on_chip: usize, grid: Grid) -> bool {
+pub unsafe fn launch_grid(entry: GridEntry, lanes: usize, on_chip: usize, grid: Grid, _words: usize) -> bool {
     current().grids.borrow_mut().push_back(machine::Launch { entry, lanes, on_chip, grid, started: 0 });
     true
 }
@@ -106,18 +109,39 @@ fn on_link<T>(access: impl FnOnce(&mut Link) -> T) -> T {
 
 pub fn device_fence() {}
 
+pub unsafe fn device_acquire(from: *const u64) -> u64 {
+    // SAFETY: the caller vouches for the address, and lanes take turns.
+    unsafe { *from }
+}
+
+pub unsafe fn device_store_pair(to: *mut u64, words: [u64; 2]) {
+    // SAFETY: as above.
+    unsafe { to.cast::<[u64; 2]>().write(words) }
+}
+
+pub unsafe fn device_increment(to: *mut u64) {
+    // SAFETY: as above.
+    unsafe { *to += 1 }
+}
+
 pub fn bus_fence() {
     on_link(Link::fence);
 }
 
-pub unsafe fn bus_load(from: *const u64) -> u64 {
-    // SAFETY: the caller vouches for the address.
-    on_link(|link| unsafe { link.load(from) })
+pub fn bus_total_fence() {
+    bus_fence();
+    core::sync::atomic::fence(core::sync::atomic::Ordering::SeqCst);
+    on_link(Link::catch_up);
 }
 
-pub unsafe fn bus_load_if(wanted: bool, from: *const u64) -> u64 {
+pub unsafe fn bus_load(from: *const u64) -> u64 {
     // SAFETY: the caller vouches for the address.
-    if wanted { unsafe { bus_load(from) } } else { 0 }
+    on_link(|link| unsafe { link.load(from, false) })
+}
+
+pub unsafe fn bus_load_if(wanted: bool, from: *const u64, acquires: bool) -> u64 {
+    // SAFETY: the caller vouches for the address.
+    if wanted { on_link(|link| unsafe { link.load(from, acquires) }) } else { 0 }
 }
 
 pub unsafe fn bus_load_half(from: *const u32) -> u32 {
@@ -173,6 +197,22 @@ pub mod exports {
 
     #[linkme::distributed_slice]
     pub static LINKED_SERVICES: [Linked];
+
+    /// The texts of the log sites that are compiled into this program.
+    #[linkme::distributed_slice]
+    pub static LINKED_SITES: [&'static str];
+}
+
+/// Gives the key of a log site with this text, and makes the text known to the simulator.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __log_site {
+    ($text:expr) => {{
+        #[$crate::__private::linkme::distributed_slice($crate::__private::LINKED_SITES)]
+        #[linkme(crate = $crate::__private::linkme)]
+        static SITE: &str = $text;
+        const { $crate::__private::Site::key($text) }
+    }};
 }
 
 /// Makes a service known to the simulator.

@@ -36,7 +36,9 @@ pub fn compile(context: &Context, module: &Module) -> Result<Arc<[u8]>> {
     let cubin =
         context.with(|| link(&ptx, runtime.as_deref_mut(), &mut log)).map_err(
             |error| match CStr::from_bytes_until_nul(&log) {
-                Ok(log) if !log.is_empty() => module.refuse(format!("it does not compile: {}", log.to_string_lossy())),
+                Ok(log) if !log.is_empty() && !matches!(error, Error::DeviceLost { .. }) => {
+                    module.refuse(format!("it does not compile: {}", log.to_string_lossy()))
+                }
                 _ => error,
             },
         )?;
@@ -80,7 +82,10 @@ impl Loaded {
         let (mut module, mut function, mut fixed) = (ptr::null_mut(), ptr::null_mut(), 0);
         // SAFETY: a cubin's length has been checked against its header.
         let load = context.with(|| unsafe { driver!(cuModuleLoadData(&mut module, cubin.as_ptr().cast())) });
-        load.map_err(|error| source.refuse(error.to_string()))?;
+        load.map_err(|error| match error {
+            Error::DeviceLost { .. } => error,
+            _ => source.refuse(error.to_string()),
+        })?;
         let mut loaded = Self { context, module: Raw(module), function: Raw(function), lanes };
 
         // SAFETY: the handles are alive, and the pointers are to locals.

@@ -1,9 +1,10 @@
 //! Opening a GPU, and binding its context to whichever thread needs it.
 
 use std::ptr;
+use std::sync::OnceLock;
 
 use cust::device::{Device, DeviceAttribute};
-use cust::sys::{self, CUcontext, CUstream, CUstreamCaptureMode};
+use cust::sys::{self, CUcontext, CUresult, CUstream, CUstreamCaptureMode};
 
 use super::binding;
 use crate::backend::Facts;
@@ -38,6 +39,8 @@ unsafe impl<T> Sync for Raw<*mut T> {}
 pub struct Context {
     raw: Raw<CUcontext>,
     private: bool,
+    /// Any of its streams.
+    probe: OnceLock<Raw<CUstream>>,
     pub facts: Facts,
     /// The compute capability, such as 90.
     pub sm: u32,
@@ -78,8 +81,10 @@ impl Context {
         }
         exit::watch();
         let launches_block = std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value == "1");
-        let facts = Facts { name, simulated: false, launches_block, on_chip: on_chip as usize, blocks, services };
-        Ok(Self { raw: Raw(raw), private, facts, sm })
+        let sanitized = std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("/libsanitizer-"));
+        let facts =
+            Facts { name, simulated: false, launches_block, sanitized, on_chip: on_chip as usize, blocks, services };
+        Ok(Self { raw: Raw(raw), private, probe: OnceLock::new(), facts, sm })
     }
 
     /// Runs driver calls in this context, and leaves the thread as it was. In relaxed mode they do not
@@ -91,11 +96,20 @@ impl Context {
         unsafe {
             driver!(cuCtxPushCurrent_v2(self.raw.0))?;
             sys::cuThreadExchangeStreamCaptureMode(&mut mode);
-            let result = calls();
+            let result = calls().map_err(|error| self.loss().unwrap_or(error));
             sys::cuThreadExchangeStreamCaptureMode(&mut mode);
             sys::cuCtxPopCurrent_v2(&mut ptr::null_mut());
             result
         }
+    }
+
+    /// The sticky error that has killed the context, if any. Only such an error makes a query fail, so
+    /// this knows codes of any age. The context must be current.
+    fn loss(&self) -> Option<Error> {
+        // SAFETY: the stream is of this context.
+        let answer = unsafe { sys::cuStreamQuery(self.probe.get()?.0) };
+        let (code, alive) = (binding::last_code(), [CUresult::CUDA_SUCCESS, CUresult::CUDA_ERROR_NOT_READY]);
+        (!alive.contains(&answer)).then(|| Error::DeviceLost { code, name: binding::name_of(code) })
     }
 
     /// A stream that lives as long as the context. It does not wait for the legacy stream, and has the
@@ -111,6 +125,7 @@ impl Context {
                 highest
             ))
         })?;
+        self.probe.get_or_init(|| Raw(stream));
         Ok(Raw(stream))
     }
 }
