@@ -60,15 +60,17 @@ impl<'a> Problem<'a> {
         // A power of two changes no digit, and keeps squares within range.
         let scale = size.log2().round().exp2();
         let (b, mut all) = (Vec::from_iter(b.iter().map(|value| value / scale)), vec![0.0; vector::COUNT * n]);
-        all[vector::R * n..][..n].copy_from_slice(&b);
-        (0..n).for_each(|row| all[vector::INVERSE_DIAGONAL * n + row] = 1.0 / self.matrix.get(row, row));
+        for (row, b) in b.iter().enumerate() {
+            let diagonal = self.matrix.get(row, row);
+            (all[vector::DIAGONAL * n + row], all[vector::Z * n + row]) = (diagonal, b / diagonal);
+        }
         let (all, length) = (self.device.upload(&all)?.into_cells()?, norm(b.iter().copied()));
 
         let (goal, start) = ((TOLERANCE * length).powi(2), Instant::now());
         let outcome = solver.solve(&self.starts, &self.columns, &self.values, &all, goal, 10 * n as u64 + 100)?;
         let (took, iterations) = (start.elapsed(), outcome.iterations);
         ensure!(
-            outcome.curvature > 0.0,
+            outcome.curvature > 0.0 || outcome.squared_residual <= goal,
             "{UNSUITABLE}: p·Ap is {:e} in iteration {}",
             outcome.curvature,
             iterations + 1

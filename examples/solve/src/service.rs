@@ -1,4 +1,7 @@
-//! The service. An iteration is two children, each ending in a sum that the flow needs for the next.
+//! The service. An iteration is one child, which ends in the sums that the flow needs for the next.
+//!
+//! The textbook form takes two, since the new direction needs the new `r·z`. This is Meurant's form (1987):
+//! that product is foretold from the last iteration's sums, and then computed afresh for all other uses.
 
 use core::array::from_fn;
 
@@ -7,22 +10,21 @@ use dwell_gpu::{Block, Cells, Flow, Parent, Part, Slice, State};
 
 const LANES: usize = 512;
 /// Entries of a row whose loads are in flight together.
-const DEPTH: usize = 6;
+const DEPTH: usize = 5;
 
-/// The vectors, which lie one after another in one buffer.
+/// The vectors, which lie one after another in one buffer. The last three have two places, used in turn.
 pub mod vector {
     pub const X: usize = 0;
-    pub const R: usize = 1;
-    /// The preconditioned residual.
+    pub const DIAGONAL: usize = 1;
+    /// The residual, over the diagonal.
     pub const Z: usize = 2;
-    /// The matrix times the direction.
-    pub const Q: usize = 3;
-    pub const INVERSE_DIAGONAL: usize = 4;
-    /// The direction has two places, used in turn: this and the next.
-    pub const P: usize = 5;
-    pub const COUNT: usize = 7;
+    /// The direction.
+    pub const P: usize = 4;
+    /// The matrix times the direction, over the diagonal.
+    pub const W: usize = 6;
+    pub const COUNT: usize = 8;
 }
-use vector::{INVERSE_DIAGONAL, P, Q, R, X, Z};
+use vector::{DIAGONAL, P, W, X, Z};
 
 /// How a solve ended.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -40,8 +42,8 @@ pub struct Outcome {
 #[derive(State)]
 pub struct Solver;
 
-fn add(a: [f64; 2], b: [f64; 2]) -> [f64; 2] {
-    [a[0] + b[0], a[1] + b[1]]
+fn add(a: [f64; 4], b: [f64; 4]) -> [f64; 4] {
+    [a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]]
 }
 
 #[dwell_gpu::service(lanes = 512, workers = all, flows = 8)]
@@ -50,57 +52,50 @@ impl Solver {
         Self
     }
 
-    /// Sets `p = z + beta p` and `q = Ap`, and returns `p·q`. Other rows' new `p` is worked out afresh
-    /// from the old, which saves a child.
-    #[child(sum)]
-    fn multiply(
+    /// Moves `x` and `z` by `alpha` along the direction, turns that by `beta`, and multiplies it by the
+    /// matrix. Returns `r·r`, `r·z`, `p·Ap` and `w·Ap`. Other rows' new `p` is worked out afresh from the
+    /// old vectors, so no block waits for another.
+    #[child(reduce = add)]
+    fn iterate(
         block: &mut Block,
         part: Part,
         starts: Slice<u32>,
         columns: Slice<u32>,
         values: Slice<f64>,
         all: Cells<f64>,
-        step: [f64; 2],
-    ) -> f64 {
-        let (n, [beta, turn]) = (starts.len() - 1, step);
-        let (old, new) = if turn == 0.0 { (P, P + 1) } else { (P + 1, P) };
-        let (rows, parts) = (part.of(n), |row: usize| [all.get(Z * n + row), all.get(old * n + row)]);
-        block.sum(rows.len(), |i| {
+        step: [f64; 3],
+    ) -> [f64; 4] {
+        let (n, [alpha, beta, turn]) = (starts.len() - 1, step);
+        let (rows, [old, new]) = (part.of(n), if turn == 0.0 { [0, n] } else { [n, 0] });
+        let load = |row: usize| [Z, P, W].map(|vector| all.get(vector * n + old + row));
+        let moved = |[z, p, w]: [f64; 3]| [z - alpha * w, z - alpha * w + beta * p];
+        let each = |i| {
             let row = rows.start + i;
-            let ([z, p], mut first, end, mut q) = (parts(row), starts.get(row), starts.get(row + 1), 0.0);
+            let (own, x, diagonal) = (load(row), all.get(X * n + row), all.get(DIAGONAL * n + row));
+            let (mut first, end, mut q) = (starts.get(row), starts.get(row + 1), 0.0);
             while first < end {
                 let at: [usize; DEPTH] = from_fn(|k| (first + k as u32).min(end - 1) as usize);
                 let (columns, values) = (at.map(|at| columns.get(at)), at.map(|at| values.get(at)));
-                for (k, [z, p]) in from_fn::<_, DEPTH, _>(|k| parts(columns[k] as usize)).iter().enumerate() {
-                    q += if first + (k as u32) < end { values[k] * (z + beta * p) } else { 0.0 };
+                // One check of them all keeps the compiler from loading each only when it is needed.
+                assert!((columns.into_iter().fold(0, u32::max) as usize) < n, "a column is outside the matrix");
+                for (k, &other) in from_fn::<_, DEPTH, _>(|k| load(columns[k] as usize)).iter().enumerate() {
+                    q += if first + (k as u32) < end { values[k] * moved(other)[1] } else { 0.0 };
                 }
                 first += DEPTH as u32;
             }
-            all.set(new * n + row, z + beta * p);
-            all.set(Q * n + row, q);
-            (z + beta * p) * q
-        })
-    }
-
-    /// Moves `x` and `r` by `alpha` along direction `p`, sets `z`, and returns `r·z` and `r·r`.
-    #[child(reduce = add)]
-    fn advance(block: &mut Block, part: Part, all: Cells<f64>, p: u64, alpha: f64) -> [f64; 2] {
-        let n = all.len() / vector::COUNT;
-        let rows = part.of(n);
-        let step = |i| {
-            let at = |vector| vector * n + rows.start + i;
-            let [x, r, p, q, inverse] = [X, R, p as usize, Q, INVERSE_DIAGONAL].map(|vector| all.get(at(vector)));
-            let r = r - alpha * q;
-            all.set(at(X), x + alpha * p);
-            all.set(at(R), r);
-            all.set(at(Z), r * inverse);
-            [r * r * inverse, r * r]
+            let ([z, p], w) = (moved(own), q / diagonal);
+            all.set(X * n + row, x + alpha * own[1]);
+            all.set(Z * n + new + row, z);
+            all.set(P * n + new + row, p);
+            all.set(W * n + new + row, w);
+            let r = z * diagonal;
+            [r * r, r * z, p * q, w * q]
         };
-        block.reduce(rows.len(), [0.0; 2], step, add)
+        block.reduce(rows.len(), [0.0; 4], each, add)
     }
 
-    /// Iterates until the squared residual is at most `goal`, the curvature is not positive, or `limit`
-    /// is reached. The matrix is in compressed rows. All vectors start as zeros, but `R` and the diagonal.
+    /// Iterates until the squared residual is at most `goal`, the curvature is not positive, or `limit` is
+    /// reached. The matrix is in compressed rows. All vectors start as zeros, but the first `Z` and the diagonal.
     pub async fn solve(
         flow: Flow<'_, Self>,
         starts: Slice<'_, u32>,
@@ -110,23 +105,19 @@ impl Solver {
         goal: f64,
         limit: u64,
     ) -> Outcome {
-        let n = starts.len() - 1;
+        let n = all.len() / vector::COUNT;
         // Large problems get many short blocks, so that other solves and hand-offs get their turns.
         let blocks = n.div_ceil(LANES).min(flow.workers().max(n.div_ceil(16 * LANES)));
-        let [mut rz, squared_residual] = flow.run(Self::child().advance(all, P as u64, 0.0).blocks(blocks)).await;
-        let (mut outcome, mut beta) = (Outcome { iterations: 0, squared_residual, curvature: 1.0 }, 0.0);
-        while outcome.squared_residual > goal && outcome.iterations < limit {
-            let turn = outcome.iterations % 2;
-            let multiply = Self::child().multiply(starts, columns, values, all, [beta, turn as f64]);
-            outcome.curvature = flow.run(multiply.blocks(blocks)).await;
-            if outcome.curvature <= 0.0 {
-                break;
+        let (mut iterations, mut alpha, mut beta) = (0, 0.0, 0.0);
+        loop {
+            let child = Self::child().iterate(starts, columns, values, all, [alpha, beta, (iterations % 2) as f64]);
+            let [squared_residual, rz, curvature, wq] = flow.run(child.blocks(blocks)).await;
+            if !(squared_residual > goal && curvature > 0.0 && iterations < limit) {
+                return Outcome { iterations, squared_residual, curvature };
             }
-            let advance = Self::child().advance(all, P as u64 + 1 - turn, rz / outcome.curvature);
-            let [new_rz, squared_residual] = flow.run(advance.blocks(blocks)).await;
-            (beta, rz, outcome.squared_residual) = (new_rz / rz, new_rz, squared_residual);
-            outcome.iterations += 1;
+            let inverse = 1.0 / curvature;
+            (alpha, iterations) = (rz * inverse, iterations + 1);
+            beta = alpha * wq * inverse - 1.0;
         }
-        outcome
     }
 }
