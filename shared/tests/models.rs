@@ -1,0 +1,246 @@
+//! loom runs the shipped steps of the protocol through every interleaving and every stale read.
+//!
+//! Each model runs once as shipped, and once more for each fence or acquiring load that it names, with
+//! that one made relaxed. Those runs must fail, so the model tests what it claims to.
+
+use std::panic;
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
+
+use bytemuck::Zeroable;
+use dwell_shared::board::{self, HubAtom, Launch, Sight, Task};
+use dwell_shared::packet::{LINE_WORDS, Word};
+use dwell_shared::ring::{Receiver, Sender, Words};
+use dwell_shared::steps::{self, Atom};
+use loom::sync::atomic::{AtomicU64, fence};
+use loom::{sync::Arc, thread};
+
+/// A thread's name, and an ordering that it uses.
+type Site = (&'static str, Ordering);
+
+std::thread_local!(static WEAKENED: std::cell::Cell<Option<Site>> = const { std::cell::Cell::new(None) });
+loom::thread_local!(static ROLE: std::cell::Cell<&'static str> = std::cell::Cell::new(""));
+
+fn as_weakened(order: Ordering) -> Ordering {
+    if WEAKENED.get() == Some((ROLE.with(std::cell::Cell::get), order)) { Relaxed } else { order }
+}
+
+#[derive(Clone, Copy)]
+struct At<'a>(&'a [AtomicU64]);
+
+impl Atom for At<'_> {
+    fn load(self, order: Ordering) -> u64 {
+        self.0[0].load(as_weakened(order))
+    }
+
+    fn store(self, value: u64) {
+        self.0[0].store(value, Relaxed);
+    }
+
+    fn fence(order: Ordering) {
+        if as_weakened(order) != Relaxed {
+            fence(order);
+        }
+    }
+}
+
+impl HubAtom for At<'_> {
+    fn store_pair(self, values: [u64; 2]) {
+        self.0.iter().zip(values).for_each(|(word, value)| word.store(value, Relaxed));
+    }
+
+    fn increment(self) {
+        self.0[0].fetch_add(1, Relaxed);
+    }
+}
+
+/// A ring of one line, and some other words. The line's first words are loom's. The rest, which are treated
+/// alike, land at once, since each of loom's multiplies the runs.
+#[derive(Default)]
+struct Memory {
+    head: [AtomicU64; 3],
+    rest: [std::sync::atomic::AtomicU64; LINE_WORDS],
+    others: [AtomicU64; 5],
+}
+
+impl Memory {
+    fn words<const N: usize>(&self) -> [At<'_>; N] {
+        std::array::from_fn(|i| At(&self.others[i..]))
+    }
+}
+
+impl Words for Memory {
+    fn load(&self, slot: usize) -> Word {
+        Word(self.head.get(slot).map_or_else(|| self.rest[slot].load(Relaxed), |word| word.load(Relaxed)))
+    }
+
+    fn store(&self, slot: usize, word: Word) {
+        self.head.get(slot).map_or_else(|| self.rest[slot].store(word.0, Relaxed), |at| at.store(word.0, Relaxed));
+    }
+
+    fn fence(&self, order: Ordering) {
+        At::fence(order);
+    }
+}
+
+type Role = (&'static str, fn(&Memory) -> u64);
+
+/// Runs each role on a thread, and checks their results with `holds`.
+fn check<const N: usize>(roles: [Role; N], holds: fn([u64; N]) -> bool, sites: &[Site]) {
+    let explore = move |weakened| {
+        WEAKENED.set(weakened);
+        loom::model(move || {
+            let memory = Arc::new(Memory::default());
+            let threads = roles.map(|(role, run)| {
+                let memory = memory.clone();
+                thread::spawn(move || {
+                    ROLE.with(|own| own.set(role));
+                    run(&memory)
+                })
+            });
+            let results = threads.map(|thread| thread.join().expect("a role does not panic"));
+            drop(memory);
+            assert!(holds(results), "the model is broken by {results:?}");
+        });
+    };
+    explore(None);
+    for &site in sites {
+        let failure = panic::catch_unwind(|| explore(Some(site))).expect_err(&format!("it passed without {site:?}"));
+        assert!(failure.downcast_ref::<String>().is_some_and(|message| message.contains("the model is broken")));
+    }
+}
+
+const NOTHING: u64 = u64::MAX;
+const PAYLOAD: [u8; 8] = [1, 2, 3, 4, 5, 6, 7, 8];
+
+fn send(ring: &Memory) -> u64 {
+    Sender::default().send(ring, 3, 9, 0, &PAYLOAD).into()
+}
+
+/// 1 for the whole packet, and 0 for a torn one.
+fn receive(ring: &Memory) -> Option<u64> {
+    let mut payload = [0; 8];
+    let header = Receiver::default().try_receive(ring, &mut payload)?;
+    Some(((header.method, header.id, payload) == (3, 9, PAYLOAD)).into())
+}
+
+#[test]
+fn ring_a_packet_comes_whole_and_after_its_buffer() {
+    let sender: Role = ("sender", |memory| {
+        let [buffer] = memory.words();
+        buffer.store(1);
+        send(memory)
+    });
+    let receiver: Role = ("receiver", |memory| {
+        let [buffer] = memory.words();
+        receive(memory).map_or(NOTHING, |whole| whole & buffer.load(Relaxed))
+    });
+    check([sender, receiver], |[_, seen]| seen != 0, &[("sender", Release), ("receiver", Acquire)]);
+}
+
+#[test]
+fn stop_a_caller_that_hears_of_the_end_has_its_reply_and_knows_what_was_taken() {
+    let service: Role = ("service", |memory| {
+        let [taken, ended] = memory.words();
+        send(memory);
+        taken.store(1);
+        steps::end(ended);
+        0
+    });
+    let caller: Role = ("caller", |memory| {
+        let [taken, ended] = memory.words();
+        if steps::has_ended(ended) { taken.load(Relaxed) & receive(memory).unwrap_or(0) } else { NOTHING }
+    });
+    check([service, caller], |[_, seen]| seen != 0, &[("service", Release), ("caller", Acquire)]);
+}
+
+#[test]
+fn hand_off_a_request_is_never_stranded_by_a_parking() {
+    let keeper: Role = ("keeper", |memory| {
+        let [parked, idle, busy] = memory.words();
+        steps::try_park(parked, [idle, busy]).into()
+    });
+    let client: Role = ("client", |memory| {
+        let [parked, _, busy] = memory.words();
+        busy.store(1);
+        steps::must_wake(parked).into()
+    });
+    check([keeper, client], |[parks, wakes]| parks == 0 || wakes == 1, &[("keeper", SeqCst), ("client", SeqCst)]);
+}
+
+#[test]
+fn expiry_a_request_that_is_said_to_have_expired_never_runs() {
+    let device: Role = ("device", |memory| {
+        let [taken, clock] = memory.words();
+        (steps::claim(taken, 1, clock) < 5).into()
+    });
+    let host: Role = ("host", |memory| {
+        let [taken, clock] = memory.words();
+        (steps::advance_clock(clock, 5, taken) == 0).into()
+    });
+    check([device, host], |[runs, expired]| runs + expired < 2, &[("device", SeqCst), ("host", SeqCst)]);
+}
+
+/// The words of a task with no arguments.
+const WORDS: usize = Task::words(0);
+
+fn announce(memory: &Memory, first: u32) {
+    let entry: [At<'_>; WORDS] = memory.words();
+    Launch(0).announce(|word| entry[word], &Task { name: 7, blocks: 2, first, ..Task::zeroed() }, WORDS);
+}
+
+/// A worker's lanes each read one word, in no order, which the reverse of the writer's stands for.
+fn sight(memory: &Memory, lapped: bool) -> (Sight, [u32; WORDS]) {
+    let (entry, mut words): ([At<'_>; WORDS], _) = (memory.words(), [0; WORDS]);
+    (0..WORDS).rev().for_each(|i| words[i] = board::look(entry[i]));
+    let whole = (1..WORDS).all(|i| Launch(0).is_task(i, words[i]));
+    (Launch(0).sight(words[0], whole, lapped), words.map(|word| word as u32))
+}
+
+#[test]
+fn child_a_worker_sees_the_whole_task_and_its_flows_writes() {
+    let flow: Role = ("flow", |memory| {
+        let [.., buffer]: [_; WORDS + 1] = memory.words();
+        buffer.store(1);
+        announce(memory, Task::FENCED);
+        0
+    });
+    let worker: Role = ("worker", |memory| {
+        let [.., buffer]: [_; WORDS + 1] = memory.words();
+        match sight(memory, false) {
+            (Sight::Task, task) => u64::from(task == [0, 7, 2, Task::FENCED]) & buffer.load(Relaxed),
+            (sight, _) => (sight == Sight::Nothing).into(),
+        }
+    });
+    check([flow, worker], |[_, seen]| seen != 0, &[("flow", Release), ("worker", Acquire)]);
+}
+
+#[test]
+fn child_a_worker_that_has_been_lapped_misses_no_task() {
+    let flow: Role = ("flow", |memory| {
+        let [first_word] = memory.words();
+        announce(memory, 0);
+        Launch(board::ENTRIES as u64).pass_over(first_word);
+        0
+    });
+    let worker: Role = ("worker", |memory| match sight(memory, false).0 {
+        Sight::Lapped => (sight(memory, true).0 == Sight::Task).into(),
+        sight => (sight != Sight::Passed).into(),
+    });
+    check([flow, worker], |[_, seen]| seen != 0, &[("flow", Release), ("worker", Acquire)]);
+}
+
+#[test]
+fn child_a_flow_sees_the_results_of_all_its_shares() {
+    fn share<const SHARE: usize>(memory: &Memory) -> u64 {
+        let words: [_; 3] = memory.words();
+        words[SHARE].store(1);
+        board::come_home(words[2], true);
+        0
+    }
+    let flow: Role = ("flow", |memory| {
+        let [first, second, count] = memory.words();
+        if board::look(count) == 2 { first.load(Relaxed) & second.load(Relaxed) } else { NOTHING }
+    });
+    let sites = [("first", Release), ("second", Release), ("flow", Acquire)];
+    check([("first", share::<0>), ("second", share::<1>), flow], |[.., seen]| seen != 0, &sites);
+}
