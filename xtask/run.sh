@@ -9,13 +9,14 @@ DIGITS_TOP10="701082611 41521"
 
 limited() { timeout --kill-after=5 "$@"; }
 
+EXAMPLES=(hello lookup {custom_kernel,ping_pong}{," --grid"} "solve --poisson 100 --parents 7")
+
 run_tests() {
     local status=0
-    limited 150 "$here/bin/suite" "${1:-gpu::}" || status=1
-    for example in hello lookup {custom_kernel,ping_pong}{," --grid"} "solve --poisson 100 --parents 7"; do
-        read -r program options <<< "$example"
+    limited 200 "$here/bin/suite" "${1:-gpu::}" || status=1
+    for example in "${EXAMPLES[@]}"; do
         # shellcheck disable=SC2086
-        limited 15 "$here/bin/$program" $options || status=1
+        limited 15 "$here/bin/"$example || status=1
     done
     limited 20 "$here/bin/live_load" "$here/data/live_load_next.dwell" || status=1
     if [ "$(limited 20 "$here/bin/search" "$here"/data/digits-{base,queries}.npy | cksum)" = "$DIGITS_TOP10" ]; then
@@ -24,6 +25,19 @@ run_tests() {
         echo "search gave WRONG answers"
         status=1
     fi
+    return $status
+}
+
+run_memcheck() {
+    local status=0 tool
+    tool=$(command -v compute-sanitizer || echo /usr/local/cuda/bin/compute-sanitizer)
+    cd "$here"
+    for example in "${EXAMPLES[@]}" "live_load data/live_load_next.dwell" "search $(echo data/digits-{base,queries}.npy)"; do
+        echo "$example:"
+        # shellcheck disable=SC2086
+        limited 60 "$tool" --tool memcheck --error-exitcode 1 --show-backtrace device \
+            bin/$example | sed -n "/^=====/p" || status=1
+    done
     return $status
 }
 
@@ -58,7 +72,8 @@ run_soak() {
 
 case "${1:-} $#" in
     "test 1" | "test 2") run_tests "${2:-}" ;;
+    "memcheck 1") run_memcheck ;;
     "bench 2") run_benchmarks "$2" ;;
     "soak 2") run_soak "$2" ;;
-    *) echo "usage: run.sh test [FILTER] | run.sh bench DIR | run.sh soak NAME" >&2; exit 2 ;;
+    *) echo "usage: run.sh test [FILTER] | run.sh memcheck | run.sh bench DIR | run.sh soak NAME" >&2; exit 2 ;;
 esac

@@ -2,5 +2,8 @@
 
 #[test]
 fn misuse_is_a_readable_compile_error() {
-    trybuild::TestCases::new().compile_fail("tests/misuse/*.rs");
+    let cases = trybuild::TestCases::new();
+    // With a case that passes, trybuild builds in full. Some limits are checked only then.
+    cases.pass("tests/misuse/allowed/*.rs");
+    cases.compile_fail("tests/misuse/*.rs");
 }

@@ -58,4 +58,26 @@ impl S {
     }
 }
 
+#[service]
+impl S {
+    pub fn handler_with_callback(&mut self, host: dwell_gpu::Callback<u32, u32>) {}
+}
+
+#[service]
+impl S {
+    pub async fn flow_with_exclusive_buffer(flow: dwell_gpu::Flow<'_, Self>, out: dwell_gpu::SliceMut<'_, u32>) {}
+}
+
+#[service(workers = 1)]
+impl S {
+    #[keyed]
+    pub fn no_key(&mut self, x: u32) {}
+}
+
+#[service(flows = 33)]
+impl S {}
+
+#[service(workers = 513)]
+impl S {}
+
 fn main() {}

@@ -7,5 +7,7 @@ pub mod ledger;
 pub mod raw;
 pub mod store;
 pub mod stream;
+pub mod tally;
 pub mod team;
 pub mod unruly;
+pub mod witness;

@@ -96,6 +96,20 @@ impl Team {
         most
     }
 
+    #[child]
+    fn count_slowly(block: &mut Block, _: Part, counts: Cells<u32>) {
+        let start = block.now();
+        while block.now() - start < 20_000 {}
+        block.once((), |()| counts.fetch_add(0, 1));
+    }
+
+    /// Keeps all its cells busy with `children`, each of which counts four times.
+    pub async fn crowd(flow: Flow<'_, Self>, counts: Cells<'_, u32>, children: u32) {
+        for _ in 0..children {
+            drop(flow.spawn(Self::child().count_slowly(counts).blocks(4)).await);
+        }
+    }
+
     pub async fn hoard(flow: Flow<'_, Self>) {
         for _ in 0..9 {
             core::mem::forget(flow.spawn(Self::child().harmonic()).await);

@@ -142,7 +142,7 @@ fn a_request_that_timed_out_keeps_its_buffer_and_its_reply_reaches_nobody(rig: &
     // While it is paused, the request cannot finish however slow this thread is.
     unruly.pause()?;
     unruly.set_timeout(Duration::from_millis(20));
-    assert_says(unruly.dawdle(5, &mut out), &["`Unruly::dawdle` on a paused service", "20ms"]);
+    assert_says(unruly.dawdle(5, &mut out), &["`Unruly::dawdle`", "the service is paused", "20ms"]);
     assert!(matches!(out.to_vec(), Err(Error::BufferBusy { .. })));
     assert_says(unruly.get(1), &["`Unruly::get`", "20ms"]);
 

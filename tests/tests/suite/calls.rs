@@ -81,7 +81,7 @@ fn soak_calls_of_mixed_sizes_are_never_lost_or_torn(rig: &Rig) -> Result<()> {
 fn a_bus_that_delays_and_reorders_never_tears_a_packet(_: &Rig) -> Result<()> {
     // A call fills over three lines each way on average, and the tags wrap after 32,768 lines.
     const CALLS: u64 = 12_000;
-    let echo = Device::simulator_with_seed(7)?.start_with::<Echo>(leased(500))?;
+    let echo = Device::strict_simulator(7)?.start_with::<Echo>(leased(500))?;
     on_threads(2, |seed| mixed_calls(&echo.clone(), seed, CALLS))?;
     assert_eq!(echo.calls()?, 2 * CALLS);
     Ok(())

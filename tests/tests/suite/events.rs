@@ -18,7 +18,7 @@ pub const TESTS: &[Test] = crate::tests![
 const CAPACITY: u64 = 16384 / 3;
 
 fn soak_events_arrive_complete_and_in_order_at_a_slow_receiver(rig: &Rig) -> Result<()> {
-    let device = if rig.device.is_simulator() { Device::simulator_with_seed(4)? } else { rig.device.clone() };
+    let device = if rig.device.is_simulator() { Device::strict_simulator(4)? } else { rig.device.clone() };
     // Enough for the tags to wrap on a GPU.
     let (stream, at_least) = (device.start_with::<Stream>(leased(200))?, rig.rounds(100_000, 40_000_000));
     let (mut receiver, mut rng) = (stream.events(Overflow::Wait)?, fastrand::Rng::with_seed(6));

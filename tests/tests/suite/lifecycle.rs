@@ -114,7 +114,7 @@ pub fn play(role: &str) -> Result<()> {
     Ok(())
 }
 
-fn copy(rig: &Rig, role: &str) -> Result<Command> {
+pub fn copy(rig: &Rig, role: &str) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     command.env(ROLE, role);
     if rig.device.is_simulator() {

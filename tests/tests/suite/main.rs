@@ -1,21 +1,27 @@
 //! One suite for the simulator and the GPU. Without a GPU its half is reported as ignored.
 //!
-//! `DWELL_SOAK=1` runs the tests whose names start with `soak_` at full length.
+//! `DWELL_SOAK=1` runs the tests whose names start with `soak_` at full length, and
+//! `DWELL_DEVICE=strict:SEED` runs the simulator's half on the strict one.
 
 mod buffers;
 mod calls;
 mod collectives;
+mod deadlines;
 mod events;
 mod faults;
 mod flows;
 mod foreign;
 mod leases;
 mod lifecycle;
+mod mixed;
 mod modules;
 mod pipelines;
 mod raw;
 mod rig;
 mod searching;
+mod sequences;
+mod strict;
+mod watching;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -27,7 +33,7 @@ use crate::rig::{Rig, Test};
 
 fn main() -> anyhow::Result<()> {
     if let Ok(role) = std::env::var(lifecycle::ROLE) {
-        return lifecycle::play(&role);
+        return if role == faults::KILLER { faults::kill_the_context() } else { lifecycle::play(&role) };
     }
     let gpu = Some(Device::best()?).filter(|device| !device.is_simulator());
     let both = [
@@ -43,10 +49,14 @@ fn main() -> anyhow::Result<()> {
         lifecycle::TESTS,
         searching::TESTS,
         flows::TESTS,
+        deadlines::TESTS,
+        watching::TESTS,
+        sequences::TESTS,
     ];
     let both = both.concat();
-    let on_simulator = both.iter().chain(calls::SIMULATOR_TESTS).map(|test| trial("sim", test, None));
-    let on_gpu = both.iter().chain(foreign::GPU_TESTS);
+    let on_simulator = both.iter().chain(calls::SIMULATOR_TESTS).chain(strict::SIMULATOR_TESTS);
+    let on_simulator = on_simulator.map(|test| trial("sim", test, None));
+    let on_gpu = both.iter().chain(foreign::GPU_TESTS).chain(faults::GPU_TESTS).chain(mixed::GPU_TESTS);
     let on_gpu = on_gpu.map(|test| trial("gpu", test, gpu.clone()).with_ignored_flag(gpu.is_none()));
 
     // Tests measure the whole process, and each keeps cores busy.
@@ -57,8 +67,10 @@ fn main() -> anyhow::Result<()> {
 fn trial(place: &'static str, &(name, test): &Test, gpu: Option<Device>) -> Trial {
     let soak = std::env::var_os("DWELL_SOAK").is_some();
     let deadline = Duration::from_secs(if soak { 280 } else { 90 });
+    let simulator =
+        std::env::var("DWELL_DEVICE").ok().filter(|name| name.starts_with("strict")).unwrap_or("sim".into());
     Trial::test(format!("{place}::{name}"), move || {
-        let device = if place == "sim" { Device::simulator()? } else { gpu.ok_or("there is no GPU")? };
+        let device = if place == "sim" { simulator.parse()? } else { gpu.ok_or("there is no GPU")? };
         let (sender, outcome) = mpsc::channel();
         std::thread::spawn(move || sender.send(test(&Rig { device, soak })));
         match outcome.recv_timeout(deadline) {

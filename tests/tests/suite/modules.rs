@@ -3,15 +3,19 @@
 use anyhow::Result;
 use dwell::{Module, Options};
 use dwell_gpu::{Block, Service, State};
+use dwell_shared::module::{Image, ModuleFile};
 use dwell_tests::foreign::PTX;
 use dwell_tests::services::counter::{Counter, NextCounter, SignedCounter, WideCounter};
 use dwell_tests::services::echo::Echo;
+use proptest::prelude::*;
+use proptest::{collection::vec, sample};
 
-use crate::rig::{Rig, Test, assert_says, eventually, exclusive, leased, under_load};
+use crate::rig::{Rig, Test, assert_says, eventually, exclusive, leased, property, under_load};
 
 pub const TESTS: &[Test] = crate::tests![
     a_module_file_loads_while_another_service_answers,
     a_bad_module_is_refused_with_the_cause,
+    random_bytes_never_crash_the_loader,
     soak_upgrades_under_load_keep_state_and_order,
     an_upgrade_keeps_a_queued_request_and_works_on_an_exclusive_service,
     an_upgrade_with_another_layout_is_refused_and_the_old_code_goes_on,
@@ -50,6 +54,33 @@ fn a_bad_module_is_refused_with_the_cause(rig: &Rig) -> Result<()> {
     assert_says(start(Module::of::<Echo>()), &["layout differs", "`next() -> [u64;3]", "`calls() -> u64"]);
     assert_says(start(Module::from_bytes(PTX.as_bytes())?), &["no manifest"]);
     Ok(())
+}
+
+fn random_bytes_never_crash_the_loader(rig: &Rig) -> Result<()> {
+    let refused = |bytes: &[u8]| {
+        let start = |module| rig.device.start_with::<hello::Scores>(Options::new().module(module));
+        anyhow::ensure!(Module::from_bytes(bytes).and_then(start).is_err(), "it started");
+        Ok(())
+    };
+    let heads = sample::select(vec![&b""[..], b"DWELLMOD", b"DWELLMOD\x01\0\0\0", b"\x7fELF", b".version .target"]);
+    property(2000, (heads, vec(any::<u8>(), 0..200)), |(head, rest)| refused(&[head, &rest].concat()))?;
+
+    // Damage that has a right checksum reaches the manifest's and the PTX's readers.
+    let whole = ModuleFile::decode(hello_file())?;
+    let values = prop_oneof![".{0,8}", any::<u64>().prop_map(|number| (number >> (number % 64)).to_string())];
+    let ptx = "(\\.b8 DWELL_LOG_SITE|\\.visible \\.entry dwell_hello_Scores\\(|[{},;\n]|[0-9]{1,3}|.){0,20}";
+    property(
+        rig.rounds(1000, 2000) as u32,
+        (any::<sample::Index>(), values, any::<u32>(), ptx),
+        |(line, value, sm, ptx)| {
+            let mut file = ModuleFile { images: vec![Image { sm: sm >> (sm % 32), ptx }], ..whole.clone() };
+            let mut lines: Vec<_> = file.services[0].text.lines().map(String::from).collect();
+            let line = line.get_mut(&mut lines);
+            *line = format!("{} {value}", line.split(' ').next().unwrap_or_default());
+            file.services[0].text = lines.join("\n");
+            refused(&file.encode())
+        },
+    )
 }
 
 fn soak_upgrades_under_load_keep_state_and_order(rig: &Rig) -> Result<()> {

@@ -27,7 +27,7 @@ pub const TESTS: &[Test] = crate::tests![
 ];
 
 fn tickets_run_in_order_and_are_collected_in_any(rig: &Rig) -> Result<()> {
-    let device = if rig.device.is_simulator() { Device::simulator_with_seed(5)? } else { rig.device.clone() };
+    let device = if rig.device.is_simulator() { Device::strict_simulator(5)? } else { rig.device.clone() };
     let (counter, echo) = (device.start::<Counter>()?, device.start::<Echo>()?);
     let mut tickets: Vec<_> = (1..=3000).map(|call| (call, counter.request().next().submit())).collect();
     assert_eq!(counter.next()?, [3001, 3001, 1]);
@@ -119,7 +119,7 @@ fn a_panic_in_a_batch_fails_every_ticket(rig: &Rig) -> Result<()> {
     alone?;
     batched
         .into_iter()
-        .for_each(|result| assert_says(result, &["`Stream::check` panicked in lane 1", "out of bounds"]));
+        .for_each(|result| assert_says(result, &["`Stream::check` panicked in block 0, lane 1", "out of bounds"]));
     assert_says(stream.map().scramble(0..10), &["`Stream::check` panicked"]);
     Ok(())
 }

@@ -5,9 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use dwell::{Client, Device, Options, Residency};
+use dwell::{Cells, Client, Device, Options, Residency};
+use dwell_gpu::Service;
 use dwell_tests::foreign::Driver;
 use dwell_tests::services::counter::Counter;
+use proptest::strategy::Strategy;
+use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
 
 pub type Test = (&'static str, fn(&Rig) -> Result<()>);
 
@@ -30,6 +33,16 @@ impl Rig {
             (false, true) => full,
             (false, false) => full / 20,
         }
+    }
+
+    pub fn cells(&self, len: usize) -> Result<Cells<u32>> {
+        Ok(self.device.zeroed(len)?.into_cells()?)
+    }
+
+    /// Starts a service that needs the blocks of earlier ones, which give them back a moment after they are dropped.
+    pub fn start_alone<S: Service>(&self, options: Options) -> Result<Client<S>> {
+        std::thread::sleep(Duration::from_millis(30));
+        Ok(self.device.start_with::<S>(options)?)
     }
 
     /// Threads, open files, and KiB of host and of device memory.
@@ -61,6 +74,25 @@ pub fn exclusive() -> Options {
 pub fn assert_says<T: Debug, E: Display>(result: Result<T, E>, parts: &[&str]) {
     let message = format!("{:#}", result.expect_err("it should have failed"));
     assert!(parts.iter().all(|part| message.contains(part)), "{message:?} should have all of {parts:?}");
+}
+
+/// The first line of a service's source that has `text`.
+pub fn line_of(service: &str, text: &str) -> usize {
+    let source = match service {
+        "unruly" => include_str!("../../src/services/unruly.rs"),
+        _ => include_str!("../../src/services/witness.rs"),
+    };
+    1 + source.lines().position(|line| line.contains(text)).expect("the source has it")
+}
+
+/// Checks values from a fixed seed, or from `PROPTEST_RNG_SEED`, and shrinks one that fails.
+pub fn property<S: Strategy>(cases: u32, values: S, holds: impl Fn(S::Value) -> Result<()>) -> Result<()> {
+    let mut config = Config { cases, failure_persistence: None, max_shrink_time: 20_000, ..Config::default() };
+    if config.rng_seed == RngSeed::Random {
+        config.rng_seed = RngSeed::Fixed(1);
+    }
+    let test = |value| holds(value).map_err(|error| TestCaseError::fail(format!("{error:#}")));
+    TestRunner::new(config).run(&values, test).map_err(|failure| anyhow::anyhow!("{failure}"))
 }
 
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) -> Result<()> {
