@@ -100,6 +100,9 @@ pub fn link(toolchain: &Toolchain, library: &Library, out: &Path, sm: u32, panic
     let mut rustc = toolchain.command("RUSTC")?;
     rustc.arg(&wrapper).args(toolchain.flags()).arg(format!("-Ctarget-cpu=sm_{sm}")).args(["--target", TRIPLE]);
     rustc.args(["--edition=2024", "--crate-type=staticlib", "-Copt-level=3", "-Clto=fat", "-Ccodegen-units=1"]);
+    // A function that is not inlined takes the state out of its registers, and forgets what is on chip. A
+    // flow's body has two callers, and no attribute reaches it.
+    rustc.arg("-Cllvm-args=-inline-threshold=3000");
     // Without the archive, which nobody reads, rustc drops the symbols that dependencies export.
     rustc.args(["--emit=asm,link", "--crate-name", &format!("sm_{sm}"), "--out-dir"]).arg(out);
     search(&mut rustc, library, &toolchain.home);

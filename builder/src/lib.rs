@@ -88,7 +88,7 @@ impl Builder {
         for sm in TARGETS {
             let ptx = compile::link(&toolchain, &library, &out, sm, self.panic_handler)?;
             ptx::check(&ptx).with_context(|| format!("`{package}` cannot run on a GPU"))?;
-            let mut image = Image { sm, ptx };
+            let mut image = Image { sm, ptx: ptx::tidy(&ptx) };
             module.services = ptx::manifests(&image)?;
             ptx::bound_launches(&mut image, &module.services)?;
             module.images.push(image);

@@ -4,6 +4,16 @@ use anyhow::{Context, Result, bail};
 use dwell_shared::manifest::SYMBOL_PREFIX;
 use dwell_shared::module::{Image, Listing};
 
+/// Drops comments and padding, and shortens labels, since programs embed the text.
+pub fn tidy(ptx: &str) -> String {
+    let words = ptx.lines().map(|line| line.split("//").next().unwrap_or_default().split_whitespace());
+    words
+        .map(|words| Vec::from_iter(words).join(" ").replace(", ", ",").replace("$L__BB", "$L"))
+        .filter(|line| !line.is_empty())
+        .map(|line| line + "\n")
+        .collect()
+}
+
 /// Refuses what the driver would refuse later, or what would hang.
 pub fn check(ptx: &str) -> Result<()> {
     let code: String = ptx.lines().flat_map(|line| [line.split("//").next().unwrap_or_default(), "\n"]).collect();

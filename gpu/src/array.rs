@@ -76,6 +76,10 @@ unsafe impl<T: Pod, const N: usize> State for OnChip<T, N> {
 #[derive(Clone, Copy)]
 pub struct Slice<'a, T>(pub(crate) &'a [T]);
 
+/// As a flow's last argument, a slice that travels in the packet. The host passes `&[T]`, and the flow and
+/// its children read a copy in device memory.
+pub type Inline<'a, T> = Slice<'a, T>;
+
 impl<T> Slice<'_, T> {
     #[inline(always)]
     fn parts(&self) -> (*mut T, usize) {

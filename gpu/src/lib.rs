@@ -30,6 +30,8 @@
 
 #[cfg(not(target_os = "cuda"))]
 extern crate std;
+// For the macros' paths.
+extern crate self as dwell_gpu;
 
 mod array;
 mod block;
@@ -38,6 +40,7 @@ mod events;
 mod flow;
 mod hardware;
 mod log;
+pub mod math;
 mod number;
 mod packed;
 mod per_lane;
@@ -46,9 +49,10 @@ mod service;
 mod state;
 mod supervisor;
 mod target;
+mod top_k;
 mod warp;
 
-pub use array::{Array, Kept, OnChip, Slice, SliceMut};
+pub use array::{Array, Inline, Kept, OnChip, Slice, SliceMut};
 pub use block::Block;
 pub use cells::Cells;
 pub use dwell_macros::{State, debug, error, info, service, trace, warn};
@@ -56,12 +60,13 @@ pub use dwell_shared::checksummed;
 pub use events::{Emits, Events};
 pub use flow::{Callback, CallbackError, Child, Flow, Parent, Part, Portable, Running};
 pub use number::{Integer, Number};
-pub use packed::U8x16;
+pub use packed::{F16x8, F32x4, U8x16};
 pub use per_lane::{Lane, PerLane};
 pub use service::Service;
 pub use state::State;
 pub use supervisor::call::{Replied, Reply};
 pub use target::Target;
+pub use top_k::TopK;
 pub use warp::Warp;
 
 /// Lanes in a warp.

@@ -31,16 +31,87 @@ impl U8x16 {
     }
 }
 
-impl From<[u8; 16]> for U8x16 {
+/// Four `f32`s. Its alignment makes reading one a single access.
+///
+/// ```
+/// use dwell_gpu::F32x4;
+///
+/// let (a, b) = (F32x4::from([1.0, 2.0, 3.0, 4.0]), F32x4::from([2.0; 4]));
+/// assert_eq!((a.dot(b), a.squared_distance(b)), (20.0, 6.0));
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C, align(16))]
+pub struct F32x4([f32; 4]);
+
+impl F32x4 {
+    /// The sum of the products of matching parts.
     #[inline(always)]
-    fn from(bytes: [u8; 16]) -> Self {
-        bytemuck::cast(bytes)
+    pub fn dot(self, other: Self) -> f32 {
+        (1..4).fold(self.0[0] * other.0[0], |sum, i| hardware::mul_add(self.0[i], other.0[i], sum))
+    }
+
+    /// The sum of the squared differences of matching parts.
+    #[inline(always)]
+    pub fn squared_distance(self, other: Self) -> f32 {
+        let difference = Self(core::array::from_fn(|i| self.0[i] - other.0[i]));
+        difference.dot(difference)
     }
 }
 
-impl From<U8x16> for [u8; 16] {
+/// Eight half-precision numbers, which have 11 significant bits and reach 65,504. Its alignment makes
+/// reading one a single access.
+///
+/// ```
+/// use dwell_gpu::F16x8;
+///
+/// let (a, b) = (F16x8::from([0.5; 8]), F16x8::from([2049.0; 8]));
+/// assert_eq!((<[f32; 8]>::from(b), a.dot(b)), ([2048.0; 8], 8192.0));
+/// ```
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C, align(16))]
+pub struct F16x8([u32; 4]);
+
+impl F16x8 {
+    /// The sum of the products of matching parts. The even and the odd ones are each summed in half precision.
     #[inline(always)]
-    fn from(packed: U8x16) -> Self {
-        bytemuck::cast(packed)
+    pub fn dot(self, other: Self) -> f32 {
+        let sums = (0..4).fold(0, |sums, i| hardware::mul_add_halves(self.0[i], other.0[i], sums));
+        let [even, odd] = hardware::widen_halves(sums);
+        even + odd
     }
 }
+
+/// Rounds each to the nearest.
+impl From<[f32; 8]> for F16x8 {
+    #[inline(always)]
+    fn from(values: [f32; 8]) -> Self {
+        Self(core::array::from_fn(|i| hardware::narrow_halves(values[2 * i], values[2 * i + 1])))
+    }
+}
+
+impl From<F16x8> for [f32; 8] {
+    #[inline(always)]
+    fn from(packed: F16x8) -> Self {
+        bytemuck::cast(packed.0.map(hardware::widen_halves))
+    }
+}
+
+macro_rules! casts {
+    ($($packed:ty: $array:ty),*) => {$(
+        impl From<$array> for $packed {
+            #[inline(always)]
+            fn from(parts: $array) -> Self {
+                bytemuck::cast(parts)
+            }
+        }
+
+        impl From<$packed> for $array {
+            #[inline(always)]
+            fn from(packed: $packed) -> Self {
+                bytemuck::cast(packed)
+            }
+        }
+    )*};
+}
+
+casts!(U8x16: [u8; 16], F32x4: [f32; 4]);

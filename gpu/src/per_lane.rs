@@ -4,6 +4,7 @@ use core::marker::PhantomData;
 
 use bytemuck::Pod;
 
+use crate::hardware::Chunk;
 use crate::state::{self, State, Store};
 use crate::{WARP, hardware};
 
@@ -58,12 +59,36 @@ unsafe impl<T: Pod> State for PerLane<T> {
     #[inline(always)]
     unsafe fn save(&self, store: &mut Store) {
         // SAFETY: the caller vouches for the room.
-        unsafe { store.lane_slot::<T>().write(self.0) }
+        unsafe { copy_by_units::<T>((&raw const self.0).cast_mut(), store, |own, slot| (own, slot)) }
     }
 
     #[inline(always)]
     unsafe fn restore(store: &mut Store) -> Self {
-        // SAFETY: the caller vouches for the slot.
-        Self(unsafe { store.lane_slot::<T>().read() })
+        let mut value = T::zeroed();
+        // SAFETY: the caller vouches for the slots.
+        unsafe { copy_by_units(&raw mut value, store, |own, slot| (slot, own)) };
+        Self(value)
+    }
+}
+
+/// Copies between a lane's value and its slots, from the first of what `direction` gives to the second.
+///
+/// It goes by the widest units that the value is aligned to, with the lanes' copies of a unit side by side.
+/// So a warp's accesses are contiguous, and the value stays in registers. Both must be valid.
+#[inline(always)]
+unsafe fn copy_by_units<T>(own: *mut T, store: &mut Store, direction: impl Fn(*mut u8, *mut u8) -> (*mut u8, *mut u8)) {
+    let (unit, (slots, lanes)) = (align_of::<T>(), store.lane_slots::<T>());
+    let mut done = 0;
+    while done < size_of::<T>() {
+        // SAFETY: the caller's promise. A size is a multiple of its alignment, which is 16 at most.
+        unsafe {
+            match direction(own.cast::<u8>().add(done), slots.add(done * lanes + hardware::lane() * unit)) {
+                (from, to) if unit == 16 => to.cast::<Chunk>().write(from.cast::<Chunk>().read()),
+                (from, to) if unit == 8 => to.cast::<u64>().write(from.cast::<u64>().read()),
+                (from, to) if unit == 4 => to.cast::<u32>().write(from.cast::<u32>().read()),
+                (from, to) => to.copy_from_nonoverlapping(from, unit),
+            }
+        }
+        done += unit;
     }
 }

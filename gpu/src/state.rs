@@ -62,10 +62,10 @@ impl Store {
         start.cast()
     }
 
-    /// This lane's slot in the next per-lane field.
+    /// The room of the next per-lane field, and the number of lanes.
     #[inline(always)]
-    pub(crate) fn lane_slot<T>(&mut self) -> *mut T {
-        self.take::<T>(self.lanes).wrapping_add(hardware::lane())
+    pub(crate) fn lane_slots<T>(&mut self) -> (*mut u8, usize) {
+        (self.take::<T>(self.lanes).cast(), self.lanes)
     }
 }
 

@@ -92,6 +92,11 @@ impl Device {
         self.0.backend.facts().on_chip.saturating_sub(S::MANIFEST.on_chip)
     }
 
+    /// The most workers that a service could be started with now.
+    pub fn spare_workers(&self) -> usize {
+        self.0.roster.free_blocks(self.0.backend.facts()).saturating_sub(1).min(dwell_shared::hub::MAX_SHARES)
+    }
+
     /// Starts a service with the default options, and waits for its `init`.
     pub fn start<S: Service>(&self) -> Result<Client<S>> {
         self.start_with::<S>(Options::new())

@@ -134,6 +134,7 @@ fn values(listed: &TokenStream, handler: &Handler) -> Vec<TokenStream> {
         match argument.kind {
             Kind::Value => quote!(*call.value::<#ty>(#offset)),
             Kind::Reference => quote!(call.value::<#ty>(#offset)),
+            Kind::Slice if handler.flow.is_some() => quote!(call.stashed_slice::<#ty>(record, #offset)),
             Kind::Slice => quote!(call.slice::<#ty>(#offset)),
             Kind::Read => quote!(call.read::<#ty>(#offset)),
             Kind::Write => quote!(call.write::<#ty>(#offset)),
@@ -159,8 +160,9 @@ fn arm(service: &Service, index: usize, handler: &Handler) -> TokenStream {
     let (name, number, reply, listed) = (&handler.name, index as u32, &handler.reply, listed(service, index));
     let locals: Vec<_> = (0..handler.arguments.len()).map(|i| format_ident!("argument_{i}")).collect();
     if let Some(make) = make_flow(service, index, handler) {
-        let has_buffers = handler.has_buffers();
-        return quote!(#number => unsafe { call.start_flow::<Self, _>(self, block, #has_buffers, #make) });
+        let (has_buffers, last) = (handler.has_buffers() || handler.has(Kind::Slice), locals.len().saturating_sub(1));
+        let stash = handler.has(Kind::Slice).then(|| quote!(call.stash_slice(block, const { #listed.offset(#last) });));
+        return quote!(#number => unsafe { #stash call.start_flow::<Self, _>(self, block, #has_buffers, #make) });
     }
     let values = values(&listed, handler);
     let acquire = handler.has_buffers().then(|| quote!(call.acquire();));

@@ -24,6 +24,7 @@ use syn::{DeriveInput, ItemImpl, parse_macro_input};
 /// |---|---|---|
 /// | `T` or `&T` | The same | Inline |
 /// | `&[T]`, last | The same | Inline |
+/// | `Inline<T>`, last in a flow | `&[T]` | Inline |
 /// | `Slice<T>` | `&Buffer<T>` | By address |
 /// | `SliceMut<T>` | `&mut Buffer<T>` | By address |
 /// | `Kept<T>` | `Buffer<T>` | By address, and changes owner |

@@ -225,11 +225,15 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
                 let message = "the only `&mut` argument is `&mut Block`, straight after `self`; to write a buffer, take `SliceMut<T>`";
                 return refuse(to, message);
             }
+            Type::Reference(to) if is_flow => {
+                return refuse(to, "a flow outlives its packet; take the value itself, or `Inline<'_, T>` for a slice");
+            }
             Type::Reference(to) => match ungrouped(&to.elem) {
                 Type::Slice(slice) => (Kind::Slice, (*slice.elem).clone()),
                 ty => (Kind::Reference, ty.clone()),
             },
             ty => (wrapped(ty, "Slice").map(|element| (Kind::Read, element)))
+                .or_else(|| wrapped(ty, "Inline").filter(|_| is_flow).map(|element| (Kind::Slice, element)))
                 .or_else(|| wrapped(ty, "SliceMut").map(|element| (Kind::Write, element)))
                 .or_else(|| wrapped(ty, "Kept").map(|element| (Kind::Keep, element)))
                 .or_else(|| wrapped(ty, "Cells").map(|element| (Kind::Share, element)))
@@ -243,12 +247,13 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
         handler.arguments.push(Argument { name, kind, ty });
     }
     let collective = handler.takes_block || handler.replies_early || handler.events.is_some();
-    let suits_flow =
-        |argument: &Argument| matches!(argument.kind, Kind::Value | Kind::Read | Kind::Share | Kind::Callback);
+    let suits_flow = |argument: &Argument| {
+        matches!(argument.kind, Kind::Value | Kind::Slice | Kind::Read | Kind::Share | Kind::Callback)
+    };
     if is_flow && (collective || handler.returns_buffer || !handler.arguments.iter().all(suits_flow)) {
         return refuse(
             signature,
-            "a flow takes values, `Slice<T>`, `Cells<T>` and `Callback<Q, A>`, and returns a value",
+            "a flow takes values, `Inline<T>`, `Slice<T>`, `Cells<T>` and `Callback<Q, A>`, and returns a value",
         );
     }
     if !is_flow && handler.has(Kind::Callback) {

@@ -2,6 +2,7 @@
 
 use crate::board::{self, ENTRIES, Task};
 use crate::journal::Pen;
+use crate::packet::MAX_INLINE;
 
 /// The most flows that a service runs at once.
 pub const MAX_FLOWS: usize = 32;
@@ -24,6 +25,8 @@ pub struct Hub {
     pub flags: Flags,
     /// The supervisor's copies of the children that it cannot launch yet.
     pub waiting: [Task; MAX_FLOWS * CHILDREN],
+    /// Each flow's inline slice, where its children can read it.
+    pub slices: [[u128; MAX_INLINE / 16]; MAX_FLOWS],
     /// For each entry of the board. Each is written by the block that has that share.
     pub results: [[Outcome; MAX_SHARES]; ENTRIES],
 }

@@ -24,7 +24,7 @@ pub use self::callback::{Callback, CallbackError};
 pub use self::child::{Child, Parent, Part, Running};
 pub use self::homecoming::{Gather, Lookout};
 pub use self::launch::launch_waiting;
-pub use self::record::{Record, Schedule, schedule};
+pub use self::record::{Record, Schedule, schedule, slice_place};
 pub use self::scheduler::{cancel, report, run_flows, start};
 pub use self::turn::Turn;
 pub use self::worker::{Share, run_grid, work};

@@ -145,6 +145,13 @@ pub unsafe fn entry(entry: u32) -> *mut Entry {
     unsafe { (&raw mut (*schedule()).entries).cast::<Entry>().add(entry as usize % ENTRIES) }
 }
 
+/// Where a flow's inline slice lies in device memory. The service must have flows.
+#[inline(always)]
+pub unsafe fn slice_place(flow: u32) -> *mut Chunk {
+    // SAFETY: the caller's promise.
+    unsafe { (&raw mut (*(*workspace::desk()).hub).slices[flow as usize % MAX_FLOWS]).cast() }
+}
+
 impl Record {
     /// Publishes the flow's writes and its finished children's, before it speaks to the host.
     #[inline(always)]

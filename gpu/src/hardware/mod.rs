@@ -6,6 +6,8 @@
 #[cfg_attr(not(target_os = "cuda"), path = "sim/mod.rs")]
 mod form;
 
+#[cfg(target_os = "cuda")]
+mod arithmetic;
 mod atoms;
 #[cfg(target_os = "cuda")]
 mod grid;

@@ -6,6 +6,7 @@
 
 use core::arch::{asm, global_asm};
 
+pub use super::arithmetic::*;
 pub use super::grid::*;
 pub use super::unchecked::*;
 use super::{Chunk, Fold};
@@ -86,10 +87,10 @@ pub fn fold(fold: Fold, value: u32) -> Option<u32> {
 
 /// Runs one instruction that touches no memory and gives one value.
 macro_rules! compute {
-    ($text:literal, $class:ident $(, $input:expr)* ; $($option:ident),*) => {{
+    ($text:literal, $class:ident; $($option:ident),*) => {{
         let result;
-        // SAFETY: the instruction reads its inputs and writes its result, no more.
-        unsafe { asm!($text, out($class) result $(, in(reg32) $input)*, options(nomem, nostack $(, $option)*)) };
+        // SAFETY: the instruction writes its result, no more.
+        unsafe { asm!($text, out($class) result, options(nomem, nostack $(, $option)*)) };
         result
     }};
 }
@@ -125,18 +126,6 @@ pub fn wait_cycles(start: u32, count: u32) {
 /// Tells the machine that this many polls in a row found nothing.
 #[inline(always)]
 pub fn idle(_polls: u32) {}
-
-/// `sum` plus the products of four pairs of bytes, wrapping.
-#[inline(always)]
-pub fn dot4(a: u32, b: u32, sum: u32) -> u32 {
-    compute!("dp4a.u32.u32 {}, {}, {}, {};", reg32, a, b, sum; pure)
-}
-
-/// The absolute differences of four pairs of bytes.
-#[inline(always)]
-pub fn abs_diff4(a: u32, b: u32) -> u32 {
-    compute!("vabsdiff4.u32.u32.u32 {}, {}, {}, {};", reg32, a, b, 0u32; pure)
-}
 
 /// The start of the block's on-chip memory.
 #[inline(always)]

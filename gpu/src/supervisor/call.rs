@@ -8,6 +8,7 @@ use dwell_shared::packet::{self, Batch, CANCEL, EXPIRED, Header, LINE_WORDS, Spa
 
 use super::pacer::{Forecast, UNPACED};
 use super::workspace::{self, Layout, desk};
+use crate::hardware::Chunk;
 use crate::service::Message;
 use crate::{Block, Callback, Cells, Events, Flow, Kept, Slice, SliceMut, WARP, flow, hardware};
 
@@ -49,6 +50,29 @@ impl<'a> Call<'a> {
         unsafe {
             let len = ((*desk()).request.bytes - offset as u32) / size_of::<T>() as u32;
             slice::from_raw_parts(workspace::at(self.layout.request + offset), len as usize)
+        }
+    }
+
+    /// Copies the inline slice that ends a flow's request into device memory, with all lanes.
+    #[inline(always)]
+    pub unsafe fn stash_slice(&self, block: &mut Block, offset: usize) {
+        // SAFETY: as in `value`. The flow will get the first free record, whose place no block is reading.
+        unsafe {
+            let (to, from) = (flow::slice_place((*flow::schedule()).live.trailing_ones()), self.layout.request);
+            let chunks = offset / size_of::<Chunk>()..((*desk()).request.bytes as usize).div_ceil(size_of::<Chunk>());
+            block.stride(chunks.len(), |i| {
+                hardware::stash(to.add(chunks.start + i), workspace::at::<Chunk>(from).add(chunks.start + i))
+            });
+        }
+        hardware::barrier();
+    }
+
+    /// That copy, for the flow with this record.
+    #[inline(always)]
+    pub unsafe fn stashed_slice<T: Message>(&self, flow: u32, offset: usize) -> Slice<'a, T> {
+        // SAFETY: the copy has the request's offsets, and stays until the record is free.
+        unsafe {
+            Slice(slice::from_raw_parts(flow::slice_place(flow).byte_add(offset).cast(), self.slice::<T>(offset).len()))
         }
     }
 

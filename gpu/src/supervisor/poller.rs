@@ -1,7 +1,7 @@
 //! The device's end of the request rings, worked by the first warp with one word to a lane.
 //!
-//! A poll is one trip over the bus. It reads the start of the *hot* client's next packet, and beside
-//! it all the host's signals. A request from the hot client therefore takes one trip, however many
+//! A poll is one trip over the bus. It reads as much of the *hot* client's next packet as the last one
+//! had, up to 1 KiB, and beside it all the host's signals. A request from the hot client therefore takes one trip, however many
 //! others are connected. Another client's bell makes that client the hot one.
 //!
 //! Between requests almost everything is kept on the desk, which leaves the registers to the handler.
@@ -23,8 +23,8 @@ const BELL_LANES: u32 = MAX_CLIENTS as u32 / BELLS;
 /// Counts are 32-bit here, since a GPU takes two instructions for a `usize`.
 const LANES: u32 = WARP as u32;
 const NOBODY: u32 = u32::MAX;
-/// Loads that each lane keeps in flight for a long packet.
-const DEPTH: usize = 8;
+/// Loads that each lane keeps in flight for a long packet, beside its first.
+const DEPTH: usize = 7;
 
 const _: () = assert!(BELL_LANES < LANES);
 
@@ -76,6 +76,8 @@ pub unsafe fn await_request(mailbox: *mut Mailbox, layout: Layout, signal: &mut 
             let quiet = signal.filter(|_| heard == Heard::Nothing).map(|signal| signal.word);
             loop {
                 let look = || Signal { word: hardware::bus_load_half(flags), expired: hardware::now() >= deadline };
+                let is_long = poller.window > LANES;
+                let rest = if is_long { poller.load_run(LANES, poller.window) } else { [Word(0); DEPTH] };
                 // Acquiring spares a flow the fence for its buffers. It holds up later loads, so it comes last.
                 let (word, seen) = match layout.flows {
                     0 => (poller.load(lane, poller.window, false), look()),
@@ -85,7 +87,8 @@ pub unsafe fn await_request(mailbox: *mut Mailbox, layout: Layout, signal: &mut 
                     }
                 };
                 *signal = Some(seen);
-                if let Some(header) = poller.take(word) {
+                let fresh_words = if is_long { poller.keep_run(rest, LANES, poller.window) } else { u32::MAX };
+                if let Some(header) = poller.take(word, fresh_words) {
                     return poller.post(header, word, misses);
                 }
                 misses = misses.saturating_add(1);
@@ -136,7 +139,7 @@ impl Poller {
 
     #[inline(always)]
     fn expect(&mut self, words: u32) {
-        self.window = words.clamp(LINE_WORDS as u32, self.capacity().min(LANES));
+        self.window = words.clamp(LINE_WORDS as u32, self.capacity().min(LANES * (1 + DEPTH as u32)));
     }
 
     /// Words in the service's longest request.
@@ -145,9 +148,10 @@ impl Poller {
         ((self.layout.reply - self.layout.request) / WORD_PAYLOAD) as u32
     }
 
-    /// Accepts the hot client's next packet if all of it has arrived. `word` is this lane's from the poll.
+    /// Accepts the hot client's next packet if all of it has arrived. `word` is this lane's first from the
+    /// poll, and its others are fresh below the index `fresh_words`.
     #[inline(always)]
-    fn take(&mut self, word: Word) -> Option<Header> {
+    fn take(&mut self, word: Word, fresh_words: u32) -> Option<Header> {
         let polled = self.window;
         let stale = hardware::ballot(!self.keep(word, self.lane, polled));
         let header = Header::from_sides(hardware::shuffle(word.side(), 0), hardware::shuffle(word.side(), 1));
@@ -158,6 +162,7 @@ impl Poller {
         let words = words(header.bytes.into()).min(self.capacity());
         self.expect(words);
         let so_far = stale == 0 || stale.trailing_zeros() >= words;
+        let so_far = so_far && (words <= LANES || hardware::ballot(fresh_words < words) == 0);
         (so_far && (words <= polled || self.take_rest(polled, words))).then_some(header)
     }
 
@@ -166,14 +171,34 @@ impl Poller {
     fn take_rest(&self, mut first: u32, words: u32) -> bool {
         let mut fresh = true;
         while first < words {
-            let index = |round| first + round as u32 * LANES + self.lane;
-            let loaded: [Word; DEPTH] = core::array::from_fn(|round| self.load(index(round), words, false));
-            for (round, &word) in loaded.iter().enumerate() {
-                fresh &= self.keep(word, index(round), words);
-            }
+            fresh &= self.keep_run(self.load_run(first, words), first, words) >= words;
             first += DEPTH as u32 * LANES;
         }
         hardware::ballot(!fresh) == 0
+    }
+
+    /// This lane's words of the run from `first`, as far as they are below `end`.
+    #[inline(always)]
+    fn load_run(&self, first: u32, end: u32) -> [Word; DEPTH] {
+        // Read afresh, or every word's address and tag would be kept in registers from poll to poll.
+        let lane = hardware::lane() as u32;
+        core::array::from_fn(|round| match first + round as u32 * LANES {
+            start if start < self.capacity() => self.load(start + lane, end, false),
+            _ => Word(0),
+        })
+    }
+
+    /// Keeps a run's words, and gives the index of this lane's first stale one, or `u32::MAX`.
+    #[inline(always)]
+    fn keep_run(&self, loaded: [Word; DEPTH], first: u32, end: u32) -> u32 {
+        let (lane, mut stale) = (hardware::lane() as u32, u32::MAX);
+        for (round, &word) in loaded.iter().enumerate() {
+            let start = first + round as u32 * LANES;
+            if start < self.capacity() && !self.keep(word, start + lane, end) {
+                stale = stale.min(start + lane);
+            }
+        }
+        stale
     }
 
     /// Word `index` of the hot client's next packet, if that is below `end`.

@@ -74,6 +74,11 @@ impl S {
     pub fn no_key(&mut self, x: u32) {}
 }
 
+#[service]
+impl S {
+    pub async fn flow_borrows_its_packet(flow: dwell_gpu::Flow<'_, Self>, xs: &[u32]) {}
+}
+
 #[service(flows = 33)]
 impl S {}
 

@@ -26,18 +26,37 @@ impl<T: Pod> Cells<T> {
     /// Replaces the contents with `values`, which must be as long.
     pub fn write(&self, values: &[T]) -> Result<()> {
         self.0.check_length(values.len())?;
-        // SAFETY: the lengths match, and nothing ever holds a reference to the elements.
+        if let Some(own) = self.mapped() {
+            // SAFETY: the lengths match, and nothing ever holds a reference to the elements.
+            (0..).zip(values).for_each(|(i, &value)| unsafe { own.add(i).write_volatile(value) });
+            return Ok(());
+        }
+        // SAFETY: as above.
         self.0.copy(false, |device, to| unsafe { device.0.backend.upload(to, bytemuck::cast_slice(values)) })
+    }
+
+    /// Fills `values` with the elements from `start` on. For mapped memory that takes no driver call.
+    pub fn read_at(&self, start: usize, values: &mut [T]) -> Result<()> {
+        self.0.check_length(start.saturating_add(values.len()).max(self.len()))?;
+        if let Some(own) = self.mapped() {
+            // SAFETY: as in `write`.
+            (start..).zip(values).for_each(|(i, value)| *value = unsafe { own.add(i).read_volatile() });
+            return Ok(());
+        }
+        let (offset, bytes) = ((start * size_of::<T>()) as u64, bytemuck::cast_slice_mut(values));
+        // SAFETY: as in `write`.
+        self.0.copy(false, |device, from| unsafe { device.0.backend.download(bytes, from + offset) })
     }
 
     /// A copy of the contents.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); self.len()];
-        // SAFETY: as above.
-        self.0.copy(false, |device, from| unsafe {
-            device.0.backend.download(bytemuck::cast_slice_mut(&mut values), from)
-        })?;
-        Ok(values)
+        self.read_at(0, &mut values).map(|()| values)
+    }
+
+    /// Where the elements are, if the host can reach them. No loan of cells ever excludes that.
+    fn mapped(&self) -> Option<*mut T> {
+        self.0.memory.is_mapped().then(|| self.0.address() as *mut T)
     }
 }
 

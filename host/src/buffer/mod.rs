@@ -92,11 +92,21 @@ impl<T: Pod> Buffer<T> {
     /// Replaces the contents with `values`, which must be as long. The next call sees them.
     pub fn write(&mut self, values: &[T]) -> Result<()> {
         self.check_length(values.len())?;
-        if self.memory.is_mapped() {
-            return self.as_mut_slice().map(|own| own.copy_from_slice(values));
+        self.write_at(0, values)
+    }
+
+    /// Replaces the elements from `start` on with `values`, which must fit. The next call sees them.
+    pub fn write_at(&mut self, start: usize, values: &[T]) -> Result<()> {
+        self.check_length(start.saturating_add(values.len()).max(self.len()))?;
+        if self.memory.is_mapped() || values.is_empty() {
+            // SAFETY: they fit, and neither a borrow nor a loan uses the buffer.
+            return self
+                .claim(true)
+                .map(|to| unsafe { (to as *mut T).wrapping_add(start).copy_from(values.as_ptr(), values.len()) });
         }
-        // SAFETY: the lengths match, and neither a borrow nor a loan uses the buffer.
-        self.copy(true, |device, to| unsafe { device.0.backend.upload(to, bytemuck::cast_slice(values)) })
+        let (offset, bytes) = ((start * size_of::<T>()) as u64, bytemuck::cast_slice(values));
+        // SAFETY: as above.
+        self.copy(true, |device, to| unsafe { device.0.backend.upload(to + offset, bytes) })
     }
 
     /// Copies the contents into `values`, which must be as long.

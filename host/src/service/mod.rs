@@ -13,7 +13,7 @@ mod timeline;
 use std::sync::Arc;
 
 use dwell_gpu::Service;
-use dwell_shared::hub::{Flags, Hub, MAX_SHARES};
+use dwell_shared::hub::{Flags, Hub};
 use dwell_shared::mailbox::Lease;
 use dwell_shared::manifest::{MAX_ALIGN, Team};
 use dwell_shared::module::Listing;
@@ -42,7 +42,7 @@ pub(crate) fn start<S: Service>(device: &Device, options: &Options) -> Result<Cl
         );
     }
     let workers = match options.workers.filter(|_| listing.team.workers > 0).unwrap_or(listing.team.workers) {
-        Team::ALL => device.0.roster.free_blocks(facts).saturating_sub(1).clamp(1, MAX_SHARES),
+        Team::ALL => device.spare_workers().max(1),
         workers => workers,
     };
     device.0.roster.check_room(&listing.name, workers, facts)?;

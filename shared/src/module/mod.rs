@@ -85,7 +85,7 @@ impl ModuleFile {
         [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &checksum.to_le_bytes(), &len.to_le_bytes(), &body].concat()
     }
 
-    /// The same file without the kernels of the other services.
+    /// The same file without the kernels and manifests of the other services.
     pub fn only(&self, service: &Listing) -> Self {
         let mut file = Self { services: alloc::vec![service.clone()], images: self.images.clone() };
         for image in &mut file.images {
@@ -96,6 +96,8 @@ impl ModuleFile {
                         image.ptx.replace_range(kernel, "");
                     }
                 }
+                let manifest = format!(" {}{}[", crate::manifest::SYMBOL_PREFIX, other.entry);
+                image.ptx = image.ptx.split_inclusive('\n').filter(|line| !line.contains(&manifest)).collect();
             }
         }
         file
@@ -192,6 +194,14 @@ mod tests {
             file(vec![a.clone(), b.clone()], ".visible .entry ab() { {1} }.func f() {}.visible .entry a() { {2} }");
         assert_eq!(both.only(&a), file(vec![a], ".func f() {}.visible .entry a() { {2} }"));
         assert_eq!(both.only(&b), file(vec![b], ".visible .entry ab() { {1} }.func f() {}"));
+    }
+
+    #[test]
+    fn only_its_own_manifest_stays() {
+        let [a, b] = ["a", "ab"].map(|entry| Listing::of(&Manifest { entry, ..SAMPLE }));
+        let images = vec![Image { sm: 70, ptx: ".b8 manifest_of_a[1];\n.b8 manifest_of_ab[1];\n".into() }];
+        let both = ModuleFile { services: vec![a.clone(), b], images };
+        assert_eq!(both.only(&a).images[0].ptx, ".b8 manifest_of_a[1];\n");
     }
 
     #[test]

@@ -1,15 +1,16 @@
 //! The hardware layer on the CPU. `ptx.rs` documents each function.
 
+mod arithmetic;
 mod check;
 mod link;
 mod machine;
 mod panics;
 mod turns;
 
-use core::array;
 use std::sync::LazyLock;
 use std::time::Instant;
 
+pub use self::arithmetic::*;
 pub use self::check::{access, collective, finished, launched, running, taken};
 use self::link::Link;
 use self::machine::{Wait, current};
@@ -80,15 +81,6 @@ macro_rules! __grid_entry {
     ($service:ty, $entry:literal) => {
         $crate::__private::run_grid::<$service> as $crate::__private::GridEntry
     };
-}
-
-pub fn dot4(a: u32, b: u32, sum: u32) -> u32 {
-    let pairs = a.to_le_bytes().into_iter().zip(b.to_le_bytes());
-    pairs.fold(sum, |sum, (a, b)| sum.wrapping_add(u32::from(a) * u32::from(b)))
-}
-
-pub fn abs_diff4(a: u32, b: u32) -> u32 {
-    u32::from_le_bytes(array::from_fn(|i| a.to_le_bytes()[i].abs_diff(b.to_le_bytes()[i])))
 }
 
 pub fn on_chip() -> *mut u8 {
