@@ -25,6 +25,7 @@ run_tests() {
         echo "search gave WRONG answers"
         status=1
     fi
+    limited 60 python3 "$here/baselines/compare_lstm.py" "$here/bin/lstm" || status=1
     return $status
 }
 
@@ -48,7 +49,10 @@ run_benchmarks() {
     trap 'rm -rf "$scratch"' EXIT
     nvcc=$(command -v nvcc || echo /usr/local/cuda/bin/nvcc)
     echo "case,metric,value" > "$csv"
-    limited 100 "$here/bin/report" "$here/data" >> "$csv" || status=1
+    # The name is the metric, so that every value is a number.
+    nvidia-smi --query-gpu=name,driver_version --format=csv,noheader | sed -n '1s/\(.*\), \(.*\)/gpu,\1 with driver \2,1/p' >> "$csv"
+    echo "cpu,$(sed -n 's/^model name.*: //p' /proc/cpuinfo | head -n 1 | tr -d ,),$(nproc)" >> "$csv"
+    limited 150 "$here/bin/report" "$here/data" >> "$csv" || status=1
     # The baselines take the first GPU that they can see.
     if [ -z "${CUDA_VISIBLE_DEVICES:-}" ] && [[ $DWELL_DEVICE == cuda:* ]]; then
         export CUDA_VISIBLE_DEVICES=${DWELL_DEVICE#cuda:}

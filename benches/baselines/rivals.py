@@ -5,6 +5,7 @@ which does not change the timing.
 """
 
 import time
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -12,10 +13,13 @@ import torch
 ROUNDS = 3000
 
 
-def report(case: str, work: Callable[[], object], stream: torch.cuda.Stream) -> None:
-    """Prints percentiles of individual calls, after a tenth as many to warm up."""
+def report(case: str, work: Callable[[], object], stream: torch.cuda.Stream, gap_ns: int) -> None:
+    """Prints percentiles of individual calls, after a tenth as many to warm up. Each follows an untimed gap."""
     times = []
     for _ in range(ROUNDS + ROUNDS // 10):
+        until = time.perf_counter_ns() + gap_ns
+        while time.perf_counter_ns() < until:
+            pass
         start = time.perf_counter_ns()
         work()
         stream.synchronize()
@@ -25,15 +29,15 @@ def report(case: str, work: Callable[[], object], stream: torch.cuda.Stream) -> 
     print(f"{case},p99_us,{times[ROUNDS * 99 // 100]:.3f}")
 
 
-def eager_and_graph(case: str, work: Callable[[], object]) -> None:
+def eager_and_graph(case: str, work: Callable[[], object], gap_ns: int = 0) -> None:
     """The CUDA graph is the faster, so it takes the case's own name."""
     stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
-        report(f"{case}_eager", work, stream)
+        report(f"{case}_eager", work, stream, gap_ns)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=stream):
             work()
-        report(case, graph.replay, stream)
+        report(case, graph.replay, stream, gap_ns)
 
 
 def search(case: str, rows: int, width: int) -> None:
@@ -48,6 +52,24 @@ def search(case: str, rows: int, width: int) -> None:
         answer.copy_(distances.topk(10, largest=False).indices, non_blocking=True)
 
     eager_and_graph(case, work)
+
+
+def lstm(case: str, inputs: int, units: int, gap_ns: int) -> None:
+    """One step of two layers and a head, in half precision."""
+    layers = [torch.nn.LSTMCell(width, units, device="cuda", dtype=torch.half) for width in (inputs, units)]
+    head = torch.nn.Linear(units, 1, device="cuda", dtype=torch.half)
+    states = torch.zeros(2, 2, 1, units, device="cuda", dtype=torch.half)
+    sample, answer = (torch.rand(1, width, dtype=torch.half).pin_memory() for width in (inputs, 1))
+
+    def work() -> None:
+        x = sample.to("cuda", non_blocking=True)
+        for layer, (hidden, cell) in zip(layers, states, strict=True):
+            x, new_cell = layer(x, (hidden, cell))
+            hidden.copy_(x)
+            cell.copy_(new_cell)
+        answer.copy_(head(x), non_blocking=True)
+
+    eager_and_graph(case, work, gap_ns)
 
 
 def conjugate_gradient(case: str, side: int) -> None:
@@ -76,6 +98,9 @@ def conjugate_gradient(case: str, side: int) -> None:
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "Sparse")
     with torch.inference_mode():
         search("torch_search_digits", 1500, 64)
+        search("torch_search_fashion", 60_000, 784)
+        lstm("torch_lstm_step", 128, 96, 20_000)
         conjugate_gradient("torch_cg_iteration", 256)

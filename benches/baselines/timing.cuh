@@ -36,8 +36,7 @@ template <class Round> void report(const char *name, double gap_us, Round round)
     if (i > WARM_UP) times.push_back(Microseconds(Clock::now() - start).count());
   }
   std::sort(times.begin(), times.end());
-  printf("%s,p50_us,%.3f\n", name, times[ROUNDS / 2]);
-  printf("%s,p99_us,%.3f\n", name, times[ROUNDS * 99 / 100]);
+  for (int percent : {1, 10, 25, 50, 75, 90, 99}) printf("%s,p%d_us,%.3f\n", name, percent, times[ROUNDS * percent / 100]);
   printf("%s,p999_us,%.3f\n", name, times[ROUNDS * 999 / 1000]);
 }
 

@@ -32,7 +32,7 @@ fn main() -> anyhow::Result<()> {
             };
             bencher.iter_custom(|rounds| (0..rounds).map(|_| timed_call()).sum());
         });
-        if let Some([p50, p99, p999]) = times.map(|times| times.percentiles().map(|(_, value)| value)) {
+        if let Some([p50, p99, p999]) = times.map(|times| [0.5, 0.99, 0.999].map(|at| times.quantile(at))) {
             println!("{:24}calls:  p50 {p50:.2} µs, p99 {p99:.2} µs, p99.9 {p999:.2} µs\n", "");
         }
     }

@@ -4,9 +4,8 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use dwell::{Device, Options, Profile, Residency};
-use search::{Matrix, Searcher};
 
-use crate::Ping;
+use crate::{Ping, jobs};
 
 /// Makes one call. Its service stops when it is dropped.
 pub type Call = Box<dyn FnMut() -> Result<()>>;
@@ -38,11 +37,5 @@ pub fn ping(device: &Device, options: Options, idle: usize) -> Result<Call> {
 }
 
 fn search_digits(device: &Device, data: &Path) -> Result<Call> {
-    let mut searcher = Searcher::start(device, &Matrix::read(&data.join("digits-base.npy"))?)?;
-    let queries: Vec<_> = Matrix::read(&data.join("digits-queries.npy"))?.rows().map(Vec::from).collect();
-    let mut next = 0;
-    Ok(Box::new(move || {
-        next = (next + 1) % queries.len();
-        searcher.nearest(&queries[next], 10).map(drop)
-    }))
+    jobs::search(device, &jobs::digits(data)?)
 }

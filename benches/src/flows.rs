@@ -54,14 +54,14 @@ fn fork_join(device: &Device) -> Result<Times> {
 
 /// Times calls that each add one to every value.
 fn counted(values: &Cells<f32>, call: impl FnMut() -> Result<()>) -> Result<Times> {
-    let times = Times::of(ROUNDS, Duration::ZERO, call)?;
+    let times = Times::of(ROUNDS, call)?;
     ensure!(values.to_vec()?.iter().all(|&value| value == (ROUNDS + ROUNDS / 10) as f32), "a wrong count");
     Ok(times)
 }
 
 fn fork_join_on_chip(device: &Device) -> Result<Times> {
     let fleet = with_all_blocks::<Fleet>(device)?;
-    Times::of(ROUNDS, Duration::ZERO, || Ok(fleet.fork_on_chip()?))
+    Times::of(ROUNDS, || Ok(fleet.fork_on_chip()?))
 }
 
 /// Calls that each loop for many turns, with each call's time divided by those.
@@ -99,9 +99,9 @@ pub fn bulk(device: &Device) -> Result<f64> {
     const BYTES: usize = 256 << 20;
     let (fleet, mut buffer) = (with_all_blocks::<Fleet>(device)?, device.mapped::<U8x16>(BYTES / 16)?);
     buffer.as_mut_slice()?.fill([7; 16].into());
-    let times = Times::of(5, Duration::ZERO, || {
+    let times = Times::of(5, || {
         ensure!(fleet.sum(&buffer)? == 7 * BYTES as u64, "a wrong sum");
         Ok(())
     })?;
-    Ok(times.percentiles()[0].1 * 1e3 / (BYTES >> 10) as f64)
+    Ok(times.quantile(0.5) * 1e3 / (BYTES >> 10) as f64)
 }

@@ -3,9 +3,13 @@
 
 #[cfg(not(target_os = "cuda"))]
 pub mod calls;
+#[cfg(not(target_os = "cuda"))]
+pub mod cpu;
 pub mod fleet;
 #[cfg(not(target_os = "cuda"))]
 pub mod flows;
+#[cfg(not(target_os = "cuda"))]
+pub mod jobs;
 #[cfg(not(target_os = "cuda"))]
 pub mod leases;
 #[cfg(not(target_os = "cuda"))]

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use dwell::{Device, Options};
-use dwell_benches::{calls, flows, leases, throughput, timing::Times};
+use dwell::{Device, Options, Residency};
+use dwell_benches::{calls, cpu, flows, jobs, leases, throughput, timing::Times};
 use dwell_tests::foreign::{Driver, HAZARDS};
 
 const ROUNDS: u32 = 200_000;
 const HANDOFFS: u64 = 500;
-/// The longest wait before a call in the spaced case, as in `floors.cu`.
+/// The longest wait before a call in the spaced case, as in `floors.cu`, and the wait between an LSTM's steps.
 const GAP: Duration = Duration::from_micros(20);
 
 /// Prints dwell's rows of bench.csv: case,metric,value.
@@ -31,19 +31,19 @@ fn main() -> Result<()> {
     let row = |case: &str, metric: &str, value: f64| println!("{case},{metric},{value:.3}");
     let timed = |case: &str, times: &dyn Fn() -> Result<Times>| {
         if case.contains(&filter) {
-            times()?.percentiles().into_iter().for_each(|(metric, value)| row(case, metric, value));
+            times()?.percentiles().for_each(|(metric, value)| row(case, &metric, value));
         }
         anyhow::Ok(())
     };
 
     for (case, start) in calls::CASES {
-        timed(case, &|| Times::of(ROUNDS, Duration::ZERO, start(&device, &data)?))?;
+        timed(case, &|| Times::of(ROUNDS, start(&device, &data)?))?;
     }
-    timed("call_spaced", &|| Times::of(ROUNDS / 4, GAP, calls::ping(&device, Options::new(), 0)?))?;
+    timed("call_spaced", &|| {
+        Times::spaced(ROUNDS / 4, || GAP.mul_f64(fastrand::f64()), calls::ping(&device, Options::new(), 0)?)
+    })?;
     for bytes in [0, 32, 128, 512, 2048, 8 << 10, 64 << 10, 1 << 20] {
-        timed(&format!("payload_{bytes}"), &|| {
-            Times::of(ROUNDS / 40, Duration::ZERO, throughput::payload(&device, bytes)?)
-        })?;
+        timed(&format!("payload_{bytes}"), &|| Times::of(ROUNDS / 40, throughput::payload(&device, bytes)?))?;
     }
     if "stream".contains(&filter) {
         row("stream", "ns_per_request", throughput::stream(&device, 1, 256)?);
@@ -53,8 +53,20 @@ fn main() -> Result<()> {
         row(&format!("stream_threads_{threads}"), "ns_per_request", throughput::stream(&device, threads, 64)?);
         let (case, (ns, times)) = (format!("call_threads_{threads}"), throughput::calls(&device, threads, ROUNDS / 4)?);
         row(&case, "ns_per_request", ns);
-        times.percentiles().into_iter().for_each(|(metric, value)| row(&case, metric, value));
+        times.percentiles().for_each(|(metric, value)| row(&case, &metric, value));
     }
+    for (case, rows, rounds) in [("search_fashion", 60_000, 10_000), ("search_fashion_10x", 600_000, 1000)] {
+        timed(case, &|| Times::of(rounds, jobs::search(&device, &jobs::images(rows)?)?))?;
+    }
+    for (case, options) in
+        [("lstm_step", Options::new()), ("lstm_exclusive", Options::new().residency(Residency::Exclusive))]
+    {
+        timed(case, &|| Times::spaced(ROUNDS / 4, || GAP, jobs::lstm(&device, options.clone())?))?;
+    }
+    timed("cpu_search_digits", &|| cpu::search(&jobs::digits(&data)?, 1, 10_000))?;
+    timed("cpu_search_fashion", &|| cpu::search(&jobs::images(60_000)?, cpu::cores(), 500))?;
+    timed("cpu_lstm_step", &|| Times::spaced(ROUNDS / 20, || GAP, cpu::lstm(jobs::model())))?;
+    timed("cpu_cg_iteration", &|| cpu::conjugate_gradient(256))?;
     for (case, measure) in flows::CASES {
         timed(case, &|| measure(&device))?;
     }

@@ -50,7 +50,7 @@ pub fn stream_tickets(device: &Device, count: u32) -> Result<f64> {
 
 /// Blocking calls from several threads: nanoseconds for each with all counted, and their latencies.
 pub fn calls(device: &Device, threads: u32, rounds: u32) -> Result<(f64, Times)> {
-    let work = |client: &Client<Ping>| Times::of(rounds, Duration::ZERO, || Ok(client.ping([1; 8]).map(drop)?));
+    let work = |client: &Client<Ping>| Times::of(rounds, || Ok(client.ping([1; 8]).map(drop)?));
     let (took, times) = together::<Ping, _>(device, threads, |_| Ok(()), work)?;
     let calls = f64::from(threads) * f64::from(rounds + rounds / 10);
     Ok((took.as_nanos() as f64 / calls, times.into_iter().fold(Times::default(), Times::merge)))

@@ -15,12 +15,17 @@ impl Default for Times {
 }
 
 impl Times {
-    /// Times `rounds` calls, after a tenth as many to warm up. Each follows an untimed wait of up to `gap`.
-    pub fn of(rounds: u32, gap: Duration, mut call: impl FnMut() -> Result<()>) -> Result<Self> {
+    /// Times `rounds` calls, after a tenth as many to warm up.
+    pub fn of(rounds: u32, call: impl FnMut() -> Result<()>) -> Result<Self> {
+        Self::spaced(rounds, || Duration::ZERO, call)
+    }
+
+    /// As `of`, with an untimed wait before each call.
+    pub fn spaced(rounds: u32, gap: impl Fn() -> Duration, mut call: impl FnMut() -> Result<()>) -> Result<Self> {
         let mut times = Self::default();
         for round in 0..rounds + rounds / 10 {
-            if !gap.is_zero() {
-                let until = Instant::now() + gap.mul_f64(fastrand::f64());
+            if let Some(gap) = Some(gap()).filter(|gap| !gap.is_zero()) {
+                let until = Instant::now() + gap;
                 while Instant::now() < until {}
             }
             let start = Instant::now();
@@ -44,9 +49,14 @@ impl Times {
         Self(self.0 + other.0)
     }
 
+    /// Microseconds.
+    pub fn quantile(&self, quantile: f64) -> f64 {
+        self.0.value_at_quantile(quantile) as f64 / 1e3
+    }
+
     /// Each percentile's name and its value in microseconds.
-    pub fn percentiles(&self) -> [(&'static str, f64); 3] {
-        let quantiles = [("p50_us", 0.5), ("p99_us", 0.99), ("p999_us", 0.999)];
-        quantiles.map(|(name, quantile)| (name, self.0.value_at_quantile(quantile) as f64 / 1e3))
+    pub fn percentiles(&self) -> impl Iterator<Item = (String, f64)> {
+        let percents = [1, 10, 25, 50, 75, 90, 99].map(|percent| (percent, f64::from(percent) / 100.0));
+        percents.into_iter().chain([(999, 0.999)]).map(|(name, at)| (format!("p{name}_us"), self.quantile(at)))
     }
 }

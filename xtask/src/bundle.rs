@@ -22,6 +22,7 @@ pub fn write(sh: &Shell, target: &Path) -> Result<()> {
     }
     files.push((target.join("dwell/live_load_next.dwell"), "data/live_load_next.dwell".into()));
     files.push(("xtask/run.sh".into(), "run.sh".into()));
+    files.push(("examples/lstm/compare.py".into(), "baselines/compare_lstm.py".into()));
     for (from, to) in [("examples/search/data", "data"), ("benches/baselines", "baselines")] {
         for path in sh.read_dir(from)?.into_iter().filter(|path| path.is_file()) {
             files.push((path.clone(), format!("{to}/{}", path.file_name().unwrap_or_default().display())));

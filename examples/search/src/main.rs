@@ -1,24 +1,26 @@
 //! The command line.
 
-use std::io::{self, BufWriter, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use hdrhistogram::Histogram;
-use search::{Matrix, Searcher};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use search::{Element, Matrix, Neighbour, Searcher};
 
 /// Prints each query's nearest rows as CSV: query,rank,row,distance, all counted from 0.
 ///
 /// Distance is squared Euclidean, and ties go to the lower row. DWELL_DEVICE=sim or cuda:N picks the device.
 #[derive(Parser)]
 struct Arguments {
-    /// The rows to search: a .npy file of u8
+    /// The rows to search: u8 or f32, in a .npy, .fvecs or IDX file, gzipped or not
     base: PathBuf,
-    /// The queries: a .npy file of u8, as wide as the rows
+    /// The queries: such a file, as wide as the rows
     queries: PathBuf,
     /// Neighbours for each query
     #[arg(short, default_value = "10")]
@@ -40,8 +42,19 @@ fn main() -> ExitCode {
     }
 }
 
+/// It shows only on a terminal.
+fn progress(step: &'static str, len: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{prefix} {wide_bar} {percent}% {eta}").expect("the template is valid");
+    ProgressBar::new(len).with_style(style).with_prefix(step).with_finish(ProgressFinish::AndClear)
+}
+
+fn read(path: &Path) -> Result<Matrix> {
+    let read = |file: File| Matrix::read_from(path, progress("reading", file.metadata()?.len()).wrap_read(file));
+    File::open(path).map_err(Into::into).and_then(read).with_context(|| format!("cannot read {}", path.display()))
+}
+
 fn run(arguments: &Arguments) -> Result<()> {
-    let (base, queries) = (Matrix::read(&arguments.base)?, Matrix::read(&arguments.queries)?);
+    let (mut base, mut queries) = (read(&arguments.base)?, read(&arguments.queries)?);
     ensure!(
         base.width() == queries.width(),
         "the widths differ: {} has {} columns and {} has {}",
@@ -50,18 +63,30 @@ fn run(arguments: &Arguments) -> Result<()> {
         arguments.queries.display(),
         queries.width()
     );
+    if base.element() != queries.element() {
+        (base, queries) = (base.into_floats(), queries.into_floats());
+    }
     let device = dwell::Device::best()?;
     eprintln!("searching {} rows of {} on {device}", base.rows().len(), base.width());
-    let mut searcher = Searcher::start(&device, &base)?;
+    let (element, bar) = (base.element(), progress("uploading", base.rows().len() as u64));
+    let mut searcher = Searcher::start(&device, &base, |rows| bar.inc(rows as u64))?;
+    drop((base, bar));
+    let queries = queries.rows().take(arguments.limit.unwrap_or(usize::MAX));
+    // On a terminal the answers themselves show the progress.
+    let bar =
+        if io::stdout().is_terminal() { ProgressBar::hidden() } else { progress("searching", queries.len() as u64) };
 
     let (mut out, mut nanoseconds) = (BufWriter::new(io::stdout().lock()), Histogram::<u64>::new(3)?);
     writeln!(out, "query,rank,row,distance")?;
-    for (number, query) in queries.rows().take(arguments.limit.unwrap_or(usize::MAX)).enumerate() {
+    for (number, query) in bar.wrap_iter(queries).enumerate() {
         let start = Instant::now();
         let neighbours = searcher.nearest(query, arguments.k.get())?;
         nanoseconds.record(start.elapsed().as_nanos() as u64)?;
-        for (rank, neighbour) in neighbours.iter().enumerate() {
-            writeln!(out, "{number},{rank},{},{}", neighbour.row, neighbour.distance)?;
+        for (rank, &Neighbour { row, distance }) in neighbours.iter().enumerate() {
+            match element {
+                Element::U8 => writeln!(out, "{number},{rank},{row},{distance}")?,
+                Element::F32 => writeln!(out, "{number},{rank},{row},{}", distance as f32)?,
+            }
         }
     }
     out.flush()?;

@@ -1,69 +1,67 @@
-//! Rows of bytes, and reading them from `.npy` files.
+//! Rows of bytes or of floats.
 
-use std::fs::File;
-use std::io::{BufReader, ErrorKind};
-use std::path::Path;
+use anyhow::{Result, bail, ensure};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use npyz::{NpyFile, Order};
+/// The type of a matrix's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Element {
+    /// Bytes, whose distances are exact.
+    U8,
+    /// Finite floats, in the machine's byte order.
+    F32,
+}
+
+impl Element {
+    pub(crate) fn bytes(self) -> usize {
+        if self == Self::U8 { 1 } else { 4 }
+    }
+}
 
 /// Rows of equal width.
 #[derive(Clone, Debug)]
 pub struct Matrix {
+    element: Element,
     width: usize,
     bytes: Vec<u8>,
 }
 
 impl Matrix {
-    /// Cuts `bytes` into rows of `width`.
-    pub fn new(width: usize, bytes: Vec<u8>) -> Result<Self> {
+    /// Cuts the elements in `bytes` into rows of `width`.
+    pub fn new(element: Element, width: usize, bytes: Vec<u8>) -> Result<Self> {
         ensure!(width > 0, "the rows have no columns");
-        ensure!(bytes.len().is_multiple_of(width), "{} bytes do not make rows of {width}", bytes.len());
-        Ok(Self { width, bytes })
-    }
-
-    /// Reads a `u8` array in C or Fortran order. One with a single axis is one row.
-    pub fn read(path: &Path) -> Result<Self> {
-        Self::read_npy(path).with_context(|| format!("cannot read {}", path.display()))
-    }
-
-    fn read_npy(path: &Path) -> Result<Self> {
-        let file = NpyFile::new(BufReader::new(File::open(path)?)).map_err(|error| match error.kind() {
-            ErrorKind::UnexpectedEof => anyhow!("it is truncated inside its header"),
-            _ => anyhow!("it is not a valid .npy file: {error}"),
-        })?;
-        let (rows, width) = match *file.shape() {
-            [rows, width] => (rows as usize, width as usize),
-            [width] => (1, width as usize),
-            ref shape => bail!("its shape is {shape:?}, and search takes rows by columns"),
-        };
-        ensure!(rows.checked_mul(width).is_some(), "its shape, {rows} × {width}, is larger than any file");
-        let (order, ty) = (file.order(), file.dtype().descr());
-        let Ok(values) = file.data::<u8>() else {
-            bail!("its element type is {ty}, and search takes u8 ('|u1')");
-        };
-        let mut bytes = Vec::new();
-        for value in values {
-            match value {
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                    bail!("it is truncated: it has {} of {rows} × {width} bytes", bytes.len())
-                }
-                value => bytes.push(value?),
-            }
+        let is_whole = width.checked_mul(element.bytes()).is_some_and(|row| bytes.len().is_multiple_of(row));
+        ensure!(is_whole, "{} bytes do not make rows of {width}", bytes.len());
+        let mut floats = bytes.as_chunks().0.iter().map(|float| f32::from_ne_bytes(*float)).zip(0..);
+        if element == Element::F32
+            && let Some((value, at)) = floats.find(|(value, _)| !value.is_finite())
+        {
+            bail!("row {} has {value} in column {}, so it has no distance", at / width, at % width);
         }
-        if order == Order::Fortran {
-            bytes = (0..bytes.len()).map(|i| bytes[i % width * rows + i / width]).collect();
-        }
-        Self::new(width, bytes)
+        Ok(Self { element, width, bytes })
     }
 
-    /// The bytes in a row.
+    /// The same values as floats.
+    #[must_use]
+    pub fn into_floats(self) -> Self {
+        if self.element == Element::F32 {
+            return self;
+        }
+        let floats: Vec<_> = self.bytes.iter().map(|&byte| f32::from(byte).to_ne_bytes()).collect();
+        Self { element: Element::F32, width: self.width, bytes: floats.into_flattened() }
+    }
+
+    /// The type of its elements.
+    pub fn element(&self) -> Element {
+        self.element
+    }
+
+    /// The elements in a row.
     pub fn width(&self) -> usize {
         self.width
     }
 
-    /// The rows, in order.
+    /// Each row's bytes, in order.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
-        self.bytes.chunks(self.width)
+        self.bytes.chunks(self.width * self.element.bytes())
     }
 }

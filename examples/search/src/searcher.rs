@@ -1,70 +1,156 @@
-//! The host's side: pads rows to whole chunks, and asks for a page of neighbours at a time.
+//! The host's side: picks a service, pads rows to whole chunks, and asks for a page of neighbours at a time.
 
-use anyhow::{Result, ensure};
-use dwell::{Client, Device, Options};
+use anyhow::{Context, Result, ensure};
+use dwell::{Buffer, Cells, Client, Device, Options};
 use dwell_gpu::U8x16;
 
-use crate::Matrix;
-use crate::service::{Index, PAGE};
+use crate::index::Index;
+use crate::shards::{Page, Shape, Shards, TILE};
+use crate::{Element, Matrix, PAGE};
 
 const CHUNK: usize = size_of::<U8x16>();
-/// What a request holds beside the other arguments of `nearest`.
-const MAX_WIDTH: usize = 2032;
+/// The chunks that a packet holds beside the other arguments of either `nearest`.
+const INLINE: usize = 125;
+/// The most bytes in a row. The distance between two such rows of bytes fits 32 bits.
+const WIDEST: usize = 1 << 16;
+/// Chunks in one upload, in a logical block, and in a worker's least share.
+const PIECE: usize = 1 << 20;
+const TILE_CHUNKS: usize = 1 << 17;
+const SHARE: usize = 1 << 11;
 
-/// A row, and its squared Euclidean distance from the query.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// A row, and its distance from the query.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Neighbour {
-    /// The squared distance.
-    pub distance: u32,
+    /// The squared Euclidean distance.
+    pub distance: f64,
     /// The row's number, from 0.
     pub row: u32,
 }
 
 /// Rows on a device, ready for queries.
 pub struct Searcher {
-    index: Client<Index>,
+    service: Service,
+    element: Element,
     rows: usize,
-    width: usize,
+    row_bytes: usize,
     query: Vec<U8x16>,
     found: Vec<Neighbour>,
 }
 
-impl Searcher {
-    /// Starts the service and moves `base` onto the chip.
-    pub fn start(device: &Device, base: &Matrix) -> Result<Self> {
-        let (rows, width) = (base.rows().len(), base.width());
-        ensure!(rows > 0, "there are no rows to search");
-        ensure!(width <= MAX_WIDTH, "the rows have {width} columns, and search takes {MAX_WIDTH} at most");
-        let needed = rows * width.next_multiple_of(CHUNK) + (rows * size_of::<u32>()).next_multiple_of(CHUNK);
-        let room = device.spare_on_chip::<Index>();
-        ensure!(needed <= room, "{rows} rows of {width} need {needed} bytes on chip, and {device} has {room} for them");
+enum Service {
+    OneBlock(Client<Index>),
+    WholeChip(WholeChip),
+}
 
-        let index = device.start_with::<Index>(Options::new().spare_on_chip(needed))?;
-        index.load(&device.upload(&base.rows().flat_map(chunks).collect::<Vec<_>>())?, rows as u32)?;
-        Ok(Self { index, rows, width, query: Vec::new(), found: Vec::new() })
+struct WholeChip {
+    shards: Client<Shards>,
+    chunks: Buffer<U8x16>,
+    long_query: Buffer<U8x16>,
+    tiles: u32,
+    /// The workers' keys, and the host's copy of each one's least.
+    found: Cells<u64>,
+    heads: Vec<u64>,
+}
+
+impl Searcher {
+    /// Starts a service and moves `base` to the device. `progress` hears of each further number of rows.
+    pub fn start(device: &Device, base: &Matrix, progress: impl Fn(usize)) -> Result<Self> {
+        let (rows, element, row_bytes) = (base.rows().len(), base.element(), base.width() * base.element().bytes());
+        ensure!(rows > 0, "there are no rows to search");
+        ensure!(rows <= u32::MAX as usize, "there are {rows} rows, and search takes {} at most", u32::MAX);
+        ensure!(row_bytes <= WIDEST, "a row has {row_bytes} bytes, and search takes {WIDEST} at most");
+        let width = row_bytes.div_ceil(CHUNK);
+        let mut chunks = device.zeroed(rows * width).with_context(|| format!("{rows} rows do not fit on {device}"))?;
+        let (mut rest, mut piece, mut done) = (base.rows(), Vec::new(), 0);
+        while done < rows {
+            piece.clear();
+            rest.by_ref().take(PIECE / width).for_each(|row| pad(row, &mut piece));
+            chunks.write_at(done * width, &piece)?;
+            done += piece.len() / width;
+            progress(piece.len() / width);
+        }
+
+        let needed = chunks.len() * CHUNK + (rows * size_of::<u32>()).next_multiple_of(CHUNK);
+        let service = if element == Element::U8 && width <= INLINE && needed <= device.spare_on_chip::<Index>() {
+            let index = device.start_with::<Index>(Options::new().spare_on_chip(needed))?;
+            index.load(&chunks, rows as u32)?;
+            Service::OneBlock(index)
+        } else {
+            Service::WholeChip(WholeChip::start(device, chunks, width, element)?)
+        };
+        Ok(Self { service, element, rows, row_bytes, query: Vec::new(), found: Vec::new() })
     }
 
-    /// The `k` nearest rows, or all if there are fewer. Ties go to the lower row.
+    /// The `k` rows nearest to a row's bytes, or all if there are fewer. Ties go to the lower row.
     pub fn nearest(&mut self, query: &[u8], k: usize) -> Result<&[Neighbour]> {
-        ensure!(query.len() == self.width, "the query has {} columns and the rows have {}", query.len(), self.width);
+        ensure!(query.len() == self.row_bytes, "the query has {} bytes and a row has {}", query.len(), self.row_bytes);
         self.query.clear();
-        self.query.extend(chunks(query));
+        pad(query, &mut self.query);
         self.found.clear();
         let mut from = 0;
         while let wanted @ 1.. = (k.min(self.rows) - self.found.len()).min(PAGE) {
-            let keys = &self.index.nearest(from, wanted as u32, &self.query)?[..wanted];
-            self.found.extend(keys.iter().map(|&key| Neighbour { distance: (key >> 32) as u32, row: key as u32 }));
+            let keys = match &mut self.service {
+                Service::OneBlock(index) => index.nearest(from, wanted as u32, &self.query)?,
+                Service::WholeChip(chip) => chip.nearest(from, wanted, &self.query)?,
+            };
+            let distance =
+                |bits| if self.element == Element::U8 { f64::from(bits) } else { f32::from_bits(bits).into() };
+            let neighbour = |&key| Neighbour { distance: distance((key >> 32) as u32), row: key as u32 };
+            self.found.extend(keys[..wanted].iter().map(neighbour));
             from = keys[wanted - 1] + 1;
         }
         Ok(&self.found)
     }
 }
 
-/// Zeros pad the last chunk, and add nothing to a distance.
-fn chunks(row: &[u8]) -> impl Iterator<Item = U8x16> {
-    row.chunks(CHUNK).map(|part| {
-        let mut chunk = [0; CHUNK];
-        chunk[..part.len()].copy_from_slice(part);
-        chunk.into()
-    })
+impl WholeChip {
+    fn start(device: &Device, chunks: Buffer<U8x16>, width: usize, element: Element) -> Result<Self> {
+        let (rows, workers) = (chunks.len() / width, chunks.len().div_ceil(SHARE).min(device.spare_workers()).max(1));
+        let (each, room) = (rows.div_ceil(workers), device.spare_on_chip::<Shards>() / CHUNK);
+        // The query takes the room of one row.
+        let (resident, tile) = (each.min((room / width).saturating_sub(1)), (TILE_CHUNKS / width).min(TILE));
+        let options = Options::new().workers(workers).spare_on_chip((resident + 1) * width * CHUNK);
+        let (shards, found) =
+            (device.start_with::<Shards>(options)?, device.mapped(workers * (1 + PAGE))?.into_cells()?);
+        let (long_query, heads, tiles) = (device.zeroed(width)?, vec![0; workers], each.div_ceil(tile) as u32);
+        let [rows, width, each, resident, tile] = [rows, width, each, resident, tile].map(|number| number as u32);
+        shards.load(&chunks, Shape { rows, width, each, resident, tile, floats: (element == Element::F32).into() })?;
+        Ok(Self { shards, chunks, long_query, tiles, found, heads })
+    }
+
+    /// The least `k` keys from `from` on, in order.
+    fn nearest(&mut self, from: u64, k: usize, query: &[U8x16]) -> Result<[u64; PAGE]> {
+        let page = Page { from, k: k as u32, tiles: self.tiles };
+        if query.len() <= INLINE {
+            self.shards.nearest(&self.chunks, &self.found, page, query)?;
+        } else {
+            self.long_query.write(query)?;
+            self.shards.nearest_long(&self.chunks, &self.found, page, &self.long_query)?;
+        }
+        // Only the workers with the `k` least heads can have any of the `k` least keys, so few lists are read.
+        self.found.read_at(0, &mut self.heads)?;
+        let (mut least, mut lists) = ([u64::MAX; PAGE], [[u64::MAX; PAGE]; PAGE]);
+        self.heads.iter().for_each(|&head| offer(&mut least[..k], head));
+        let last = least[k - 1].min(u64::MAX - 1);
+        for ((worker, _), list) in self.heads.iter().enumerate().filter(|(_, head)| **head <= last).zip(&mut lists) {
+            self.found.read_at(self.heads.len() + worker * PAGE + 1, &mut list[..k - 1])?;
+        }
+        lists[..k].iter().flat_map(|list| &list[..k - 1]).for_each(|&key| offer(&mut least[..k], key));
+        Ok(least)
+    }
+}
+
+/// Puts a key in its place among sorted ones, if it is below the last.
+#[inline]
+fn offer(least: &mut [u64], key: u64) {
+    if least.last().is_some_and(|&last| key < last) {
+        least.iter_mut().fold(key, |key, own| std::mem::replace(own, key.min(*own)).max(key));
+    }
+}
+
+/// Adds a row's chunks. Zeros pad the last, and add nothing to a distance.
+fn pad(row: &[u8], chunks: &mut Vec<U8x16>) {
+    let start = chunks.len();
+    chunks.resize(start + row.len().div_ceil(CHUNK), U8x16::default());
+    bytemuck::cast_slice_mut(&mut chunks[start..])[..row.len()].copy_from_slice(row);
 }

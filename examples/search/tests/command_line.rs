@@ -2,9 +2,11 @@
 
 use std::fmt::Write;
 use std::fs;
+use std::io::Write as _;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use flate2::{Compression, write::GzEncoder};
 use search::Matrix;
 use tempfile::TempDir;
 
@@ -59,15 +61,63 @@ fn fortran_order_gives_the_same_answers_for_any_k_and_limit() {
     }
 }
 
+fn file(folder: &TempDir, name: &str, bytes: &[u8]) -> PathBuf {
+    fs::write(folder.path().join(name), bytes).unwrap();
+    folder.path().join(name)
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn idx(code: u8, shape: &[u32], data: &[u8]) -> Vec<u8> {
+    let axes = shape.iter().flat_map(|axis| axis.to_be_bytes());
+    [0, 0, code, shape.len() as u8].into_iter().chain(axes).chain(data.iter().copied()).collect()
+}
+
+#[test]
+fn every_format_gives_the_same_answers_gzipped_or_not() {
+    let (folder, base) = (TempDir::new().unwrap(), Matrix::read(&digits("base")).unwrap());
+    let bytes = Vec::from_iter(base.rows().flatten().copied());
+    let floats = |bytes: &[u8], order: fn(f32) -> [u8; 4]| Vec::from_iter(bytes.iter().flat_map(|&x| order(x.into())));
+    let columns: Vec<u8> = (0..64).flat_map(|column| base.rows().map(move |row| row[column])).collect();
+    let vectors = base.rows().flat_map(|row| [&64i32.to_le_bytes()[..], &floats(row, f32::to_le_bytes)].concat());
+    for path in [
+        npy(&folder, "little.npy", "<f4", false, "1500, 64", &floats(&bytes, f32::to_le_bytes)),
+        npy(&folder, "big.npy", ">f4", true, "1500, 64", &floats(&columns, f32::to_be_bytes)),
+        file(&folder, "images-idx3-ubyte", &idx(0x08, &[1500, 8, 8], &bytes)),
+        file(&folder, "floats.idx", &idx(0x0d, &[1500, 64], &floats(&bytes, f32::to_be_bytes))),
+        file(&folder, "base.fvecs", &Vec::from_iter(vectors)),
+    ] {
+        let name = format!("{}.gz", path.file_name().unwrap().display());
+        for base in [file(&folder, &name, &gzip(&fs::read(&path).unwrap())), path] {
+            let (csv, _) = search(&base, &digits("queries"), &["--limit", "2"]).unwrap();
+            assert_eq!(csv, brute_force(10, 2), "{base:?}");
+        }
+    }
+}
+
 #[test]
 fn bad_input_is_named_with_its_file() {
     let folder = TempDir::new().unwrap();
-    let raw = |name: &str, bytes: &[u8]| {
-        fs::write(folder.path().join(name), bytes).unwrap();
-        folder.path().join(name)
-    };
+    let raw = |name: &str, bytes: &[u8]| file(&folder, name, bytes);
+    let (zipped, not_a_number) = (gzip(&fs::read(digits("base")).unwrap()), [1.0, f32::NAN].map(f32::to_le_bytes));
+    let damaged = [&zipped[..zipped.len() - 8], &[0; 8]].concat();
     for (file, cause) in [
-        (npy(&folder, "floats.npy", "<f4", false, "1, 64", &[0; 256]), "element type is '<f4'"),
+        (npy(&folder, "doubles.npy", "<f8", false, "1, 64", &[0; 512]), "element type is '<f8'"),
+        (npy(&folder, "nan.npy", "<f4", false, "1, 2", not_a_number.as_flattened()), "row 0 has NaN in column 1"),
+        (npy(&folder, "long.npy", "|u1", false, "1, 64", &[0; 65]), "more data than its header says"),
+        (raw("labels", &idx(0x08, &[3], &[1, 2, 3])), "labels"),
+        (raw("shorts", &idx(0x0b, &[1, 1], &[1, 2])), "0x0b"),
+        (raw("vast", &idx(0x08, &[u32::MAX; 4], &[])), "larger than any file"),
+        (raw("ragged.fvecs", &[1, 0, 0, 0, 0, 0, 0, 0, 2, 0, 0, 0]), "row 1 has 2 columns"),
+        (raw("cut.fvecs", &[2, 0, 0, 0, 0, 0, 0, 0]), "truncated in row 0"),
+        (raw("negative.fvecs", &[255; 8]), "-1 columns"),
+        (raw("cut.gz", &zipped[..zipped.len() / 2]), "truncated"),
+        (raw("damaged.gz", &damaged), "checksum"),
+        (raw("nothing", &[]), "empty"),
         (npy(&folder, "signed.npy", "|i1", false, "1, 64", &[0; 64]), "element type is '|i1'"),
         (npy(&folder, "narrow.npy", "|u1", false, "2, 63", &[0; 126]), "has 63"),
         (npy(&folder, "short.npy", "|u1", false, "2, 64", &[0; 100]), "truncated: it has 100 of 2 × 64"),
@@ -76,7 +126,7 @@ fn bad_input_is_named_with_its_file() {
         (npy(&folder, "cube.npy", "|u1", false, "1, 8, 8", &[0; 64]), "shape is [1, 8, 8]"),
         (npy(&folder, "flat.npy", "|u1", false, "3, 0", &[]), "no columns"),
         (raw("header.npy", &fs::read(digits("base")).unwrap()[..40]), "truncated"),
-        (raw("text.npy", b"query,rank,row,distance\n"), "not a valid .npy file"),
+        (raw("text.npy", b"query,rank,row,distance\n"), "not a .npy or IDX file"),
         (folder.path().join("missing.npy"), "No such file"),
     ] {
         let errors = search(&digits("base"), &file, &[]).unwrap_err();

@@ -55,12 +55,15 @@ impl Matrix {
         (0..self.rows()).map(|row| self.row(row).map(|(column, value)| value * x[column]).sum()).collect()
     }
 
-    fn row(&self, row: usize) -> impl Iterator<Item = (usize, f64)> {
-        (self.starts[row] as usize..self.starts[row + 1] as usize)
-            .map(|at| (self.columns[at] as usize, self.values[at]))
+    /// A row's entries, as columns and values.
+    #[inline]
+    pub fn row(&self, row: usize) -> impl Iterator<Item = (usize, f64)> {
+        let range = self.starts[row] as usize..self.starts[row + 1] as usize;
+        self.columns[range.clone()].iter().map(|&column| column as usize).zip(self.values[range].iter().copied())
     }
 
-    pub(crate) fn get(&self, row: usize, column: usize) -> f64 {
+    /// One entry.
+    pub fn get(&self, row: usize, column: usize) -> f64 {
         let (start, end) = (self.starts[row] as usize, self.starts[row + 1] as usize);
         self.columns[start..end].binary_search(&(column as u32)).map_or(0.0, |at| self.values[start + at])
     }

@@ -4,6 +4,7 @@ pub mod collectives;
 pub mod counter;
 pub mod echo;
 pub mod ledger;
+pub mod numbers;
 pub mod raw;
 pub mod store;
 pub mod stream;

@@ -1,6 +1,6 @@
 //! Flows, children, keyed methods and callbacks.
 
-use dwell_gpu::{Block, Callback, CallbackError, Cells, Flow, OnChip, Parent, Part, Slice, State};
+use dwell_gpu::{Block, Callback, CallbackError, Cells, Flow, Inline, OnChip, Parent, Part, Slice, State};
 
 /// The level of a node that a search has not reached.
 pub const UNSEEN: u32 = u32::MAX;
@@ -63,6 +63,14 @@ impl Team {
         let harmonic = flow.run(Self::child().harmonic().blocks(blocks as usize)).await;
         let (least, [indices, workers]) = (least.await, census.await);
         [indices, workers, least as u64, harmonic.to_bits().into()]
+    }
+
+    /// `floor`, or the least of the values if that is greater.
+    pub async fn least_inline(flow: Flow<'_, Self>, floor: i8, values: Inline<'_, i64>) -> i64 {
+        if values.is_empty() {
+            return floor.into();
+        }
+        flow.run(Self::child().least(values).blocks(values.len())).await.max(floor.into())
     }
 
     /// Counts the stale cells that the second child of each pair sees.

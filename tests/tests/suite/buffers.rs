@@ -10,6 +10,7 @@ use dwell_tests::services::{echo::Echo, store::Store, unruly::Unruly};
 use crate::rig::{Rig, Test, assert_says, eventually};
 
 pub const TESTS: &[Test] = crate::tests![
+    a_part_of_a_buffer_can_be_written,
     a_handler_sees_the_latest_upload_and_the_host_sees_its_writes,
     soak_uploads_of_64_mb_are_seen_by_the_very_next_call,
     mapped_buffers_are_used_in_place_and_come_back_zeroed,
@@ -151,5 +152,20 @@ fn a_request_that_timed_out_keeps_its_buffer_and_its_reply_reaches_nobody(rig: &
     assert_eq!(out.to_vec()?, [5; 4]);
     unruly.set_timeout(Duration::from_secs(10));
     assert_eq!(unruly.get(77)?, 77);
+    Ok(())
+}
+
+fn a_part_of_a_buffer_can_be_written(rig: &Rig) -> Result<()> {
+    for mut buffer in [rig.device.zeroed::<u16>(5)?, rig.device.mapped(5)?] {
+        buffer.write_at(2, &[7, 8]).and(buffer.write_at(5, &[]))?;
+        assert_says(buffer.write_at(4, &[1, 2]), &["has 5 elements", "needs 6"]);
+        assert_eq!(buffer.to_vec()?, [0, 0, 7, 8, 0]);
+        let cells = buffer.into_cells()?;
+        cells.write(&[1, 2, 3, 4, 5])?;
+        let mut part = [0; 2];
+        cells.read_at(3, &mut part)?;
+        assert_says(cells.read_at(4, &mut part), &["needs 6"]);
+        assert_eq!((cells.to_vec()?, part), (vec![1, 2, 3, 4, 5], [4, 5]));
+    }
     Ok(())
 }

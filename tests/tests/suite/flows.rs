@@ -15,6 +15,7 @@ pub const TESTS: &[Test] = crate::tests![
     children_reduce_over_any_number_of_blocks_in_a_repeatable_order,
     soak_pairs_never_start_early_or_read_stale_data,
     a_chain_keeps_its_order_and_the_reply_waits_for_dropped_children,
+    each_flow_has_its_own_copy_of_an_inline_slice,
     short_parents_finish_while_a_long_one_runs,
     a_long_flow_or_child_holds_up_no_blocking_operation,
     keyed_requests_reach_their_shard_in_order,
@@ -59,6 +60,16 @@ fn a_chain_keeps_its_order_and_the_reply_waits_for_dropped_children(rig: &Rig) -
     for steps in [1, 2, 30] {
         team.chain(&cells, steps)?;
         assert_eq!(cells.to_vec()?, [steps; 1000]);
+    }
+    Ok(())
+}
+
+fn each_flow_has_its_own_copy_of_an_inline_slice(rig: &Rig) -> Result<()> {
+    let team = rig.start_alone::<Team>(leased(100))?;
+    let slices = Vec::from_iter((0..=255).step_by(5).map(|len| Vec::from_iter((0..len).map(|_| fastrand::i64(0..)))));
+    let tickets = Vec::from_iter(slices.iter().map(|values| team.request().least_inline(-7, values).submit()));
+    for (values, ticket) in slices.iter().zip(tickets) {
+        assert_eq!(ticket?.wait()?, values.iter().copied().min().unwrap_or(-7));
     }
     Ok(())
 }

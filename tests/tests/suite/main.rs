@@ -15,6 +15,7 @@ mod leases;
 mod lifecycle;
 mod mixed;
 mod modules;
+mod numbers;
 mod pipelines;
 mod raw;
 mod rig;
@@ -43,6 +44,7 @@ fn main() -> anyhow::Result<()> {
         raw::TESTS,
         buffers::TESTS,
         collectives::TESTS,
+        numbers::TESTS,
         faults::TESTS,
         leases::TESTS,
         modules::TESTS,

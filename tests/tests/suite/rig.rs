@@ -39,9 +39,14 @@ impl Rig {
         Ok(self.device.zeroed(len)?.into_cells()?)
     }
 
-    /// Starts a service that needs the blocks of earlier ones, which give them back a moment after they are dropped.
-    pub fn start_alone<S: Service>(&self, options: Options) -> Result<Client<S>> {
+    /// Earlier services give their blocks back a moment after they are dropped.
+    pub fn let_blocks_go(&self) {
         std::thread::sleep(Duration::from_millis(30));
+    }
+
+    /// Starts a service that needs those blocks.
+    pub fn start_alone<S: Service>(&self, options: Options) -> Result<Client<S>> {
+        self.let_blocks_go();
         Ok(self.device.start_with::<S>(options)?)
     }
 

@@ -1,0 +1,219 @@
+//! The same jobs on the CPU, written so that the compiler uses its widest vectors.
+
+use std::array::from_fn;
+use std::hint::{black_box, spin_loop};
+use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use lstm::{Affine, Model};
+use multiversion::multiversion;
+
+use crate::calls::Call;
+use crate::jobs::{self, Data};
+use crate::timing::Times;
+
+/// The cores that this process may use.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The ten least keys, in order.
+type Best = [u64; 10];
+
+#[inline(always)]
+fn offer(best: &mut Best, key: u64) {
+    if key < best[9] {
+        let place = best.partition_point(|&other| other < key);
+        best.copy_within(place..9, place + 1);
+        best[place] = key;
+    }
+}
+
+/// `rows` are padded to whole runs of 16 bytes, as is the query.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
+fn scan(rows: &[u8], first: usize, query: &[u8]) -> Best {
+    #[inline(always)]
+    fn distance<const N: usize>(a: &[u8; N], b: &[u8; N]) -> i32 {
+        let differences: [i16; N] = from_fn(|i| i16::from(a[i]) - i16::from(b[i]));
+        differences.iter().fold(0, |sum, &d| sum.wrapping_add(i32::from(d) * i32::from(d)))
+    }
+    let (mut best, (wide, rest)) = ([u64::MAX; _], query.as_chunks::<64>());
+    for (number, row) in rows.chunks_exact(query.len()).enumerate() {
+        let ((own, own_rest), mut sum) = (row.as_chunks::<64>(), 0);
+        for (a, b) in own.iter().zip(wide) {
+            sum += distance(a, b);
+        }
+        for (a, b) in own_rest.as_chunks::<16>().0.iter().zip(rest.as_chunks().0) {
+            sum += distance(a, b);
+        }
+        offer(&mut best, (sum as u64) << 32 | (first + number) as u64);
+    }
+    best
+}
+
+/// Times the ten nearest rows, with each of `threads` scanning its share. They spin between queries.
+pub fn search([base, queries]: &Data, threads: usize, rounds: u32) -> Result<Times> {
+    ensure!(base.width().is_multiple_of(16), "the rows must be whole runs of 16 bytes");
+    let (rows, queries) = (Vec::from_iter(base.rows()), Vec::from_iter(queries.rows()));
+    let each = rows.len().div_ceil(threads);
+    let shares = Vec::from_iter(rows.chunks(each).map(<[_]>::concat));
+    let (asked, done, best) = (AtomicUsize::new(0), AtomicUsize::new(0), Mutex::new([u64::MAX; 10]));
+    let serve = |share: usize, round: usize| {
+        let own = scan(&shares[share], share * each, queries[round % queries.len()]);
+        let mut best = best.lock().expect("nobody panics");
+        own.into_iter().for_each(|key| offer(&mut best, key));
+        done.fetch_add(1, Release);
+    };
+    let await_count = |count: &AtomicUsize, least| {
+        while count.load(Acquire) < least {
+            spin_loop();
+        }
+    };
+    std::thread::scope(|scope| {
+        for share in 1..shares.len() {
+            let (serve, asked) = (&serve, &asked);
+            scope.spawn(move || {
+                for round in 1..=(rounds + rounds / 10) as usize {
+                    await_count(asked, round);
+                    serve(share, round);
+                }
+            });
+        }
+        Times::of(rounds, || {
+            let round = asked.fetch_add(1, Release) + 1;
+            serve(0, round);
+            await_count(&done, round * shares.len());
+            black_box(std::mem::replace(&mut *best.lock().expect("nobody panics"), [u64::MAX; _]));
+            Ok(())
+        })
+    })
+}
+
+const GATES: usize = 4 * 96;
+
+/// A gate's value for each input, so that the sums run along the vectors.
+fn transposed(affine: &Affine) -> Vec<[f32; GATES]> {
+    (0..affine.columns).map(|column| from_fn(|row| affine.weights[row * affine.columns + column])).collect()
+}
+
+/// To within 10⁻⁴, as a continued fraction that has no call in it.
+#[inline(always)]
+fn tanh(x: f32) -> f32 {
+    let (x, square) = (x.clamp(-4.97, 4.97), (x * x).min(4.97 * 4.97));
+    x * (135_135.0 + square * (17_325.0 + square * (378.0 + square)))
+        / (135_135.0 + square * (62_370.0 + square * (3150.0 + 28.0 * square)))
+}
+
+/// Moves a layer on, and gives its outputs. `inputs` has the layer's own last ones at its end.
+#[multiversion(targets("x86_64+avx512f+fma", "x86_64+avx2+fma"))]
+fn layer(weights: &[[f32; GATES]], bias: &[f32; GATES], inputs: &[f32], cells: &mut [f32; 96]) -> [f32; 96] {
+    let mut gates = *bias;
+    for (part, sums) in gates.as_chunks_mut::<96>().0.iter_mut().enumerate() {
+        let mut own = *sums;
+        for (column, &input) in weights.iter().zip(inputs) {
+            let column = &column.as_chunks::<96>().0[part];
+            for unit in 0..96 {
+                own[unit] = column[unit].mul_add(input, own[unit]);
+            }
+        }
+        *sums = own;
+    }
+    let (sigmoid, mut outputs) = (|x: f32| 0.5 + 0.5 * tanh(0.5 * x), [0.0; 96]);
+    for unit in 0..96 {
+        cells[unit] = sigmoid(gates[96 + unit]) * cells[unit] + sigmoid(gates[unit]) * tanh(gates[192 + unit]);
+        outputs[unit] = sigmoid(gates[288 + unit]) * tanh(cells[unit]);
+    }
+    outputs
+}
+
+/// Takes one step of a model with 96 units, in `f32` on one core.
+pub fn lstm(Model { layers, head }: Model) -> Call {
+    let prepare = |own: &lstm::Layer| {
+        let bias = from_fn(|gate| own.input.bias[gate] + own.recurrent.bias[gate]);
+        ([transposed(&own.input), transposed(&own.recurrent)].concat(), bias, [0.0; 96], [0.0; 96])
+    };
+    let (sample, mut inputs) = (jobs::random(layers[0].input.columns), Vec::new());
+    let mut layers = Vec::from_iter(layers.iter().map(prepare));
+    Box::new(move || {
+        inputs.clone_from(black_box(&sample));
+        for (weights, bias, cells, outputs) in &mut layers {
+            inputs.extend(*outputs);
+            *outputs = layer(weights, bias, &inputs, cells);
+            outputs[..].clone_into(&mut inputs);
+        }
+        black_box(head.bias[0] + head.weights.iter().zip(&inputs).map(|(w, x)| w * x).sum::<f32>());
+        Ok(())
+    })
+}
+
+/// One iteration, which gives the new `r·z` and `r·r`.
+#[multiversion(targets("x86_64+avx512f+fma", "x86_64+avx2+fma"))]
+fn iterate(matrix: &solve::Matrix, inverse: &[f64], vectors: &mut [Vec<f64>; 4], rz: f64) -> [f64; 2] {
+    let ([x, r, p, q], mut curvature, mut sums) = (vectors, 0.0, [[0.0; 8]; 2]);
+    for row in 0..q.len() {
+        q[row] = matrix.row(row).map(|(column, value)| value * p[column]).sum();
+        curvature += p[row] * q[row];
+    }
+    let alpha = rz / curvature;
+    x.iter_mut().zip(&*p).for_each(|(x, p)| *x += alpha * p);
+    for ((r, q), inverse) in
+        r.as_chunks_mut::<8>().0.iter_mut().zip(q.as_chunks::<8>().0).zip(inverse.as_chunks::<8>().0)
+    {
+        for i in 0..8 {
+            r[i] -= alpha * q[i];
+            (sums[0][i], sums[1][i]) = (sums[0][i] + r[i] * r[i] * inverse[i], sums[1][i] + r[i] * r[i]);
+        }
+    }
+    let sums = sums.map(|parts| parts.iter().sum::<f64>());
+    let beta = sums[0] / rz;
+    p.iter_mut().zip(&*r).zip(inverse).for_each(|((p, r), inverse)| *p = r * inverse + beta * *p);
+    sums
+}
+
+/// Times the iterations of one solve of Poisson's equation, on one core. `side` is a multiple of 4.
+pub fn conjugate_gradient(side: u32) -> Result<Times> {
+    let (matrix, mut times) = (solve::Matrix::poisson(side.try_into()?)?, Times::default());
+    let (n, b) = (matrix.rows(), matrix.times(&vec![1.0; matrix.rows()]));
+    let inverse = Vec::from_iter((0..n).map(|row| 1.0 / matrix.get(row, row)));
+    let z = Vec::from_iter(b.iter().zip(&inverse).map(|(b, inverse)| b * inverse));
+    let mut sums = [&z, &b].map(|other| b.iter().zip(other).map(|(a, b)| a * b).sum::<f64>());
+    let (goal, mut vectors) = (sums[1] * 1e-16, [vec![0.0; n], b, z, vec![0.0; n]]);
+    while sums[1] > goal {
+        let start = Instant::now();
+        sums = iterate(&matrix, &inverse, &mut vectors, sums[0]);
+        times.record(start.elapsed());
+    }
+    ensure!(vectors[0].iter().all(|x| (x - 1.0).abs() < 1e-4), "a wrong solution");
+    Ok(times)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_scan_finds_what_the_device_does() {
+        let [base, queries] = jobs::images(40).unwrap();
+        let mut searcher = search::Searcher::start(&dwell::Device::simulator().unwrap(), &base, drop).unwrap();
+        let query = queries.rows().next().unwrap();
+        let expected =
+            searcher.nearest(query, 10).unwrap().iter().map(|n| (n.distance as u64) << 32 | u64::from(n.row));
+        assert!(expected.eq(scan(&Vec::from_iter(base.rows()).concat(), 0, query)));
+    }
+
+    #[test]
+    fn a_layer_gives_what_the_device_does() {
+        let (mut model, sample) = (jobs::model(), jobs::random(128));
+        model.layers.truncate(1);
+        let (own, head) = (&model.layers[0], &model.head);
+        let bias = from_fn(|gate| own.input.bias[gate] + own.recurrent.bias[gate]);
+        let outputs = layer(&transposed(&own.input), &bias, &sample, &mut [0.0; 96]);
+        let found = head.bias[0] + head.weights.iter().zip(outputs).map(|(w, x)| w * x).sum::<f32>();
+        let mut runner =
+            lstm::Runner::start(&dwell::Device::simulator().unwrap(), &model, dwell::Options::new()).unwrap();
+        assert!((runner.step(&sample).unwrap()[0] - found).abs() < 1e-4);
+    }
+}

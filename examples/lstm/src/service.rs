@@ -1,0 +1,163 @@
+//! The services, one for each size.
+//!
+//! A lane has one gate of one unit, so a warp has eight units, which make one [`F16x8`]. The weights
+//! that a reply waits for are in registers. The recurrent ones are on chip, and are used after the reply.
+
+use core::array::from_fn;
+
+use dwell_gpu::{Block, F16x8, OnChip, PerLane, Replied, Reply, Slice, State, math};
+
+/// The most outputs.
+pub const OUTPUTS: usize = 16;
+/// Gates in a unit: input, forget, cell and output, in PyTorch's order.
+pub const GATES: usize = 4;
+
+/// A layer with `IN` chunks of inputs and `OUT` chunks of units. A lane's row of weights has those for the
+/// inputs, then the recurrent ones.
+#[derive(State)]
+struct Layer<const IN: usize, const OUT: usize> {
+    weights: PerLane<[F16x8; IN]>,
+    /// Chunk `c` of lane `l` is at `c * lanes + l`.
+    recurrent: OnChip<F16x8>,
+    bias: OnChip<f32>,
+    /// The bias plus the recurrent product, ready for the next step.
+    ahead: PerLane<f32>,
+    cell: PerLane<f32>,
+    hidden: OnChip<F16x8, OUT>,
+}
+
+/// The sum of `term(c)` for each of `N` chunks, in two chains that overlap.
+#[inline(always)]
+fn sum<const N: usize>(term: impl Fn(usize) -> f32) -> f32 {
+    const { assert!(N <= 16) };
+    // Adding a negative zero is no work at all.
+    let mut sums = [-0.0; 2];
+    // Written out, since an array that a loop indexes cannot stay in registers.
+    macro_rules! add {
+        ($($c:literal)*) => {$(
+            if $c < N {
+                sums[$c % 2] += term($c);
+            }
+        )*};
+    }
+    add!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+    sums[0] + sums[1]
+}
+
+impl<const IN: usize, const OUT: usize> Layer<IN, OUT> {
+    #[inline(always)]
+    fn new(block: &mut Block) -> Self {
+        let (weights, zeros) = (PerLane::splat([F16x8::default(); IN]), PerLane::splat(0.0));
+        let recurrent = block.alloc(OUT * block.lanes(), |_| F16x8::default());
+        let (bias, hidden) = (block.alloc(block.lanes(), |_| 0.0), block.on_chip(|_| F16x8::default()));
+        Self { weights, recurrent, bias, ahead: zeros, cell: zeros, hidden }
+    }
+
+    #[inline(always)]
+    fn load(&mut self, block: &mut Block, rows: Slice<F16x8>, bias: Slice<f32>) {
+        let lanes = block.lanes();
+        self.weights = block.each_lane((), |lane, ()| from_fn(|c| rows.get(lane.index() * (IN + OUT) + c)));
+        block.update(&mut self.recurrent, |i, _| rows.get(i % lanes * (IN + OUT) + IN + i / lanes));
+        block.update(&mut self.bias, |i, _| bias.get(i));
+        self.look_ahead(block);
+    }
+
+    #[inline(always)]
+    fn step(&mut self, block: &mut Block, input: impl Fn(usize) -> F16x8 + Sync) {
+        let Self { weights, ahead, cell, hidden, .. } = self;
+        let gates = block.each_lane((), |lane, ()| {
+            let weights = weights.get(lane);
+            let total = ahead.get(lane) + sum::<IN>(|c| weights[c].dot(input(c)));
+            // The cell's gate is a tanh, which is a stretched sigmoid.
+            let stretch = if lane.index() % GATES == 2 { 2.0 } else { 1.0 };
+            math::mul_add(stretch, math::sigmoid(stretch * total), 1.0 - stretch)
+        });
+        block.warps((cell, hidden), |warp| {
+            let [i, f, g, o] = from_fn(|gate| warp.shuffle(&gates, |lane| lane.in_warp() / GATES * GATES + gate));
+            let units = warp.each_lane(|lane, (cell, _)| {
+                *cell = math::mul_add(f.get(lane), *cell, i.get(lane) * g.get(lane));
+                o.get(lane) * math::tanh(*cell)
+            });
+            let (index, chunk) = (warp.index(), F16x8::from(from_fn(|unit| warp.broadcast(&units, GATES * unit))));
+            warp.each_lane(|_, (_, hidden)| hidden.set(index, chunk));
+        });
+    }
+
+    #[inline(always)]
+    fn look_ahead(&mut self, block: &mut Block) {
+        let (Self { recurrent, bias, hidden, .. }, lanes) = (&*self, block.lanes());
+        self.ahead = block.each_lane((), |lane, ()| {
+            let weights = |c: usize| recurrent.get(c * lanes + lane.index());
+            bias.get(lane.index()) + sum::<OUT>(|c| weights(c).dot(hidden.get(c)))
+        });
+    }
+}
+
+macro_rules! network {
+    ($name:ident, lanes = $lanes:literal, inputs = $inputs:literal) => {
+        #[derive(State)]
+        pub struct $name {
+            first: Layer<{ $inputs / 8 }, { $lanes / 32 }>,
+            second: Layer<{ $lanes / 32 }, { $lanes / 32 }>,
+            layers: u32,
+            /// Chunk `c` of output `o` is at `c * OUTPUTS + o`.
+            head: OnChip<F16x8, { OUTPUTS * $lanes / 32 }>,
+            head_bias: OnChip<f32, OUTPUTS>,
+            outputs: OnChip<f32, OUTPUTS>,
+        }
+
+        #[dwell_gpu::service(lanes = $lanes)]
+        impl $name {
+            fn init(block: &mut Block) -> Self {
+                let (first, second, head) = (Layer::new(block), Layer::new(block), block.on_chip(|_| F16x8::default()));
+                Self {
+                    first,
+                    second,
+                    layers: 0,
+                    head,
+                    head_bias: block.on_chip(|_| 0.0),
+                    outputs: block.on_chip(|_| 0.0),
+                }
+            }
+
+            /// Adds a layer: the first, then the second.
+            pub fn add_layer(&mut self, block: &mut Block, rows: Slice<F16x8>, bias: Slice<f32>) {
+                match self.layers {
+                    0 => self.first.load(block, rows, bias),
+                    _ => self.second.load(block, rows, bias),
+                }
+                self.layers += 1;
+            }
+
+            pub fn set_head(&mut self, block: &mut Block, rows: Slice<F16x8>, bias: Slice<f32>) {
+                block.update(&mut self.head, |i, _| rows.get(i % OUTPUTS * ($lanes / 32) + i / OUTPUTS));
+                block.update(&mut self.head_bias, |i, _| bias.get(i));
+            }
+
+            pub fn step(
+                &mut self,
+                block: &mut Block,
+                input: &[F16x8; $inputs / 8],
+                reply: Reply<[f32; OUTPUTS]>,
+            ) -> Replied {
+                let Self { first, second, layers, head, head_bias, outputs } = self;
+                first.step(block, |c| input[c]);
+                if *layers == 2 {
+                    second.step(block, |c| first.hidden.get(c));
+                }
+                let last = if *layers == 2 { &second.hidden } else { &first.hidden };
+                block.update(outputs, |o, _| {
+                    head_bias.get(o) + sum::<{ $lanes / 32 }>(|c| head.get(c * OUTPUTS + o).dot(last.get(c)))
+                });
+                let replied = reply.send(block, from_fn(|o| outputs.get(o)));
+                first.look_ahead(block);
+                second.look_ahead(block);
+                replied
+            }
+        }
+    };
+}
+
+network!(Small, lanes = 128, inputs = 32);
+network!(Medium, lanes = 256, inputs = 64);
+network!(Large, lanes = 384, inputs = 128);

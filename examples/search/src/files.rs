@@ -1,0 +1,118 @@
+//! Reading a matrix from `.npy`, `.fvecs` and IDX files, gzipped or not.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use flate2::bufread::MultiGzDecoder;
+use npyz::{NpyHeader, Order};
+
+use crate::{Element, Matrix};
+
+impl Matrix {
+    /// Reads a file. An `.fvecs` file is known by its name, and the others by their first bytes.
+    pub fn read(path: &Path) -> Result<Self> {
+        let open = || Self::read_from(path, File::open(path)?);
+        open().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// As `read`, from the file's contents.
+    pub fn read_from(path: &Path, file: impl Read) -> Result<Self> {
+        let mut file = BufReader::with_capacity(1 << 20, file);
+        let mut file: Box<dyn BufRead> = match file.fill_buf()? {
+            [0x1f, 0x8b, 8, ..] => Box::new(BufReader::new(MultiGzDecoder::new(file))),
+            _ => Box::new(file),
+        };
+        let is_fvecs = path.to_string_lossy().trim_end_matches(".gz").ends_with(".fvecs");
+        let matrix = match file.fill_buf()? {
+            [] => bail!("it is empty"),
+            [0x93, b'N', b'U', b'M', ..] => npy(&mut file),
+            _ if is_fvecs => fvecs(&mut file),
+            [0, 0, 8..=14, ..] => idx(&mut file),
+            _ => bail!("it is not a .npy or IDX file, and its name does not end in .fvecs"),
+        }?;
+        // This also has a gzipped file's checksum checked.
+        ensure!(file.fill_buf()?.is_empty(), "it has more data than its header says");
+        Ok(matrix)
+    }
+}
+
+/// Adds up to `count` bytes, and says whether they were all there. A header's count may be a lie, so
+/// it reserves nothing.
+fn append(file: &mut dyn BufRead, count: usize, bytes: &mut Vec<u8>) -> Result<bool> {
+    match file.take(count as u64).read_to_end(bytes) {
+        Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(false),
+        read => Ok(read? == count),
+    }
+}
+
+/// The elements of `rows` rows, in the machine's byte order.
+fn body(file: &mut dyn BufRead, element: Element, [rows, width]: [usize; 2], big_endian: bool) -> Result<Vec<u8>> {
+    let count = rows.checked_mul(width).and_then(|count| count.checked_mul(element.bytes()));
+    let (count, mut bytes) =
+        (count.with_context(|| format!("its shape, {rows} × {width}, is larger than any file"))?, Vec::new());
+    let is_whole = append(file, count, &mut bytes)?;
+    ensure!(is_whole, "it is truncated: it has {} of {rows} × {width} elements", bytes.len() / element.bytes());
+    if big_endian && element == Element::F32 {
+        bytes.chunks_mut(4).for_each(<[u8]>::reverse);
+    }
+    Ok(bytes)
+}
+
+/// An array with one axis is one row.
+fn npy(file: &mut dyn BufRead) -> Result<Matrix> {
+    let header = NpyHeader::from_reader(&mut *file).map_err(|error| match error.kind() {
+        ErrorKind::UnexpectedEof => anyhow!("it is truncated inside its header"),
+        _ => anyhow!("it is not a valid .npy file: {error}"),
+    })?;
+    let [rows, width] = match *header.shape() {
+        [rows, width] => [rows as usize, width as usize],
+        [width] => [1, width as usize],
+        ref shape => bail!("its shape is {shape:?}, and search takes rows by columns"),
+    };
+    let ty = header.dtype().descr();
+    let element = match ty.get(2..) {
+        Some("u1'") => Element::U8,
+        Some("f4'") => Element::F32,
+        _ => bail!("its element type is {ty}, and search takes u8 ('|u1') or f32 ('<f4')"),
+    };
+    let (mut bytes, size) = (body(file, element, [rows, width], ty.starts_with("'>"))?, element.bytes());
+    if header.order() == Order::Fortran {
+        let from = |at: usize| (at / size % width * rows + at / size / width) * size + at % size;
+        bytes = (0..bytes.len()).map(|at| bytes[from(at)]).collect();
+    }
+    Matrix::new(element, width, bytes)
+}
+
+/// The axes after the first make a row, as an image's pixels do.
+fn idx(file: &mut dyn BufRead) -> Result<Matrix> {
+    let mut header = Vec::new();
+    let is_whole = append(file, 4, &mut header)? && append(file, 4 * usize::from(header[3]), &mut header)?;
+    ensure!(is_whole, "it is truncated inside its header");
+    let element = match header[2] {
+        0x08 => Element::U8,
+        0x0d => Element::F32,
+        code => bail!("its IDX element type is {code:#04x}, and search takes u8 (0x08) or f32 (0x0d)"),
+    };
+    let shape = Vec::from_iter(header[4..].as_chunks().0.iter().map(|axis| u32::from_be_bytes(*axis) as usize));
+    let [rows, _, ..] = shape[..] else { bail!("its shape is {shape:?}, as that of labels is; search takes rows") };
+    let width = shape[1..].iter().fold(1usize, |width, &axis| width.saturating_mul(axis));
+    Matrix::new(element, width, body(file, element, [rows, width], true)?)
+}
+
+/// Each row is its width, then its floats.
+fn fvecs(file: &mut dyn BufRead) -> Result<Matrix> {
+    let (mut width, mut bytes, mut head, mut row) = (None, Vec::new(), Vec::new(), 0);
+    while !file.fill_buf()?.is_empty() {
+        head.clear();
+        ensure!(append(file, 4, &mut head)?, "it is truncated in row {row}");
+        let own = bytemuck::pod_read_unaligned::<i32>(&head);
+        let first = *width.get_or_insert(own);
+        ensure!(own > 0, "row {row} says that it has {own} columns");
+        ensure!(own == first, "row {row} has {own} columns, and the first has {first}");
+        ensure!(append(file, 4 * own as usize, &mut bytes)?, "it is truncated in row {row}");
+        row += 1;
+    }
+    Matrix::new(Element::F32, width.unwrap_or_default() as usize, bytes)
+}
