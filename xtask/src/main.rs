@@ -2,6 +2,8 @@
 
 mod assemble;
 mod bundle;
+mod plots;
+mod report;
 mod setup;
 
 use std::path::{Path, PathBuf};
@@ -11,7 +13,7 @@ use clap::Parser;
 use xshell::{Shell, cmd};
 
 /// The packages that are compiled for the GPU too.
-const DEVICE_PACKAGES: [&str; 12] = [
+const DEVICE_PACKAGES: [&str; 13] = [
     "dwell-shared",
     "dwell-gpu",
     "dwell-tests",
@@ -24,6 +26,7 @@ const DEVICE_PACKAGES: [&str; 12] = [
     "custom_kernel",
     "ping_pong",
     "solve",
+    "lstm",
 ];
 
 /// Tasks of the dwell repository. Each installs Rust's sources first if they are missing.
@@ -40,6 +43,8 @@ enum Task {
     Assemble,
     /// Write target/bundle, for a GPU machine that has no Rust
     Bundle,
+    /// Write docs/performance.md, its plots and the README's figures from docs/bench.csv
+    Report,
 }
 
 fn main() -> Result<()> {
@@ -56,6 +61,7 @@ fn main() -> Result<()> {
         Task::Test => Ok(cmd!(sh, "cargo test --workspace --no-fail-fast").run()?),
         Task::Lint => lint(&sh, &target),
         Task::Assemble => assemble::all(&sh, &target),
+        Task::Report => report::write(&sh),
         Task::Bundle => bundle::write(&sh, &target),
     }
 }
