@@ -59,7 +59,7 @@ pub unsafe fn serve<S: Service>(service: &mut S, block: &mut Block, lease: &Leas
         unsafe {
             let posted = &raw mut (*workspace::desk()).posted;
             if hardware::lane() < WARP {
-                poller::await_request(mailbox, layout, &mut signal);
+                poller::await_request(mailbox, layout, lease.length, &mut signal);
                 if layout.flows > 0 {
                     posted.write_volatile(1);
                 }

@@ -25,6 +25,8 @@ const LANES: u32 = WARP as u32;
 const NOBODY: u32 = u32::MAX;
 /// Loads that each lane keeps in flight for a long packet, beside its first.
 const DEPTH: usize = 7;
+/// A reply within this fraction of a lease's end ends the lease.
+const LAST_PART: u64 = 32;
 
 const _: () = assert!(BELL_LANES < LANES);
 
@@ -41,7 +43,7 @@ pub struct Signal {
 ///
 /// Only the first warp calls this, with the desk set up for a valid `mailbox` and no handler running.
 #[inline(always)]
-pub unsafe fn await_request(mailbox: *mut Mailbox, layout: Layout, signal: &mut Option<Signal>) {
+pub unsafe fn await_request(mailbox: *mut Mailbox, layout: Layout, lease_length: u64, signal: &mut Option<Signal>) {
     hardware::warp_barrier();
     // SAFETY: the caller vouches for the desk, and the barrier publishes the first lane's writes to it.
     unsafe {
@@ -51,6 +53,11 @@ pub unsafe fn await_request(mailbox: *mut Mailbox, layout: Layout, signal: &mut 
         let mut poller =
             Poller { mailbox, layout, lane, client: 0, position: Position(0), reply_at: Position(0), window: 0 };
         poller.turn_to(client.into(), words(bytes));
+        // A client that has just had its reply is the least likely to be waiting through a hand-off.
+        // A flow has not replied yet.
+        if let Some(signal) = signal.as_mut().filter(|_| layout.flows == 0) {
+            signal.expired |= hardware::now() >= deadline.saturating_sub(lease_length / LAST_PART);
+        }
         let forecast = || &raw mut (*flow::schedule()).forecast;
         let mut awaits_flow = layout.flows > 0 && Forecast::take(forecast());
         let mut misses = if awaits_flow { UNPACED } else { pacer.misses };
