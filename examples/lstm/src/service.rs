@@ -5,12 +5,15 @@
 
 use core::array::from_fn;
 
-use dwell_gpu::{Block, F16x8, OnChip, PerLane, Replied, Reply, Slice, State, math};
+use dwell_gpu::{Block, F16x8, OnChip, PerLane, Replied, Reply, Slice, State, WARP, math};
 
 /// The most outputs.
 pub const OUTPUTS: usize = 16;
 /// Gates in a unit: input, forget, cell and output, in PyTorch's order.
 pub const GATES: usize = 4;
+/// Lanes that share an output, since one alone would wait for each of its loads in turn.
+const SHARERS: usize = 4;
+const HEAD_LANES: usize = SHARERS * OUTPUTS;
 
 /// A layer with `IN` chunks of inputs and `OUT` chunks of units. A lane's row of weights has those for the
 /// inputs, then the recurrent ones.
@@ -100,7 +103,7 @@ macro_rules! network {
             first: Layer<{ $inputs / 8 }, { $lanes / 32 }>,
             second: Layer<{ $lanes / 32 }, { $lanes / 32 }>,
             layers: u32,
-            /// Chunk `c` of output `o` is at `c * OUTPUTS + o`.
+            /// Lane `l` has every [`SHARERS`]th chunk of output `l / SHARERS`. Its `j`th is at `j * HEAD_LANES + l`.
             head: OnChip<F16x8, { OUTPUTS * $lanes / 32 }>,
             head_bias: OnChip<f32, OUTPUTS>,
             outputs: OnChip<f32, OUTPUTS>,
@@ -130,7 +133,9 @@ macro_rules! network {
             }
 
             pub fn set_head(&mut self, block: &mut Block, rows: Slice<F16x8>, bias: Slice<f32>) {
-                block.update(&mut self.head, |i, _| rows.get(i % OUTPUTS * ($lanes / 32) + i / OUTPUTS));
+                block.update(&mut self.head, |i, _| {
+                    rows.get(i % HEAD_LANES / SHARERS * ($lanes / 32) + i / HEAD_LANES * SHARERS + i % SHARERS)
+                });
                 block.update(&mut self.head_bias, |i, _| bias.get(i));
             }
 
@@ -146,8 +151,24 @@ macro_rules! network {
                     second.step(block, |c| first.hidden.get(c));
                 }
                 let last = if *layers == 2 { &second.hidden } else { &first.hidden };
-                block.update(outputs, |o, _| {
-                    head_bias.get(o) + sum::<{ $lanes / 32 }>(|c| head.get(c * OUTPUTS + o).dot(last.get(c)))
+                block.warps(&mut *outputs, |warp| {
+                    if warp.index() < HEAD_LANES / WARP {
+                        let mut sums = warp.each_lane(|lane, _| {
+                            let l = lane.index() % HEAD_LANES;
+                            let term = |j| head.get(j * HEAD_LANES + l).dot(last.get(j * SHARERS + l % SHARERS));
+                            let bias = head_bias.get(l / SHARERS) / SHARERS as f32;
+                            bias + sum::<{ $lanes / 32 / SHARERS }>(term)
+                        });
+                        for level in 0..SHARERS.ilog2() {
+                            let others = warp.shuffle(&sums, |lane| lane.in_warp() ^ (1 << level));
+                            sums = warp.each_lane(|lane, _| sums.get(lane) + others.get(lane));
+                        }
+                        warp.each_lane(|lane, outputs| {
+                            if lane.index() % SHARERS == 0 {
+                                outputs.set(lane.index() % HEAD_LANES / SHARERS, sums.get(lane));
+                            }
+                        });
+                    }
                 });
                 let replied = reply.send(block, from_fn(|o| outputs.get(o)));
                 first.look_ahead(block);
