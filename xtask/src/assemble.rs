@@ -32,7 +32,7 @@ pub fn all(sh: &Shell, target: &Path) -> Result<()> {
             let kernels = log.split("Compiling entry function").skip(1);
             let kernels: String = kernels.flat_map(|report| report.split_inclusive('\n').take(4)).collect();
             let before = |unit| kernels.split(unit).filter_map(|text| text.rsplit(' ').next()?.parse::<u32>().ok());
-            let figures = before(" registers").max().zip(before(" bytes spill").max());
+            let figures = before(" registers").max().zip(before(" bytes spill stores").max());
             let (registers, spills) = figures.context("ptxas gave no figures")?;
             println!("{package:16} sm_{sm}: {registers:3} registers, {spills} bytes spilled");
             let is_example = !package.starts_with("dwell-");
