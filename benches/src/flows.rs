@@ -1,6 +1,6 @@
 //! The cases with flows.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use dwell::{Cells, Client, Device};
@@ -8,6 +8,7 @@ use dwell_gpu::U8x16;
 use solve::{Matrix, Problem, Solver};
 
 use crate::fleet::{Fleet, Launcher};
+use crate::jobs;
 use crate::timing::Times;
 
 const ROUNDS: u32 = 20_000;
@@ -25,9 +26,8 @@ pub const CASES: [Case; 6] = [
     ("solve_iteration", solve_iteration),
 ];
 
-/// Waits for the last case's service to give its blocks back.
 fn with_all_blocks<S: dwell_gpu::Service>(device: &Device) -> Result<Client<S>> {
-    std::thread::sleep(Duration::from_millis(50));
+    jobs::await_blocks();
     Ok(device.start::<S>()?)
 }
 

@@ -13,6 +13,11 @@ use crate::calls::Call;
 /// The rows to search, and the queries.
 pub type Data = [Matrix; 2];
 
+/// Waits for the last case's service, which gives its blocks back a moment after it is dropped.
+pub fn await_blocks() {
+    std::thread::sleep(Duration::from_millis(50));
+}
+
 /// The shipped digits.
 pub fn digits(folder: &Path) -> Result<Data> {
     Ok([Matrix::read(&folder.join("digits-base.npy"))?, Matrix::read(&folder.join("digits-queries.npy"))?])
@@ -31,8 +36,7 @@ pub fn images(rows: usize) -> Result<Data> {
 
 /// Finds the ten nearest rows of each query in turn.
 pub fn search(device: &Device, [base, queries]: &Data) -> Result<Call> {
-    // The last case's service gives its blocks back a moment after it is dropped.
-    std::thread::sleep(Duration::from_millis(50));
+    await_blocks();
     let (mut searcher, mut next) = (Searcher::start(device, base, drop)?, 0);
     let queries = Vec::from_iter(queries.rows().map(Vec::from));
     Ok(Box::new(move || {
@@ -55,7 +59,7 @@ pub fn model() -> Model {
 
 /// Takes one step of that model, from `f32` inputs.
 pub fn lstm(device: &Device, options: Options) -> Result<Call> {
-    std::thread::sleep(Duration::from_millis(50));
+    await_blocks();
     let (mut runner, sample) = (Runner::start(device, &model(), options)?, random(128));
     Ok(Box::new(move || runner.step(&sample).map(drop)))
 }

@@ -72,8 +72,7 @@ fn main() -> Result<()> {
     }
     if "bulk".contains(&filter) {
         row("bulk", "ns_per_kib", flows::bulk(&device)?);
-        // Its service has every block, and gives them back a moment after it is dropped.
-        std::thread::sleep(Duration::from_millis(50));
+        jobs::await_blocks();
     }
     timed("handoff_empty", &|| leases::handoff_empty(&device, HANDOFFS))?;
     timed("handoff_220k", &|| leases::handoff_220k(&device, HANDOFFS))?;
