@@ -37,7 +37,7 @@ impl<T: Pod> Cells<T> {
 
     /// Fills `values` with the elements from `start` on. For mapped memory that takes no driver call.
     pub fn read_at(&self, start: usize, values: &mut [T]) -> Result<()> {
-        self.0.check_length(start.saturating_add(values.len()).max(self.len()))?;
+        self.0.check_fits(start, values.len())?;
         if let Some(own) = self.mapped() {
             // SAFETY: as in `write`.
             (start..).zip(values).for_each(|(i, value)| *value = unsafe { own.add(i).read_volatile() });

@@ -97,7 +97,7 @@ impl<T: Pod> Buffer<T> {
 
     /// Replaces the elements from `start` on with `values`, which must fit. The next call sees them.
     pub fn write_at(&mut self, start: usize, values: &[T]) -> Result<()> {
-        self.check_length(start.saturating_add(values.len()).max(self.len()))?;
+        self.check_fits(start, values.len())?;
         if self.memory.is_mapped() || values.is_empty() {
             // SAFETY: they fit, and neither a borrow nor a loan uses the buffer.
             return self
@@ -129,7 +129,7 @@ impl<T: Pod> Buffer<T> {
     /// Makes the elements from `at` on a buffer of their own, with no copy, so that different requests
     /// can write the two parts. The memory is freed when both have gone.
     pub fn split_off(&mut self, at: usize) -> Result<Self> {
-        self.check_length(at.max(self.len()))?;
+        self.check_fits(at, 0)?;
         self.claim(true)?;
         let tail;
         [self.memory, tail] = self.memory.split(at, size_of::<T>());
@@ -143,6 +143,11 @@ impl<T: Pod> Buffer<T> {
 
     fn check_length(&self, needed: usize) -> Result<()> {
         if needed == self.len() { Ok(()) } else { Err(Error::Length { buffer: self.len(), needed }) }
+    }
+
+    /// Fails if `count` elements from `start` on would pass the end.
+    fn check_fits(&self, start: usize, count: usize) -> Result<()> {
+        self.check_length(start.saturating_add(count).max(self.len()))
     }
 
     fn claim(&self, write: bool) -> Result<u64> {
