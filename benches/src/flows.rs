@@ -3,12 +3,11 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use dwell::{Cells, Client, Device};
+use dwell::{Cells, Device};
 use dwell_gpu::U8x16;
 use solve::{Matrix, Problem, Solver};
 
 use crate::fleet::{Fleet, Launcher};
-use crate::jobs;
 use crate::timing::Times;
 
 const ROUNDS: u32 = 20_000;
@@ -26,15 +25,10 @@ pub const CASES: [Case; 6] = [
     ("solve_iteration", solve_iteration),
 ];
 
-fn with_all_blocks<S: dwell_gpu::Service>(device: &Device) -> Result<Client<S>> {
-    jobs::await_blocks();
-    Ok(device.start::<S>()?)
-}
-
 /// The time from one call of the closure to the next, which is one whole round trip.
 fn callback(device: &Device) -> Result<Times> {
     let (mut times, mut last, rounds) = (Times::default(), Instant::now(), 5 * ROUNDS);
-    let words = with_all_blocks::<Fleet>(device)?.ask(rounds, |words| {
+    let words = device.start::<Fleet>()?.ask(rounds, |words| {
         let now = Instant::now();
         if words[0] > rounds / 10 {
             times.record(now - last);
@@ -47,7 +41,7 @@ fn callback(device: &Device) -> Result<Times> {
 }
 
 fn fork_join(device: &Device) -> Result<Times> {
-    let fleet = with_all_blocks::<Fleet>(device)?;
+    let fleet = device.start::<Fleet>()?;
     let cells = device.zeroed(256 * fleet.stats().workers)?.into_cells()?;
     counted(&cells, || Ok(fleet.fork(&cells)?))
 }
@@ -60,13 +54,13 @@ fn counted(values: &Cells<f32>, call: impl FnMut() -> Result<()>) -> Result<Time
 }
 
 fn fork_join_on_chip(device: &Device) -> Result<Times> {
-    let fleet = with_all_blocks::<Fleet>(device)?;
+    let fleet = device.start::<Fleet>()?;
     Times::of(ROUNDS, || Ok(fleet.fork_on_chip()?))
 }
 
 /// Calls that each loop for many turns, with each call's time divided by those.
 fn loop_turn(device: &Device) -> Result<Times> {
-    let (fleet, mut times, turns, calls) = (with_all_blocks::<Fleet>(device)?, Times::default(), 2000, 50);
+    let (fleet, mut times, turns, calls) = (device.start::<Fleet>()?, Times::default(), 2000, 50);
     let values = device.zeroed(256 * fleet.stats().workers)?.into_cells()?;
     for call in 1..=calls {
         let start = Instant::now();
@@ -78,13 +72,13 @@ fn loop_turn(device: &Device) -> Result<Times> {
 }
 
 fn child_grid(device: &Device) -> Result<Times> {
-    let (launcher, values) = (with_all_blocks::<Launcher>(device)?, device.zeroed(131 * 256)?.into_cells()?);
+    let (launcher, values) = (device.start::<Launcher>()?, device.zeroed(131 * 256)?.into_cells()?);
     counted(&values, || Ok(launcher.launch(&values)?))
 }
 
 /// Whole solves, with each one's time divided by its iterations.
 fn solve_iteration(device: &Device) -> Result<Times> {
-    let (solver, matrix, mut times) = (with_all_blocks::<Solver>(device)?, Matrix::poisson(256)?, Times::default());
+    let (solver, matrix, mut times) = (device.start::<Solver>()?, Matrix::poisson(256)?, Times::default());
     let (problem, b) = (Problem::new(device, &matrix)?, matrix.times(&vec![1.0; matrix.rows()]));
     for _ in 0..30 {
         let solution = problem.solve(&solver, &b)?;
@@ -97,7 +91,7 @@ fn solve_iteration(device: &Device) -> Result<Times> {
 /// Nanoseconds for each KiB of a 256 MiB mapped buffer that a service sums: the median of five.
 pub fn bulk(device: &Device) -> Result<f64> {
     const BYTES: usize = 256 << 20;
-    let (fleet, mut buffer) = (with_all_blocks::<Fleet>(device)?, device.mapped::<U8x16>(BYTES / 16)?);
+    let (fleet, mut buffer) = (device.start::<Fleet>()?, device.mapped::<U8x16>(BYTES / 16)?);
     buffer.as_mut_slice()?.fill([7; 16].into());
     let times = Times::of(5, || {
         ensure!(fleet.sum(&buffer)? == 7 * BYTES as u64, "a wrong sum");

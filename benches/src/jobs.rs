@@ -1,7 +1,6 @@
 //! The examples' jobs. Only the digits are real data; the time of the others depends on their shape.
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Result;
 use dwell::{Device, Options};
@@ -12,11 +11,6 @@ use crate::calls::Call;
 
 /// The rows to search, and the queries.
 pub type Data = [Matrix; 2];
-
-/// Waits for the last case's service, which gives its blocks back a moment after it is dropped.
-pub fn await_blocks() {
-    std::thread::sleep(Duration::from_millis(50));
-}
 
 /// The shipped digits.
 pub fn digits(folder: &Path) -> Result<Data> {
@@ -36,7 +30,6 @@ pub fn images(rows: usize) -> Result<Data> {
 
 /// Finds the ten nearest rows of each query in turn.
 pub fn search(device: &Device, [base, queries]: &Data) -> Result<Call> {
-    await_blocks();
     let (mut searcher, mut next) = (Searcher::start(device, base, drop)?, 0);
     let queries = Vec::from_iter(queries.rows().map(Vec::from));
     Ok(Box::new(move || {
@@ -59,7 +52,6 @@ pub fn model() -> Model {
 
 /// Takes one step of that model, from `f32` inputs.
 pub fn lstm(device: &Device, options: Options) -> Result<Call> {
-    await_blocks();
     let (mut runner, sample) = (Runner::start(device, &model(), options)?, random(128));
     Ok(Box::new(move || runner.step(&sample).map(drop)))
 }

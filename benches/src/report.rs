@@ -72,7 +72,6 @@ fn main() -> Result<()> {
     }
     if "bulk".contains(&filter) {
         row("bulk", "ns_per_kib", flows::bulk(&device)?);
-        jobs::await_blocks();
     }
     timed("handoff_empty", &|| leases::handoff_empty(&device, HANDOFFS))?;
     timed("handoff_220k", &|| leases::handoff_220k(&device, HANDOFFS))?;

@@ -1,14 +1,18 @@
 //! The services of one device, as blocking operations need to know them.
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dwell_shared::hub::MAX_SHARES;
 use parking_lot::Mutex;
 
 use crate::backend::Facts;
 use crate::service::Core;
+use crate::wait::Waiter;
 use crate::{Error, Result};
+
+/// How long after a service has ended its blocks are worth waiting for. Its handler may never return.
+const LEAVING: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Roster(Mutex<Entries>);
@@ -49,12 +53,26 @@ impl Entries {
 impl Roster {
     /// The multiprocessors that no service has a block on.
     pub fn free_blocks(&self, facts: &Facts) -> usize {
+        self.await_leavers();
         self.0.lock().free_blocks(facts)
     }
 
     /// Fails unless the device has room for one more service with this many workers.
     pub fn check_room(&self, service: &str, workers: usize, facts: &Facts) -> Result<()> {
-        self.0.lock().check_room(service, workers, facts)
+        let check = || self.0.lock().check_room(service, workers, facts);
+        check().or_else(|_| {
+            self.await_leavers();
+            check()
+        })
+    }
+
+    /// Dropping a service does not wait for it to leave, so whoever wants its blocks does.
+    fn await_leavers(&self) {
+        let (services, waiter) = (self.0.lock().live(), Waiter::new(LEAVING));
+        let is_recent = |ended: Instant| ended.elapsed() < LEAVING;
+        let is_leaving =
+            |core: &Arc<Core>| core.ended_at().is_some_and(is_recent) && !core.is_retired() && core.takes_room();
+        while services.iter().any(is_leaving) && waiter.pause(String::new).is_ok() {}
     }
 
     /// Adds a service that has not been launched yet, if the device has room.

@@ -64,6 +64,7 @@ pub struct Core {
     pub(super) parked: AtomicU64,
     /// Why the service has ended.
     pub(super) ended: OnceLock<Error>,
+    ended_at: OnceLock<Instant>,
     /// When a caller first saw that it had ended and was not serving.
     settling: OnceLock<Instant>,
     /// Whether the device has finished with the service.
@@ -150,6 +151,7 @@ impl Core {
             changed: Condvar::new(),
             parked: AtomicU64::new(0),
             ended: OnceLock::new(),
+            ended_at: OnceLock::new(),
             settling: OnceLock::new(),
             retired: AtomicU64::new(0),
         }
@@ -218,6 +220,10 @@ impl Core {
         self.ended.get().is_some()
     }
 
+    pub fn ended_at(&self) -> Option<Instant> {
+        self.ended_at.get().copied()
+    }
+
     /// The time on the service's clock, in microseconds, which fits the side bits of two words.
     pub fn clock_at(&self, time: Instant) -> u64 {
         time.saturating_duration_since(self.born.0).as_micros().min((1 << 48) - 1) as u64
@@ -268,6 +274,7 @@ impl Core {
     }
 
     pub(super) fn end(&self, why: Error) {
+        self.ended_at.get_or_init(Instant::now);
         self.change(|_| drop(self.ended.set(why)));
         self.set_event_patience(Duration::ZERO);
     }

@@ -52,7 +52,7 @@ fn a_timeout_names_a_wait_for_the_receiver_of_events(rig: &Rig) -> Result<()> {
 fn a_flow_that_times_out_names_its_child_and_is_cancelled(rig: &Rig) -> Result<()> {
     for options in [Options::new(), exclusive()] {
         let cells = rig.cells(10)?;
-        let team = rig.start_alone::<Team>(options.workers(2))?;
+        let team = rig.device.start_with::<Team>(options.workers(2))?;
         team.set_timeout(2 * SHORT);
         assert_says(
             team.toil(&cells, 16_000_000, 1),
@@ -115,7 +115,7 @@ fn a_request_that_nobody_waits_for_expires_too(rig: &Rig) -> Result<()> {
 
 fn soak_expiry_that_races_the_start_tells_the_truth(rig: &Rig) -> Result<()> {
     let requests = rig.rounds(2000, 200_000) as usize;
-    let (tally, marks) = (rig.start_alone::<Tally>(leased(200))?, rig.cells(requests)?);
+    let (tally, marks) = (rig.device.start_with::<Tally>(leased(200))?, rig.cells(requests)?);
     let (mut ran, mut limit) = (Vec::new(), 50.0);
     for request in 0..requests as u32 {
         let expiring = tally.request().mark(&marks, request, 0).expire_after(Duration::from_secs_f64(limit / 1e6));
@@ -135,7 +135,7 @@ fn soak_expiry_that_races_the_start_tells_the_truth(rig: &Rig) -> Result<()> {
 
 fn cancelling_ends_a_flow_and_its_children_and_spares_the_others(rig: &Rig) -> Result<()> {
     let [spared, endless, slow, chained] = [(); 4].map(|()| rig.cells(10));
-    let team = rig.start_alone::<Team>(leased(500))?;
+    let team = rig.device.start_with::<Team>(leased(500))?;
     let spared = team.request().toil(&spared?, 2, u32::MAX).submit()?;
     // More rounds than the service has records.
     let (endless, slow, chained) = (endless?, slow?, chained?);
@@ -162,7 +162,7 @@ fn cancelling_ends_a_flow_and_its_children_and_spares_the_others(rig: &Rig) -> R
 
 fn a_stop_tells_which_requests_never_ran(rig: &Rig) -> Result<()> {
     let cells = rig.cells(10)?;
-    let team = rig.start_alone::<Team>(Options::new())?;
+    let team = rig.device.start::<Team>()?;
     let started = team.request().toil(&cells, 2, u32::MAX).submit()?;
     team.set_mood(0)?;
     team.pause()?;

@@ -74,7 +74,7 @@ fn on_chip_memory_can_be_filled_to_the_devices_limit_and_no_further(rig: &Rig) -
 }
 
 fn a_handlers_own_error_comes_back_and_the_service_goes_on(rig: &Rig) -> Result<()> {
-    let (witness, inputs) = (rig.start_alone::<Witness>(Options::new())?, [8, 7, 5000]);
+    let (witness, inputs) = (rig.device.start::<Witness>()?, [8, 7, 5000]);
     assert_eq!(inputs.map(half), [Ok(4), Err(Flaw::Odd), Err(Flaw::Huge)]);
     for x in inputs {
         let ticket = witness.request().halve(x).submit()?;
@@ -103,7 +103,7 @@ fn a_panic_fails_the_requests_behind_it_and_a_restart_begins_afresh(rig: &Rig) -
 }
 
 fn soak_panics_leave_a_second_service_answering(rig: &Rig) -> Result<()> {
-    let (counter, panics) = (rig.start_alone::<Counter>(Options::new())?, rig.rounds(24, 1000));
+    let (counter, panics) = (rig.device.start::<Counter>()?, rig.rounds(24, 1000));
     under_load(&counter, drop, || {
         let mut witness = rig.device.start::<Witness>()?;
         for round in 0..panics {

@@ -26,13 +26,15 @@ pub const TESTS: &[Test] = crate::tests![
     a_flow_whose_caller_has_gone_is_told_so,
     a_panic_in_a_flow_or_child_names_the_flow,
     an_upgrade_waits_for_running_flows,
+    a_start_gets_the_blocks_of_a_service_that_was_just_dropped,
     workers_that_do_not_fit_are_refused_with_the_numbers,
     grids_run_beside_workers_and_a_burst_meets_back_pressure,
 ];
 
 fn children_reduce_over_any_number_of_blocks_in_a_repeatable_order(rig: &Rig) -> Result<()> {
     for options in [leased(100), exclusive().workers(2)] {
-        let (team, values) = (rig.start_alone::<Team>(options)?, Vec::from_iter((0..1000).map(|_| fastrand::i64(..))));
+        let (team, values) =
+            (rig.device.start_with::<Team>(options)?, Vec::from_iter((0..1000).map(|_| fastrand::i64(..))));
         let (workers, buffer) = (team.stats().workers as u64, rig.device.upload(&values)?);
         for blocks in [1, 2, 33, workers, workers + 1, 1000] {
             let tickets = [(); 5].map(|()| team.request().reductions(&buffer, blocks as u32).submit());
@@ -48,7 +50,7 @@ fn children_reduce_over_any_number_of_blocks_in_a_repeatable_order(rig: &Rig) ->
 
 fn soak_pairs_never_start_early_or_read_stale_data(rig: &Rig) -> Result<()> {
     let (team, pairs) =
-        (rig.start_alone::<Team>(leased(500).timeout(Duration::from_secs(200)))?, rig.rounds(400, 1_000_000));
+        (rig.device.start_with::<Team>(leased(500).timeout(Duration::from_secs(200)))?, rig.rounds(400, 1_000_000));
     let stale = on_threads(2, |seed| Ok(team.clone().pairs(&rig.cells(4000)?, pairs as u32 / 2, seed as u32)?))?;
     assert_eq!(stale, [0, 0]);
     rig.report(format_args!("{pairs} dependent pairs saw no stale cell, over {} leases", team.stats().leases));
@@ -56,7 +58,7 @@ fn soak_pairs_never_start_early_or_read_stale_data(rig: &Rig) -> Result<()> {
 }
 
 fn a_chain_keeps_its_order_and_the_reply_waits_for_dropped_children(rig: &Rig) -> Result<()> {
-    let (team, cells) = (rig.start_alone::<Team>(leased(100))?, rig.cells(1000)?);
+    let (team, cells) = (rig.device.start_with::<Team>(leased(100))?, rig.cells(1000)?);
     for steps in [1, 2, 30] {
         team.chain(&cells, steps)?;
         assert_eq!(cells.to_vec()?, [steps; 1000]);
@@ -65,7 +67,7 @@ fn a_chain_keeps_its_order_and_the_reply_waits_for_dropped_children(rig: &Rig) -
 }
 
 fn each_flow_has_its_own_copy_of_an_inline_slice(rig: &Rig) -> Result<()> {
-    let team = rig.start_alone::<Team>(leased(100))?;
+    let team = rig.device.start_with::<Team>(leased(100))?;
     let slices = Vec::from_iter((0..=255).step_by(5).map(|len| Vec::from_iter((0..len).map(|_| fastrand::i64(0..)))));
     let tickets = Vec::from_iter(slices.iter().map(|values| team.request().least_inline(-7, values).submit()));
     for (values, ticket) in slices.iter().zip(tickets) {
@@ -75,7 +77,7 @@ fn each_flow_has_its_own_copy_of_an_inline_slice(rig: &Rig) -> Result<()> {
 }
 
 fn short_parents_finish_while_a_long_one_runs(rig: &Rig) -> Result<()> {
-    let (team, shared) = (rig.start_alone::<Team>(Options::new())?, rig.cells(100)?);
+    let (team, shared) = (rig.device.start::<Team>()?, rig.cells(100)?);
     let long = team.request().toil(&shared, 50, u32::MAX).submit()?;
     // More parents than the service has records for, so some wait their turn.
     for parents in [6, 20] {
@@ -94,7 +96,7 @@ fn short_parents_finish_while_a_long_one_runs(rig: &Rig) -> Result<()> {
 fn a_long_flow_or_child_holds_up_no_blocking_operation(rig: &Rig) -> Result<()> {
     // An endless flow of short children, and one child that would take minutes.
     for blocks in [2, 16_000_000] {
-        let (team, cells) = (rig.start_alone::<Team>(Options::new().workers(2))?, rig.cells(100)?);
+        let (team, cells) = (rig.device.start_with::<Team>(Options::new().workers(2))?, rig.cells(100)?);
         let (long, start) = (team.request().toil(&cells, blocks, u32::MAX).submit()?, Instant::now());
         while start.elapsed() < Duration::from_millis(if rig.device.is_simulator() { 100 } else { 1000 }) {
             if !rig.device.is_simulator() {
@@ -113,7 +115,7 @@ fn a_long_flow_or_child_holds_up_no_blocking_operation(rig: &Rig) -> Result<()> 
 }
 
 fn keyed_requests_reach_their_shard_in_order(rig: &Rig) -> Result<()> {
-    let (team, mut rng) = (rig.start_alone::<Team>(leased(200))?, fastrand::Rng::with_seed(3));
+    let (team, mut rng) = (rig.device.start_with::<Team>(leased(200))?, fastrand::Rng::with_seed(3));
     let (workers, mut histories, mut tickets) = (team.stats().workers as u64, [0u64; 7], Vec::new());
     for _ in 0..rig.rounds(1000, 400_000) {
         let (index, value) = (rng.usize(..7), rng.u64(..));
@@ -125,7 +127,7 @@ fn keyed_requests_reach_their_shard_in_order(rig: &Rig) -> Result<()> {
 }
 
 fn a_full_board_loses_no_child_and_keeps_keys_in_order(rig: &Rig) -> Result<()> {
-    let (team, counts) = (rig.start_alone::<Team>(leased(300).workers(3))?, rig.cells(1)?);
+    let (team, counts) = (rig.device.start_with::<Team>(leased(300).workers(3))?, rig.cells(1)?);
     // Its child keeps one entry through many laps.
     let long = team.request().toil(&rig.cells(1)?, 16_000_000, 1).submit()?;
     let crowds = [(); 6].map(|()| team.request().crowd(&counts, 20).submit());
@@ -141,7 +143,7 @@ fn a_full_board_loses_no_child_and_keeps_keys_in_order(rig: &Rig) -> Result<()> 
 }
 
 fn a_flows_writes_to_host_memory_come_before_its_reply(rig: &Rig) -> Result<()> {
-    let (team, cells) = (rig.start_alone::<Team>(Options::new())?, rig.device.mapped::<u32>(5000)?.into_cells()?);
+    let (team, cells) = (rig.device.start::<Team>()?, rig.device.mapped::<u32>(5000)?.into_cells()?);
     for turns in (1..=2).cycle().take(rig.rounds(10, 20_000) as usize) {
         assert_eq!((team.pairs(&cells, turns, 0)?, cells.to_vec()?), (0, vec![turns; 5000]));
     }
@@ -153,7 +155,7 @@ fn a_breadth_first_search_matches_the_cpu(rig: &Rig) -> Result<()> {
     let mut edges =
         Vec::from_iter((0..2 * nodes).map(|i| [if i < 3 { 0 } else { rng.u32(..nodes) }, rng.u32(..nodes)]));
     let levels = rig.cells(nodes as usize)?;
-    let reached = rig.start_alone::<Team>(leased(100))?.search(&rig.device.upload(&edges)?, &levels)?;
+    let reached = rig.device.start_with::<Team>(leased(100))?.search(&rig.device.upload(&edges)?, &levels)?;
 
     edges.sort_unstable();
     let (mut expected, mut queue) = (vec![UNSEEN; nodes as usize], VecDeque::from([(0, 0)]));
@@ -170,7 +172,7 @@ fn a_breadth_first_search_matches_the_cpu(rig: &Rig) -> Result<()> {
 }
 
 fn a_callback_may_use_the_device_and_its_error_or_panic_comes_back(rig: &Rig) -> Result<()> {
-    let team = rig.start_alone::<Team>(leased(200))?;
+    let team = rig.device.start_with::<Team>(leased(200))?;
     let count_up = |values: [u32; 9]| Ok(std::array::from_fn(|i| values[i] + 1 + i as u32));
     on_threads(3, |_| {
         assert_eq!(team.clone().relay(1000, count_up)?, std::array::from_fn(|i| 1000 * (1 + i as u32)));
@@ -187,7 +189,7 @@ fn a_callback_may_use_the_device_and_its_error_or_panic_comes_back(rig: &Rig) ->
 }
 
 fn a_flow_whose_caller_has_gone_is_told_so(rig: &Rig) -> Result<()> {
-    let team = rig.start_alone::<Team>(Options::new())?;
+    let team = rig.device.start::<Team>()?;
     team.pause()?;
     team.set_timeout(Duration::from_millis(20));
     assert_says(team.relay(u32::MAX, Ok), &["`Team::relay`", "20ms"]);
@@ -198,16 +200,16 @@ fn a_flow_whose_caller_has_gone_is_told_so(rig: &Rig) -> Result<()> {
 }
 
 fn a_panic_in_a_flow_or_child_names_the_flow(rig: &Rig) -> Result<()> {
-    let (first, values) = (rig.start_alone::<Team>(exclusive())?, rig.device.zeroed(5)?);
+    let (first, values) = (rig.device.start_with::<Team>(exclusive())?, rig.device.zeroed(5)?);
     assert_says(first.reductions(&values, 200), &["`Team::reductions` panicked", "team.rs", "index out of bounds"]);
     eventually("its blocks have left", || !first.stats().resident)?;
-    let second = rig.start_alone::<Team>(Options::new())?;
+    let second = rig.device.start::<Team>()?;
     assert_says(second.hoard(), &["`Team::hoard` panicked", "eight children"]);
     eventually("its blocks have left", || !second.stats().resident)
 }
 
 fn an_upgrade_waits_for_running_flows(rig: &Rig) -> Result<()> {
-    let (team, cells) = (rig.start_alone::<Team>(Options::new())?, rig.cells(10)?);
+    let (team, cells) = (rig.device.start::<Team>()?, rig.cells(10)?);
     let (long, history) = (team.request().toil(&cells, 2, u32::MAX).submit()?, team.note(0, 5)?[0]);
     team.set_timeout(Duration::from_millis(100));
     assert_says(team.upgrade(&Module::of::<Team>()), &["draining the flows of service `Team`"]);
@@ -219,18 +221,28 @@ fn an_upgrade_waits_for_running_flows(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+fn a_start_gets_the_blocks_of_a_service_that_was_just_dropped(rig: &Rig) -> Result<()> {
+    let all = rig.device.spare_workers();
+    for _ in 0..20 {
+        drop(rig.device.start_with::<Team>(Options::new().workers(all))?);
+        drop(rig.device.start::<Counter>()?);
+        assert_eq!(rig.device.spare_workers(), all);
+    }
+    Ok(())
+}
+
 fn workers_that_do_not_fit_are_refused_with_the_numbers(rig: &Rig) -> Result<()> {
     assert_says(
-        rig.start_alone::<Team>(Options::new().workers(100_000)),
+        rig.device.start_with::<Team>(Options::new().workers(100_000)),
         &["`Team` needs a block and 100000 workers", "blocks free"],
     );
-    let _all = rig.start_alone::<Team>(Options::new())?;
+    let _all = rig.device.start::<Team>()?;
     assert_says(rig.device.start::<Counter>(), &["`Counter` needs a block", "has 0 of its"]);
     Ok(())
 }
 
 fn grids_run_beside_workers_and_a_burst_meets_back_pressure(rig: &Rig) -> Result<()> {
-    assert_says(rig.start_alone::<Grids>(exclusive()), &["need leases"]);
+    assert_says(rig.device.start_with::<Grids>(exclusive()), &["need leases"]);
     let (grids, cells) = (rig.device.start::<Grids>()?, rig.cells(600)?);
     assert_eq!(grids.burst(&cells, 3000, 600)?, [600 * 96, 600 * 64]);
     let counts = cells.to_vec()?;

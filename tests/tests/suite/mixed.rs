@@ -25,7 +25,7 @@ fn repeat(until: Instant, mut work: impl FnMut(u64) -> Result<u64>) -> Result<u6
 
 fn soak_mixed_work_loses_nothing(rig: &Rig) -> Result<()> {
     let (device, seconds) = (&rig.device, if rig.soak { 180 } else { 3 });
-    let team = rig.start_alone::<Team>(Options::new().workers(40).profile(Profile::Timeline))?;
+    let team = rig.device.start_with::<Team>(Options::new().workers(40).profile(Profile::Timeline))?;
     let (counter, ledger, stream) = (device.start::<Counter>()?, device.start::<Ledger>()?, device.start::<Stream>()?);
     let until = Instant::now() + Duration::from_secs(seconds);
     let upgrade = |round| {

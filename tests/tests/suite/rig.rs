@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use dwell::{Cells, Client, Device, Options, Residency};
-use dwell_gpu::Service;
 use dwell_tests::foreign::Driver;
 use dwell_tests::services::counter::Counter;
 use proptest::strategy::Strategy;
@@ -37,17 +36,6 @@ impl Rig {
 
     pub fn cells(&self, len: usize) -> Result<Cells<u32>> {
         Ok(self.device.zeroed(len)?.into_cells()?)
-    }
-
-    /// Earlier services give their blocks back a moment after they are dropped.
-    pub fn let_blocks_go(&self) {
-        std::thread::sleep(Duration::from_millis(30));
-    }
-
-    /// Starts a service that needs those blocks.
-    pub fn start_alone<S: Service>(&self, options: Options) -> Result<Client<S>> {
-        self.let_blocks_go();
-        Ok(self.device.start_with::<S>(options)?)
     }
 
     /// Threads, open files, and KiB of host and of device memory.

@@ -14,7 +14,6 @@ pub const TESTS: &[Test] = crate::tests![
 ];
 
 fn start(rig: &Rig, base: &Matrix) -> Result<Searcher> {
-    rig.let_blocks_go();
     Searcher::start(&rig.device, base, drop)
 }
 

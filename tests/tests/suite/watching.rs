@@ -47,7 +47,7 @@ impl Lines {
     fn start(rig: &Rig, options: Options) -> Result<(Self, Client<Witness>)> {
         let lines = Self::default();
         let subscriber = tracing_subscriber::registry().with(lines.clone()).with(LevelFilter::DEBUG);
-        Ok((lines, tracing::subscriber::with_default(subscriber, || rig.start_alone::<Witness>(options))?))
+        Ok((lines, tracing::subscriber::with_default(subscriber, || rig.device.start_with::<Witness>(options))?))
     }
 
     fn all(&self) -> Vec<Line> {
@@ -121,7 +121,7 @@ fn the_module_has_the_text_of_every_site(_: &Rig) -> Result<()> {
 
 fn counters_give_requests_queue_depth_and_each_methods_time(rig: &Rig) -> Result<()> {
     for profile in [Profile::Off, Profile::Times] {
-        let witness = rig.start_alone::<Witness>(leased(500).profile(profile))?;
+        let witness = rig.device.start_with::<Witness>(leased(500).profile(profile))?;
         witness.pause()?;
         let tickets = [(); 5].map(|()| witness.request().spin(2000).submit());
         assert_eq!((witness.stats().requests, witness.stats().queued), (5, 5));
@@ -146,7 +146,7 @@ fn counters_give_requests_queue_depth_and_each_methods_time(rig: &Rig) -> Result
 }
 
 fn a_timeline_has_calls_flows_children_and_hand_offs(rig: &Rig) -> Result<()> {
-    let (witness, mut json) = (rig.start_alone::<Witness>(leased(300).profile(Profile::Timeline))?, Vec::new());
+    let (witness, mut json) = (rig.device.start_with::<Witness>(leased(300).profile(Profile::Timeline))?, Vec::new());
     (0..10).try_for_each(|_| witness.spin(400).and(witness.flood(0)))?;
     witness.stop()?;
     eventually("it has left", || !witness.stats().resident)?;
