@@ -91,6 +91,21 @@ pub unsafe trait Service: State + 'static {
     unsafe fn dispatch(&mut self, block: &mut Block, call: Call<'_>);
 }
 
+/// Exports services from a `cdylib`, for C and Python to start: `export!(Scores)`, or `export!(Scores, Index)`.
+///
+/// It defines one symbol, so use it once in a library, in the crate that is the `cdylib`.
+#[macro_export]
+macro_rules! export {
+    ($($service:ty),+ $(,)?) => {
+        #[cfg(not(target_os = "cuda"))]
+        const _: () = {
+            #[unsafe(export_name = "dwell_exports_1")]
+            static EXPORTS: $crate::__private::Exports =
+                $crate::__private::Exports::new(&[$($crate::__private::Export::of::<$service>()),+]);
+        };
+    };
+}
+
 /// `Pod`, with an error message of our own.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot travel between host and device",

@@ -11,7 +11,7 @@ use crate::backend::{Backend, Berth, Function, Loader, sim::Simulator};
 use crate::buffer::pinned::Pool;
 use crate::janitor::Janitor;
 use crate::roster::Roster;
-use crate::{Client, Error, Options, Residency, Result};
+use crate::{Client, Error, Handle, Options, Result};
 
 /// A GPU, or the simulator. Clones are cheap, and any thread can use one.
 #[derive(Clone)]
@@ -104,9 +104,7 @@ impl Device {
 
     /// Starts a service, and waits for its `init`. Other services keep answering meanwhile.
     pub fn start_with<S: Service>(&self, options: Options) -> Result<Client<S>> {
-        // While launches block, a long lease would shut out every other service, and the caller too.
-        let short = if self.0.backend.facts().launches_block { Residency::default() } else { options.residency };
-        crate::service::start::<S>(self, &options.residency(short))
+        Handle::<S>::start(self, options)
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

@@ -100,6 +100,10 @@ pub enum Error {
     #[non_exhaustive]
     NotMapped,
 
+    #[error("cannot use the memory at {address:#x}: {reason}")]
+    #[non_exhaustive]
+    Address { address: u64, reason: String },
+
     #[error("the events of service `{service}` already have a receiver; drop it first")]
     #[non_exhaustive]
     ReceiverTaken { service: String },
@@ -107,6 +111,11 @@ pub enum Error {
     #[error("the buffer belongs to another device or context")]
     #[non_exhaustive]
     WrongDevice,
+}
+
+/// What the dynamic loader said, which `libloading` keeps behind a message of its own.
+pub(crate) fn cause(error: &libloading::Error) -> String {
+    std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string)
 }
 
 fn fate(never_ran: &bool) -> &'static str {

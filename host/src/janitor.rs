@@ -8,12 +8,16 @@ use std::time::Duration;
 
 use crate::backend::Backend;
 use crate::roster::Roster;
+use crate::wait::Waiter;
 use crate::{Error, Result};
 
 /// How long a caller waits for one operation.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 /// How long the janitor waits for services to make way, and how soon it tries again.
 const RETRY: Duration = Duration::from_millis(100);
+
+/// How often a caller looks up from its wait.
+const GLANCE: Duration = Duration::from_millis(5);
 
 type Work = Box<dyn FnOnce(&dyn Backend) + Send>;
 
@@ -49,9 +53,21 @@ impl Janitor {
     ) -> Result<T> {
         let (sender, result) = mpsc::channel();
         let _ = self.0.send(Job { work: Box::new(move |backend| drop(sender.send(work(backend)))), blocks });
-        result.recv_timeout(PATIENCE).unwrap_or_else(|_| {
-            Err(Error::timeout(format!("{what}, which waits for running kernels and handlers,"), PATIENCE))
-        })
+        let waiter = Waiter::new(PATIENCE).never_sleeping();
+        loop {
+            match result.recv_timeout(GLANCE) {
+                Ok(result) => return result,
+                Err(RecvTimeoutError::Timeout) => {
+                    waiter.pause(|| format!("{what}, which waits for running kernels and handlers,"))?
+                }
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(Error::System {
+                        what: "use the device",
+                        reason: "the janitor's thread has ended".into(),
+                    });
+                }
+            }
+        }
     }
 }
 

@@ -28,12 +28,16 @@
 //!
 //! To run on a GPU, a service lives in a `no_std` library whose `build.rs` calls `dwell_builder::build`.
 
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("dwell needs Linux on x86-64 or AArch64");
+
 mod backend;
 mod buffer;
 mod client;
 mod device;
 mod error;
 mod exit;
+mod exported;
 mod janitor;
 mod kernel;
 mod log;
@@ -43,9 +47,6 @@ mod roster;
 mod service;
 mod wait;
 
-#[cfg(feature = "cuda")]
-#[doc(hidden)]
-pub use backend::cuda::driver_calls_on_this_thread;
 pub use buffer::{Buffer, Cells};
 pub use client::{Client, Event, Handle, Overflow, Receiver, Request, Ticket, TrySubmitError};
 pub use device::Device;
@@ -54,3 +55,14 @@ pub use kernel::{Kernel, Launch};
 pub use module::Module;
 pub use options::{Options, Profile, Residency, Wait};
 pub use service::{MethodTime, Stats};
+
+/// What the C interface and the tests use. It can change in any release.
+#[doc(hidden)]
+pub mod __private {
+    #[cfg(feature = "cuda")]
+    pub use crate::backend::cuda::driver_calls_on_this_thread;
+    pub use crate::buffer::Memory;
+    pub use crate::client::Untyped;
+    pub use crate::exported::Exported;
+    pub use crate::wait::{Watcher, set_watcher};
+}

@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use dwell_gpu::__private::{LINKED_SERVICES, Linked};
+use dwell_gpu::__private::{Export, LINKED_SERVICES, Linked};
 use dwell_gpu::Service;
 use dwell_shared::WIRE_VERSION;
 use dwell_shared::module::{FormatError, Listing, ModuleFile};
@@ -23,7 +23,7 @@ pub struct Module {
     /// What messages call it.
     origin: String,
     pub(crate) code: Arc<Code>,
-    /// The service that [`Module::of`] singled out.
+    /// The service that [`Module::of`] or a library singled out.
     chosen: Option<Linked>,
 }
 
@@ -66,6 +66,18 @@ impl Module {
         Self { origin: format!("the embedded module of `{}`", S::MANIFEST.name), code, chosen: Some(Linked::of::<S>()) }
     }
 
+    /// The code of a service that a dynamic library exports, and its manifest.
+    pub(crate) fn exported(origin: &str, export: &Export) -> Result<(Self, Listing)> {
+        let refuse = |error: FormatError| Error::Module { module: origin.into(), reason: error.to_string() };
+        let file = match export.module.get() {
+            [] => ModuleFile::default(),
+            bytes => ModuleFile::decode(bytes).map_err(refuse)?,
+        };
+        let module =
+            Self { origin: origin.into(), code: Code::new(Content::Services(file)), chosen: Some(export.linked) };
+        Ok((module, listing(export.linked).map_err(refuse)?))
+    }
+
     fn parse(origin: String, bytes: &[u8]) -> Result<Self> {
         let content = match ModuleFile::decode(bytes) {
             Err(FormatError::NotAModule) => plain(bytes),
@@ -95,7 +107,7 @@ impl Module {
     /// The service in this module that answers a client built for `client`.
     pub(crate) fn service(&self, client: &Listing) -> Result<Listing> {
         let found = match self.chosen {
-            Some(linked) => Listing::of(&linked.manifest),
+            Some(linked) => listing(linked).map_err(|error| self.refuse(error.to_string()))?,
             None => self.search(client)?.clone(),
         };
         if found.wire != u64::from(WIRE_VERSION) {
@@ -125,7 +137,7 @@ impl Module {
     pub(crate) fn linked(&self, service: &Listing) -> Option<Linked> {
         self.chosen.or_else(|| {
             let own = self.file().ok()?.only(service).encode();
-            LINKED_SERVICES.iter().copied().find(|linked| linked.module == Some(&own))
+            Some(LINKED_SERVICES.iter().find(|service| service.header.as_ref() == own.first_chunk())?.linked)
         })
     }
 }
@@ -143,6 +155,14 @@ impl Code {
         }
         Arc::new(Self { content, compiled: Mutex::default() })
     }
+}
+
+fn listing(linked: Linked) -> Result<Listing, FormatError> {
+    // SAFETY: the room is the vector's.
+    let write = |text: &mut [u8]| unsafe { (linked.manifest)(text.as_mut_ptr(), text.len()) };
+    let mut text = vec![0; write(&mut [])];
+    write(&mut text);
+    Listing::parse(&String::from_utf8_lossy(&text))
 }
 
 /// Recognises what nvcc writes.

@@ -1,5 +1,7 @@
 //! Waiting for a flag that nothing announces.
 
+use std::cell::Cell;
+use std::ffi::c_void;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -7,6 +9,23 @@ use crate::{Error, Result};
 
 /// How long a waiter keeps its core before it starts to sleep.
 const EAGER: Duration = Duration::from_millis(1);
+
+/// A function and its argument. It is asked during a wait, and ends that as a timeout does by returning false.
+pub type Watcher = (unsafe extern "C" fn(*mut c_void) -> bool, *mut c_void);
+
+thread_local! {
+    static WATCHER: Cell<Option<Watcher>> = const { Cell::new(None) };
+}
+
+/// Sets the watcher of this thread's waits.
+///
+/// # Safety
+///
+/// It must be safe to call until it is replaced.
+#[inline]
+pub unsafe fn set_watcher(watcher: Option<Watcher>) {
+    WATCHER.set(watcher);
+}
 
 /// Paces the looks at a flag, up to a deadline.
 pub struct Waiter {
@@ -32,8 +51,9 @@ impl Waiter {
     /// Waits a little, or fails if the time is up.
     pub fn pause(&self, what: impl FnOnce() -> String) -> Result<()> {
         let waited = self.start.elapsed();
-        if waited >= self.timeout {
-            return Err(Error::timeout(what(), self.timeout));
+        // SAFETY: whoever set the watcher vouched for it.
+        if waited >= self.timeout || WATCHER.get().is_some_and(|(goes_on, data)| !unsafe { goes_on(data) }) {
+            return Err(Error::timeout(what(), waited.min(self.timeout)));
         }
         Self::nap(waited).filter(|_| self.sleeps).map_or_else(thread::yield_now, thread::sleep);
         Ok(())

@@ -117,8 +117,12 @@ fn method(handler: &Handler) -> TokenStream {
     let name = handler.name.unraw().to_string();
     let arguments = handler.arguments.iter().map(|a| field(&a.name.unraw().to_string(), &a.ty, a.kind));
     let reply = field("", &handler.reply, if handler.returns_buffer { Kind::Keep } else { Kind::Value });
+    let error = handler.result.as_ref().map_or(quote!(None), |[_, error]| {
+        let spelling = crate::spelling(error);
+        quote!(Some(::dwell_gpu::__private::Field::of::<#error>("", #spelling, ::dwell_gpu::__private::Kind::Value)))
+    });
     let (per_lane, is_flow) = (handler.per_lane, handler.flow.is_some());
-    quote!(::dwell_gpu::__private::Method { name: #name, arguments: &[#(#arguments),*], reply: #reply, per_lane: #per_lane, is_flow: #is_flow })
+    quote!(::dwell_gpu::__private::Method { name: #name, arguments: &[#(#arguments),*], reply: #reply, error: ::core::option::Option::#error, per_lane: #per_lane, is_flow: #is_flow })
 }
 
 /// The expression for a handler's entry in the manifest.

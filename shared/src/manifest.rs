@@ -60,6 +60,8 @@ pub struct Method {
     pub arguments: &'static [Field],
     /// Its reply.
     pub reply: Field,
+    /// The error's type, if the reply is a [`Fallible`](crate::fallible::Fallible).
+    pub error: Option<Field>,
     /// Whether one lane serves each request, so that requests can come in batches.
     pub per_lane: bool,
     /// Whether it runs as a flow, beside others, so that its reply can come out of order.
@@ -98,6 +100,25 @@ pub enum Kind {
     Share,
     /// The memory of a callback. The field describes its question and its answer together.
     Callback,
+}
+
+impl Kind {
+    /// Every kind.
+    pub const ALL: [Self; 7] =
+        [Self::Value, Self::Slice, Self::Read, Self::Write, Self::Keep, Self::Share, Self::Callback];
+
+    /// Its name in a manifest's text.
+    pub const fn word(self) -> &'static str {
+        match self {
+            Self::Value => "value",
+            Self::Slice => "slice",
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Keep => "keep",
+            Self::Share => "share",
+            Self::Callback => "callback",
+        }
+    }
 }
 
 impl Field {
@@ -223,6 +244,9 @@ impl Manifest {
                 arguments = rest;
             }
             text.put("\nreply").field(&method.reply);
+            if let Some(error) = &method.error {
+                text.put("\nerror").field(error);
+            }
             methods = rest;
         }
         let mut extras = self.extras;
@@ -303,15 +327,7 @@ impl Text<'_> {
     }
 
     const fn field(&mut self, field: &Field) {
-        self.put(match field.kind {
-            Kind::Value => " value ",
-            Kind::Slice => " slice ",
-            Kind::Read => " read ",
-            Kind::Write => " write ",
-            Kind::Keep => " keep ",
-            Kind::Share => " share ",
-            Kind::Callback => " callback ",
-        });
+        self.put(" ").put(field.kind.word()).put(" ");
         self.number(field.size as u64).put(" ").number(field.align as u64).put(" ").put(field.ty);
     }
 }

@@ -36,6 +36,9 @@ pub type Function = Box<dyn Any + Send + Sync>;
 /// Loads code that is already compiled. It blocks.
 pub type Loader = Box<dyn FnOnce() -> Result<Function> + Send>;
 
+/// What frees another library's memory when it is dropped.
+pub type Owner = Box<dyn Send + Sync>;
+
 /// The shape of a plain kernel's launch.
 #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "the simulator runs no plain kernels"))]
 #[derive(Clone, Copy)]
@@ -72,6 +75,15 @@ pub trait Backend: Send + Sync {
 
     /// As `free`, for what `pin` gave.
     unsafe fn unpin(&self, address: u64, bytes: usize);
+
+    /// The bytes from `address` to the end of another library's allocation, if this device can reach it.
+    fn extent(&self, address: u64) -> Result<Option<usize>>;
+
+    /// Drops what owns such an allocation. It blocks.
+    fn release(&self, owner: Owner);
+
+    /// Whether another library's stream has finished its work. It must be live, and of this context.
+    unsafe fn is_stream_idle(&self, stream: usize) -> Result<bool>;
 
     /// `to` must have room, and be in use by nothing else.
     unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()>;

@@ -1,16 +1,17 @@
 //! The simulator: a thread for each service, running the same supervisor as a GPU does.
 
 use std::alloc::{self, Layout};
+use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 
-use dwell_gpu::__private::{Linked, Machine};
+use dwell_gpu::__private::Linked;
 use dwell_shared::mailbox::{Lease, Mailbox};
 use dwell_shared::manifest::MAX_ALIGN;
 use dwell_shared::module::Listing;
 
-use super::{Addresses, Backend, Berth, Facts, Function, Loader, Shape};
+use super::{Addresses, Backend, Berth, Facts, Function, Loader, Owner, Shape};
 use crate::{Error, Module, Result};
 
 pub struct Simulator {
@@ -95,6 +96,18 @@ impl Backend for Simulator {
         unsafe { release(address, bytes) }
     }
 
+    fn extent(&self, address: u64) -> Result<Option<usize>> {
+        Ok((address != 0).then_some(usize::MAX))
+    }
+
+    fn release(&self, owner: Owner) {
+        drop(owner);
+    }
+
+    unsafe fn is_stream_idle(&self, _stream: usize) -> Result<bool> {
+        Ok(true)
+    }
+
     unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()> {
         // SAFETY: the caller vouches for `to`.
         unsafe { ptr::copy_nonoverlapping(from.as_ptr(), to as *mut u8, from.len()) };
@@ -131,16 +144,33 @@ struct Thread {
     progress: Arc<Progress>,
 }
 
+/// The simulated blocks of one service, which the code that built them frees.
+struct Machine(NonNull<c_void>, Linked);
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        // SAFETY: the same code built it.
+        unsafe { (self.1.scrap)(self.0.as_ptr()) }
+    }
+}
+
 fn serve(leases: &mpsc::Receiver<(Linked, Lease)>, seed: Option<u64>, progress: &Progress) {
-    let mut machine = None;
+    let (mut machine, fail) =
+        (None, |what, reason: &str| drop(progress.failure.set(Error::System { what, reason: reason.into() })));
     for (service, lease) in leases {
         if lease.number == 0 {
-            let failed = |error| drop(progress.failure.set(Error::system("make stacks for the lanes")(error)));
-            machine = Machine::new(&service.manifest, lease.workers as usize, seed).map_err(failed).ok();
+            machine = NonNull::new((service.build)(lease.workers as usize, seed.as_ref()))
+                .map(|built| Machine(built, service));
         }
-        if let Some(machine) = &mut machine {
+        match &machine {
+            None => fail("make stacks for the lanes", "the system has no memory or mappings left"),
             // SAFETY: the caller of `launch` vouched for the lease, and an upgrade keeps the shape.
-            unsafe { machine.run(service.run, lease) };
+            Some(Machine(built, _)) if unsafe { (service.run)(built.as_ptr(), &lease) } => {}
+            Some(_) => {
+                // Its lanes are still suspended.
+                std::mem::forget(machine.take());
+                fail("run a lease", "the simulator has panicked");
+            }
         }
         progress.unfinished.fetch_sub(1, Ordering::Release);
     }

@@ -26,25 +26,32 @@ impl<T: Pod> Cells<T> {
     /// Replaces the contents with `values`, which must be as long.
     pub fn write(&self, values: &[T]) -> Result<()> {
         self.0.check_length(values.len())?;
+        self.write_at(0, values)
+    }
+
+    /// Replaces the elements from `start` on with `values`. For mapped memory that takes no driver call.
+    pub fn write_at(&self, start: usize, values: &[T]) -> Result<()> {
+        self.0.check_fits(start, values.len())?;
         if let Some(own) = self.mapped() {
-            // SAFETY: the lengths match, and nothing ever holds a reference to the elements.
-            (0..).zip(values).for_each(|(i, &value)| unsafe { own.add(i).write_volatile(value) });
+            // SAFETY: they fit, and nothing ever holds a reference to the elements.
+            (start..).zip(values).for_each(|(i, &value)| unsafe { own.add(i).write_volatile(value) });
             return Ok(());
         }
+        let (offset, bytes) = ((start * size_of::<T>()) as u64, bytemuck::cast_slice(values));
         // SAFETY: as above.
-        self.0.copy(false, |device, to| unsafe { device.0.backend.upload(to, bytemuck::cast_slice(values)) })
+        self.0.copy(false, |device, to| unsafe { device.0.backend.upload(to + offset, bytes) })
     }
 
     /// Fills `values` with the elements from `start` on. For mapped memory that takes no driver call.
     pub fn read_at(&self, start: usize, values: &mut [T]) -> Result<()> {
         self.0.check_fits(start, values.len())?;
         if let Some(own) = self.mapped() {
-            // SAFETY: as in `write`.
+            // SAFETY: as in `write_at`.
             (start..).zip(values).for_each(|(i, value)| *value = unsafe { own.add(i).read_volatile() });
             return Ok(());
         }
         let (offset, bytes) = ((start * size_of::<T>()) as u64, bytemuck::cast_slice_mut(values));
-        // SAFETY: as in `write`.
+        // SAFETY: as in `write_at`.
         self.0.copy(false, |device, from| unsafe { device.0.backend.download(bytes, from + offset) })
     }
 

@@ -1,6 +1,7 @@
 //! Arrays that both host and device can reach.
 
 mod cells;
+mod foreign;
 mod memory;
 pub(crate) mod pinned;
 
@@ -109,20 +110,21 @@ impl<T: Pod> Buffer<T> {
         self.copy(true, |device, to| unsafe { device.0.backend.upload(to + offset, bytes) })
     }
 
-    /// Copies the contents into `values`, which must be as long.
-    pub fn read(&self, values: &mut [T]) -> Result<()> {
-        self.check_length(values.len())?;
+    /// Fills `values` with the elements from `start` on.
+    pub fn read_at(&self, start: usize, values: &mut [T]) -> Result<()> {
+        self.check_fits(start, values.len())?;
         if self.memory.is_mapped() {
-            return self.as_slice().map(|own| values.copy_from_slice(own));
+            return self.as_slice().map(|own| values.copy_from_slice(&own[start..][..values.len()]));
         }
-        // SAFETY: the lengths match, and neither a borrow nor a loan writes the buffer.
-        self.copy(false, |device, from| unsafe { device.0.backend.download(bytemuck::cast_slice_mut(values), from) })
+        let (offset, bytes) = ((start * size_of::<T>()) as u64, bytemuck::cast_slice_mut(values));
+        // SAFETY: they fit, and neither a borrow nor a loan writes the buffer.
+        self.copy(false, |device, from| unsafe { device.0.backend.download(bytes, from + offset) })
     }
 
     /// A copy of the contents.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); self.len()];
-        self.read(&mut values)?;
+        self.read_at(0, &mut values)?;
         Ok(values)
     }
 

@@ -4,7 +4,6 @@
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use bytemuck::Pod;
 use dwell_shared::manifest::{Field, Kind, Method};
 use dwell_shared::packet::{Header, MAX_INLINE, WRITES_HOST};
 use dwell_shared::transport::{Argument, Route};
@@ -19,45 +18,46 @@ use crate::{Error, Result};
 pub type Arguments<'a> = &'a [Argument<'a, Memory>];
 pub type Space = [MaybeUninit<u8>; MAX_INLINE];
 
+/// `reply` is as long as the method's.
 #[inline(always)]
-pub fn call<R: Pod>(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>) -> Result<R> {
+pub fn call(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>, reply: &mut [u8]) -> Result<()> {
     let (core, mut space) = (&*connection.core, [MaybeUninit::uninit(); _]);
     let request = pack(connection, route.1, arguments, &mut space)?;
     let mut channel = connection.channel();
     if !channel.is_clear() || core.has_ended() || route.1.is_flow && !core.flows.try_enter() {
         drop(channel);
-        return queue(connection, route, arguments);
+        return queue(connection, route, arguments, reply);
     }
     let id = DIRECT | flags(route.1, arguments);
     channel.write(core, route.0, id, 0, request);
     channel.count(core, 1, 0);
 
-    let (ring, mut reply) = (core.mailbox.client(connection.client).1, R::zeroed());
+    let ring = core.mailbox.client(connection.client).1;
     for _ in 0..core.spins() {
-        if let Some(header) = channel.replies.try_receive(ring, bytemuck::bytes_of_mut(&mut reply)) {
-            let expected = Header { method: route.0, bytes: size_of::<R>() as u16, id };
+        if let Some(header) = channel.replies.try_receive(ring, reply) {
+            let expected = Header { method: route.0, bytes: reply.len() as u16, id };
             assert!(header == expected, "a reply came that no request awaits");
             if route.1.is_flow {
                 core.flows.leave();
             }
-            return Ok(reply);
+            return Ok(());
         }
     }
     channel.count(core, 0, 1);
-    channel.expect(DIRECT, request.len(), size_of::<R>()).is_flow = route.1.is_flow;
+    channel.expect(DIRECT, request.len(), reply.len()).is_flow = route.1.is_flow;
     drop(channel);
-    finish(connection, route.1, arguments)
+    finish(connection, route.1, arguments, reply)
 }
 
 /// Goes behind the channel's other requests.
 #[cold]
-fn queue<R: Pod>(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>) -> Result<R> {
-    Request::for_value(connection, route, arguments).submit()?.wait()
+pub fn queue(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>, reply: &mut [u8]) -> Result<()> {
+    Request::for_bytes(connection, route, arguments).submit()?.wait().map(|bytes| reply.copy_from_slice(&bytes))
 }
 
 /// The slow path, which leaves the channel to others between looks.
 #[cold]
-fn finish<R: Pod>(connection: &Connection, method: &Method, arguments: Arguments<'_>) -> Result<R> {
+fn finish(connection: &Connection, method: &Method, arguments: Arguments<'_>, reply: &mut [u8]) -> Result<()> {
     let core = &*connection.core;
     let is_ready = || Ok(connection.channel().is_decided(core, DIRECT).then_some(()));
     let waited = connection.wait_patiently(|| connection.describe(method), is_ready);
@@ -68,9 +68,9 @@ fn finish<R: Pod>(connection: &Connection, method: &Method, arguments: Arguments
     if slot.stage == Stage::Pending && !core.is_retired() {
         slot.loans.extend(buffers(method, arguments).map(|(memory, kind)| memory.lend(kind == Kind::Write)));
     }
-    let reply = waited.map(|()| bytemuck::pod_read_unaligned(&slot.reply));
+    let waited = waited.map(|()| reply.copy_from_slice(&slot.reply));
     channel.release(DIRECT);
-    reply
+    waited
 }
 
 /// What a request adds to its id.

@@ -10,13 +10,13 @@ use parking_lot::MutexGuard;
 use super::channel::Channel;
 use crate::service::Core;
 use crate::wait::Waiter;
-use crate::{Error, Result, Wait};
+use crate::{Error, Options, Result, Wait};
 
 /// Looks at a flag before a waiter leaves the fast path: some tens of microseconds.
 pub const SPINS: u32 = 1 << 13;
 
 /// Stops the service when its last client or ticket has gone.
-pub struct Owner(pub Arc<Core>);
+struct Owner(Arc<Core>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
@@ -37,8 +37,13 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// The connection that owns a new service.
+    pub fn first(core: Arc<Core>, options: &Options) -> Arc<Self> {
+        Self::new(Arc::new(Owner(core)), options.timeout, options.wait).0
+    }
+
     /// Joins the channel that has the fewest clients, and says whether it had none.
-    pub fn new(owner: Arc<Owner>, timeout: Duration, wait: Wait) -> (Arc<Self>, bool) {
+    fn new(owner: Arc<Owner>, timeout: Duration, wait: Wait) -> (Arc<Self>, bool) {
         let core = owner.0.clone();
         let mut users = core.users.lock();
         // Among equals, one that still has abandoned requests goes last.

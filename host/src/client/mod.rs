@@ -10,6 +10,7 @@ mod map;
 mod request;
 mod slot;
 mod ticket;
+mod untyped;
 mod waker;
 
 use std::fmt;
@@ -22,17 +23,17 @@ use dwell_gpu::raw::Kernel;
 use dwell_gpu::{Emits, Service};
 use dwell_shared::fallible::{Failure, Fallible};
 use dwell_shared::mailbox::MAX_CLIENTS;
+use dwell_shared::module::Listing;
 use dwell_shared::transport::{Argument, Route, Transport};
 
 use self::callback::Callback;
-pub(crate) use self::connection::SPINS;
-use self::connection::{Connection, Owner};
+pub(crate) use self::connection::{Connection, SPINS};
 pub use self::events::{Event, Overflow, Receiver};
 pub use self::request::{Request, TrySubmitError};
 pub use self::ticket::Ticket;
+pub use self::untyped::Untyped;
 use crate::buffer::Memory;
-use crate::service::Core;
-use crate::{Buffer, Cells, Error, MethodTime, Module, Options, Result, Stats, Wait};
+use crate::{Buffer, Cells, Device, Error, MethodTime, Module, Options, Result, Stats, Wait, service};
 
 /// The typed client of service `S`. It has a method for each handler, and dereferences to a [`Handle`].
 pub type Client<S> = <S as Service>::Client<Handle<S>>;
@@ -48,11 +49,11 @@ pub struct Handle<S> {
 }
 
 impl<S: Service> Handle<S> {
-    /// The first client of a service whose code has the layout of `S`.
-    pub(crate) unsafe fn first(core: Arc<Core>, options: &Options) -> Client<S> {
-        let connection = Connection::new(Arc::new(Owner(core)), options.timeout, options.wait).0;
-        // SAFETY: the caller's promise, which `upgrade` keeps true.
-        unsafe { S::client(Self { connection, service: PhantomData }) }
+    pub(crate) fn start(device: &Device, options: Options) -> Result<Client<S>> {
+        let connection =
+            service::start(device, options, Module::of::<S>, &Listing::of(&S::MANIFEST), S::MANIFEST.methods)?;
+        // SAFETY: the module's layout has been checked, and `upgrade` keeps it.
+        Ok(unsafe { S::client(Self { connection, service: PhantomData }) })
     }
 
     /// A clone that is sure to have rings of its own, or an error if all 64 pairs are in use.
@@ -179,7 +180,9 @@ impl<S: Service> Transport for Handle<S> {
 
     #[inline(always)]
     unsafe fn call<R: Pod>(&self, route: Route, arguments: &[Argument<'_, Memory>]) -> Result<R> {
-        call::call(&self.connection, route, arguments)
+        let mut reply = R::zeroed();
+        call::call(&self.connection, route, arguments, bytemuck::bytes_of_mut(&mut reply))?;
+        Ok(reply)
     }
 
     #[inline]

@@ -15,9 +15,10 @@ use smallvec::SmallVec;
 
 use super::call::{self, Arguments};
 use super::connection::Connection;
+use super::slot::Slot;
 use super::ticket::{Decode, Ticket};
 use crate::buffer::{Loan, Memory};
-use crate::{Buffer, Error, Result};
+use crate::{Buffer, Device, Error, Result};
 
 /// A request's bytes, and the buffers that they name.
 pub struct Packed {
@@ -89,11 +90,25 @@ impl<T: Pod, E: Failure> Request<Result<T, E>> {
 
 impl<T: Pod> Request<Buffer<T>> {
     pub(super) fn for_buffer(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>) -> Self {
-        // Only the stand-in for a buffer is unknown to the host.
-        Self::new(connection, route, arguments, |slot, device| {
-            slot.returned.take().map_or_else(|| device.mapped(0), |memory| Ok(Buffer::new(memory)))
-        })
+        Self::new(connection, route, arguments, |slot, device| returned(slot, device).map(Buffer::new))
     }
+}
+
+impl Request<Memory> {
+    pub(super) fn for_memory(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>) -> Self {
+        Self::new(connection, route, arguments, returned)
+    }
+}
+
+impl Request<SmallVec<[u8; 128]>> {
+    pub(super) fn for_bytes(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>) -> Self {
+        Self::new(connection, route, arguments, |slot, _| Ok(SmallVec::from_slice(&slot.reply)))
+    }
+}
+
+/// The buffer that a handler has given back. Only the stand-in for a buffer is unknown to the host.
+fn returned(slot: &mut Slot, device: &Device) -> Result<Memory> {
+    slot.returned.take().map_or_else(|| Memory::new(device, 0, 1, true), Ok)
 }
 
 impl<R> Request<R> {

@@ -12,20 +12,30 @@ mod timeline;
 
 use std::sync::Arc;
 
-use dwell_gpu::Service;
 use dwell_shared::hub::{Flags, Hub};
 use dwell_shared::mailbox::Lease;
-use dwell_shared::manifest::{MAX_ALIGN, Team};
+use dwell_shared::manifest::{MAX_ALIGN, Method, Team};
 use dwell_shared::module::Listing;
 
 pub(crate) use self::core::Core;
 pub use self::stats::{MethodTime, Stats};
 use crate::backend::Addresses;
-use crate::{Client, Device, Error, Handle, Module, Options, Profile, Residency, Result, exit};
+use crate::client::Connection;
+use crate::{Device, Error, Module, Options, Profile, Residency, Result, exit};
 
-pub(crate) fn start<S: Service>(device: &Device, options: &Options) -> Result<Client<S>> {
-    let (backend, module) = (&device.0.backend, options.module.clone().unwrap_or_else(Module::of::<S>));
-    let listing = module.service(&Listing::of(&S::MANIFEST))?;
+/// Starts the service that answers a client built for `client`, whose methods are `methods`, and gives the
+/// first connection to it. The code is `own` unless the options name other code.
+pub(crate) fn start(
+    device: &Device,
+    options: Options,
+    own: impl FnOnce() -> Module,
+    client: &Listing,
+    methods: &'static [Method],
+) -> Result<Arc<Connection>> {
+    let (backend, module) = (&device.0.backend, options.module.clone().unwrap_or_else(own));
+    // While launches block, a long lease would shut out every other service, and the caller too.
+    let options = &if backend.facts().launches_block { options.residency(Residency::default()) } else { options };
+    let listing = module.service(client)?;
     let (facts, needed) = (backend.facts(), listing.on_chip.saturating_add(options.spare_on_chip));
     if needed > facts.on_chip {
         return Err(Error::DoesNotFit {
@@ -65,15 +75,13 @@ pub(crate) fn start<S: Service>(device: &Device, options: &Options) -> Result<Cl
     };
     let lease = Lease { mailbox, saved, number: 0, length: 0, on_chip, workers: workers as u64, stride, hub, watch };
     // SAFETY: the device hands each berth to one service at a time.
-    let core = Arc::new(unsafe { Core::new(code, listing, S::MANIFEST.methods, berth, workers, options) });
+    let core = Arc::new(unsafe { Core::new(code, listing, methods, berth, workers, options) });
     device.0.roster.admit(&core, facts)?;
     exit::enlist(&core);
     // dwell cannot see a raw kernel's traffic, so it cannot tell when one is idle.
-    let is_raw = S::MANIFEST.extras.iter().any(|extra| extra.name == "shared");
-    keeper::spawn(&core, lease, options.park_after.filter(|_| !is_raw))?;
+    keeper::spawn(&core, lease, options.park_after.filter(|_| !client.is_raw()))?;
 
-    // SAFETY: the module's layout has been checked.
-    let client = unsafe { Handle::<S>::first(core.clone(), options) };
+    let connection = Connection::first(core.clone(), options);
     core.until("`init` of", options.timeout, || core.check().map(|()| core.mailbox.entered() > 0))?;
-    Ok(client)
+    Ok(connection)
 }

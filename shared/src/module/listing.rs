@@ -3,7 +3,7 @@
 use alloc::{format, string::String, vec, vec::Vec};
 
 use super::FormatError;
-use crate::manifest::{Manifest, Team};
+use crate::manifest::{Field, Kind, Manifest, Method, Team};
 
 /// What a module says about one service. The fields are those of [`Manifest`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,6 +67,36 @@ impl Listing {
         self.text.lines().filter_map(|line| line.strip_prefix("child ")).nth(number)
     }
 
+    /// Whether it is a raw kernel, which has a loop of its own and no methods.
+    pub fn is_raw(&self) -> bool {
+        self.text.lines().any(|line| line.starts_with("shared "))
+    }
+
+    /// Its methods. They are leaked, so ask once.
+    pub fn methods(&'static self) -> Result<&'static [Method], FormatError> {
+        let (mut methods, mut arguments, mut head) = (Vec::<Method>::new(), Vec::new(), ("", ""));
+        for (key, rest) in self.text.lines().filter_map(|line| line.split_once(' ')) {
+            match (key, methods.last_mut()) {
+                ("method" | "lane-method" | "flow", _) => head = (key, rest),
+                ("argument", _) => {
+                    let (name, rest) = rest.split_once(' ').unwrap_or_default();
+                    arguments.push(field(name, rest)?);
+                }
+                ("reply", _) => methods.push(Method {
+                    name: head.1,
+                    arguments: core::mem::take(&mut arguments).leak(),
+                    reply: field("", rest)?,
+                    error: None,
+                    per_lane: head.0 == "lane-method",
+                    is_flow: head.0 == "flow",
+                }),
+                ("error", Some(method)) => method.error = Some(field("", rest)?),
+                _ => {}
+            }
+        }
+        Ok(methods.leak())
+    }
+
     /// Each method's signature in a form for messages, such as `scale(f32 [4 B]) -> f32 [4 B]`.
     pub fn signatures(&self) -> Vec<String> {
         let (mut signatures, mut arguments, mut name) = (Vec::new(), Vec::new(), "");
@@ -85,6 +115,21 @@ impl Listing {
         }
         signatures
     }
+}
+
+fn field(name: &'static str, text: &'static str) -> Result<Field, FormatError> {
+    let mut words = text.splitn(4, ' ');
+    let mut read = || {
+        let kind = words.next().and_then(|word| Kind::ALL.into_iter().find(|kind| kind.word() == word))?;
+        Some(Field {
+            name,
+            kind,
+            size: words.next()?.parse().ok()?,
+            align: words.next()?.parse().ok()?,
+            ty: words.next()?,
+        })
+    };
+    read().ok_or(FormatError::Damaged("a manifest has a field that cannot be read"))
 }
 
 fn describe(field: &str) -> String {

@@ -166,6 +166,7 @@ mod tests {
             name: "scale",
             arguments: &[Field::of::<f32>("by", "f32", Kind::Value), Field::of::<u8>("rows", "u8", Kind::Read)],
             reply: Field::of::<[f32; 2]>("", "[f32;2]", Kind::Value),
+            error: None,
             per_lane: false,
             is_flow: false,
         }],
@@ -184,6 +185,17 @@ mod tests {
     #[test]
     fn a_stored_format_1_file_opens_whole_with_the_same_layout_hash() {
         assert_eq!(ModuleFile::decode(include_bytes!("format-1.dwell")), Ok(sample()));
+    }
+
+    #[test]
+    fn methods_read_back_from_their_text() {
+        const FLOW: Method =
+            Method { error: Some(Field::of::<u16>("", "Flaw", Kind::Value)), is_flow: true, ..SAMPLE.methods[0] };
+        let listing = alloc::boxed::Box::leak(
+            Listing::of(&Manifest { methods: const { &[SAMPLE.methods[0], FLOW] }, ..SAMPLE }).into(),
+        );
+        let listing: &'static Listing = listing;
+        assert_eq!(&Listing::of(&Manifest { methods: listing.methods().unwrap(), ..SAMPLE }), listing);
     }
 
     #[test]

@@ -142,7 +142,7 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 fn a_call_neither_allocates_nor_calls_the_driver(rig: &Rig) -> Result<()> {
-    let counts = || (ALLOCATIONS.get(), dwell::driver_calls_on_this_thread());
+    let counts = || (ALLOCATIONS.get(), dwell::__private::driver_calls_on_this_thread());
     let at_first = counts();
     let (echo, from, mut to) = (rig.device.start::<Echo>()?, rig.device.upload(&[1, 2])?, rig.device.zeroed(2)?);
     let before = counts();

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod check;
 mod link;
+mod linked;
 mod machine;
 mod panics;
 mod turns;
@@ -167,28 +168,12 @@ pub fn await_fetches() {}
 
 #[allow(missing_docs, reason = "only the host library uses these")]
 pub mod exports {
-    use dwell_shared::{mailbox::Lease, manifest::Manifest};
     pub use linkme;
 
-    pub use super::machine::Machine;
-    use crate::Service;
-
-    /// A service that is compiled into this program, and so can run on the simulator.
-    #[derive(Clone, Copy)]
-    pub struct Linked {
-        pub manifest: Manifest,
-        pub module: Option<&'static [u8]>,
-        pub run: unsafe fn(Lease),
-    }
-
-    impl Linked {
-        pub const fn of<S: Service>() -> Self {
-            Self { manifest: S::MANIFEST, module: S::MODULE, run: crate::supervisor::run::<S> }
-        }
-    }
+    pub use super::linked::{EXPORTS_SYMBOL, Export, Exports, Linked, Registered};
 
     #[linkme::distributed_slice]
-    pub static LINKED_SERVICES: [Linked];
+    pub static LINKED_SERVICES: [Registered];
 
     /// The texts of the log sites that are compiled into this program.
     #[linkme::distributed_slice]
@@ -215,7 +200,7 @@ macro_rules! __entry {
         const _: () = {
             #[$crate::__private::linkme::distributed_slice($crate::__private::LINKED_SERVICES)]
             #[linkme(crate = $crate::__private::linkme)]
-            static SERVICE: $crate::__private::Linked = $crate::__private::Linked::of::<$service>();
+            static SERVICE: $crate::__private::Registered = $crate::__private::Registered::of::<$service>();
         };
     };
 }

@@ -1,7 +1,8 @@
 //! Binds the driver late, so that one binary starts with or without it.
 //!
 //! cust links against an empty `libcuda`. The functions here take the driver's names, and forward
-//! to the real library once it has been opened.
+//! to the real library once it has been opened. Those names are hidden symbols: a dynamic library that
+//! exported them would take over the driver calls of every other library in the process.
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_uint, c_void};
@@ -12,10 +13,8 @@ use libloading::Library;
 
 static DRIVER: LazyLock<Result<Library, String>> = LazyLock::new(|| {
     // SAFETY: the driver's initialisers are meant to run at any time.
-    unsafe { Library::new("libcuda.so.1") }.map_err(|error| {
-        let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
-        format!("the NVIDIA driver is not installed ({cause})")
-    })
+    unsafe { Library::new("libcuda.so.1") }
+        .map_err(|error| format!("the NVIDIA driver is not installed ({})", crate::error::cause(&error)))
 });
 
 thread_local! {
@@ -50,9 +49,33 @@ fn known(code: u32) -> CUresult {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
+macro_rules! jump {
+    () => {
+        "jmp {}"
+    };
+}
+
+#[cfg(target_arch = "aarch64")]
+macro_rules! jump {
+    () => {
+        "b {}"
+    };
+}
+
 macro_rules! forward {
     ($($name:ident($($argument:ident: $ty:ty),*);)*) => {$(
-        #[unsafe(no_mangle)]
+        // Rust cannot hide a symbol that it does not mangle.
+        std::arch::global_asm!(
+            concat!(".pushsection .text.", stringify!($name), ",\"ax\"\n.balign 4"),
+            concat!(".globl ", stringify!($name), "\n.hidden ", stringify!($name)),
+            concat!(".type ", stringify!($name), ",@function\n", stringify!($name), ":"),
+            jump!(),
+            ".popsection",
+            sym $name,
+        );
+
+        #[allow(non_snake_case)]
         unsafe extern "C" fn $name($($argument: $ty),*) -> CUresult {
             type Real = unsafe extern "C" fn($($ty),*) -> u32;
             const _: unsafe extern "C" fn($($ty),*) -> CUresult = sys::$name;
@@ -88,6 +111,7 @@ forward! {
     cuMemsetD8Async(to: CUdeviceptr, value: u8, bytes: usize, stream: CUstream);
     cuMemcpyHtoDAsync_v2(to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream);
     cuMemcpyDtoHAsync_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream);
+    cuPointerGetAttributes(count: c_uint, asked: *mut CUpointer_attribute, answers: *mut *mut c_void, address: CUdeviceptr);
     cuLinkCreate_v2(count: c_uint, options: *mut CUjit_option, values: *mut *mut c_void, link: *mut CUlinkState);
     cuLinkAddData_v2(
         link: CUlinkState, kind: CUjitInputType, data: *mut c_void, bytes: usize, name: *const c_char,
@@ -104,6 +128,18 @@ forward! {
         function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, x: c_uint, y: c_uint, z: c_uint,
         on_chip: c_uint, stream: CUstream, arguments: *mut *mut c_void, extra: *mut *mut c_void
     );
+}
+
+// dwell calls none of these. With them a program can use cust's `Context` and `DeviceBuffer` and still need no toolkit.
+forward! {
+    cuCtxSetCurrent(context: CUcontext);
+    cuCtxSynchronize();
+    cuDevicePrimaryCtxRelease_v2(device: CUdevice);
+    cuGetErrorString(code: CUresult, text: *mut *const c_char);
+    cuMemsetD8_v2(to: CUdeviceptr, value: u8, bytes: usize);
+    cuMemcpyHtoD_v2(to: CUdeviceptr, from: *const c_void, bytes: usize);
+    cuMemcpyDtoH_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize);
+    cuMemcpyDtoD_v2(to: CUdeviceptr, from: CUdeviceptr, bytes: usize);
 }
 
 /// The driver's name for a code, which may be newer than cust.

@@ -38,6 +38,7 @@ unsafe impl<T> Sync for Raw<*mut T> {}
 
 pub struct Context {
     raw: Raw<CUcontext>,
+    ordinal: u32,
     private: bool,
     /// Any of its streams.
     probe: OnceLock<Raw<CUstream>>,
@@ -84,7 +85,7 @@ impl Context {
         let sanitized = std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("/libsanitizer-"));
         let facts =
             Facts { name, simulated: false, launches_block, sanitized, on_chip: on_chip as usize, blocks, services };
-        Ok(Self { raw: Raw(raw), private, probe: OnceLock::new(), facts, sm })
+        Ok(Self { raw: Raw(raw), ordinal, private, probe: OnceLock::new(), facts, sm })
     }
 
     /// Runs driver calls in this context, and leaves the thread as it was. In relaxed mode they do not
@@ -110,6 +111,36 @@ impl Context {
         let answer = unsafe { sys::cuStreamQuery(self.probe.get()?.0) };
         let (code, alive) = (binding::last_code(), [CUresult::CUDA_SUCCESS, CUresult::CUDA_ERROR_NOT_READY]);
         (!alive.contains(&answer)).then(|| Error::DeviceLost { code, name: binding::name_of(code) })
+    }
+
+    /// Whether a stream has finished its work. It must be of this context.
+    pub unsafe fn is_idle(&self, stream: Raw<CUstream>) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        self.with(|| match unsafe { sys::cuStreamQuery(stream.0) } {
+            CUresult::CUDA_SUCCESS => Ok(true),
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            _ => Err(failure("cuStreamQuery")),
+        })
+    }
+
+    /// The bytes from `address` to the end of its allocation, if this context can reach that.
+    pub fn extent(&self, address: u64) -> Result<Option<usize>> {
+        use sys::CUpointer_attribute::*;
+        let mut asked = [
+            CU_POINTER_ATTRIBUTE_CONTEXT,
+            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+            CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+            CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        ];
+        let (mut context, mut ordinal, mut start, mut bytes): (CUcontext, u32, u64, usize) = (ptr::null_mut(), 0, 0, 0);
+        let mut answers =
+            [(&raw mut context).cast(), (&raw mut ordinal).cast(), (&raw mut start).cast(), (&raw mut bytes).cast()];
+        // SAFETY: each answer has its attribute's type. An unknown address is no error, and gets no range.
+        self.with(|| unsafe { driver!(cuPointerGetAttributes(4, asked.as_mut_ptr(), answers.as_mut_ptr(), address)) })?;
+        // Pooled and virtual memory belongs to no context.
+        let is_ours = ordinal == self.ordinal && (context.is_null() || context == self.raw.0);
+        let left = address.checked_sub(start).and_then(|offset| bytes.checked_sub(offset as usize));
+        Ok(left.filter(|&left| is_ours && left > 0))
     }
 
     /// A stream that lives as long as the context. It does not wait for the legacy stream, and has the

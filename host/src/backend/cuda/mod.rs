@@ -17,7 +17,7 @@ use dwell_shared::module::Listing;
 
 use self::code::Loaded;
 use self::context::{Context, Raw, driver};
-use super::{Addresses, Backend, Berth, Facts, Function, Loader, Shape};
+use super::{Addresses, Backend, Berth, Facts, Function, Loader, Owner, Shape};
 use crate::{Error, Module, Result};
 
 #[derive(Clone)]
@@ -145,6 +145,22 @@ impl Backend for Cuda {
         let _ = self.context.with(|| unsafe { driver!(cuMemFreeHost(address as *mut _)) });
     }
 
+    fn extent(&self, address: u64) -> Result<Option<usize>> {
+        self.context.extent(address)
+    }
+
+    fn release(&self, owner: Owner) {
+        let _ = self.context.with(|| {
+            drop(owner);
+            Ok(())
+        });
+    }
+
+    unsafe fn is_stream_idle(&self, stream: usize) -> Result<bool> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.context.is_idle(Raw(stream as CUstream)) }
+    }
+
     unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()> {
         // SAFETY: the caller vouches for `to`, and `from` outlives the wait.
         self.finish(self.copies, || unsafe {
@@ -184,10 +200,6 @@ impl Berth for Queue {
 
     fn is_idle(&self) -> Result<bool> {
         // SAFETY: the stream is of this context.
-        self.context.with(|| match unsafe { sys::cuStreamQuery(self.stream.0) } {
-            CUresult::CUDA_SUCCESS => Ok(true),
-            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-            _ => Err(context::failure("cuStreamQuery")),
-        })
+        unsafe { self.context.is_idle(self.stream) }
     }
 }

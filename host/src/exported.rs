@@ -1,0 +1,66 @@
+//! Services that dynamic libraries export.
+
+use std::path::Path;
+
+use dwell_gpu::__private::{EXPORTS_SYMBOL, Export, Exports};
+use dwell_shared::manifest::Method;
+use dwell_shared::module::Listing;
+use libloading::os::unix::Library;
+use parking_lot::Mutex;
+
+use crate::{Error, Module, Result};
+
+/// A service of a library that is loaded for good.
+pub struct Exported {
+    pub(crate) module: Module,
+    /// Its manifest.
+    pub listing: &'static Listing,
+    /// Its methods, in the order that numbers them.
+    pub methods: &'static [Method],
+}
+
+impl Exported {
+    /// Loads a library, and finds the service with this name in it, or its only one.
+    ///
+    /// The library is never unloaded, whoever closes it: the simulator's threads run its code.
+    ///
+    /// # Safety
+    ///
+    /// Loading a library runs its initialisers.
+    pub unsafe fn find(path: &Path, name: Option<&str>) -> Result<&'static Self> {
+        let origin = format!("library {}", path.display());
+        let refuse = |reason| Error::Module { module: origin.clone(), reason };
+        // SAFETY: the caller vouches for the library.
+        let library = unsafe { Library::open(Some(path), libc::RTLD_NOW | libc::RTLD_LOCAL | libc::RTLD_NODELETE) };
+        let library = library.map_err(|error| refuse(crate::error::cause(&error)))?;
+        // SAFETY: `export!` gives the symbol this type, and the library stays.
+        let exports: &'static Exports = match unsafe { library.get::<*const Exports>(EXPORTS_SYMBOL) } {
+            // SAFETY: as above.
+            Ok(symbol) => unsafe { &**symbol },
+            Err(_) => return Err(refuse("it exports no service; add `dwell_gpu::export!(YourService);`".into())),
+        };
+        let services = exports.get().iter().map(|export| Self::read(&origin, export)).collect::<Result<Vec<_>>>()?;
+        let names = || Vec::from_iter(services.iter().map(|service| format!("`{}`", service.listing.name))).join(", ");
+        match (name, &services[..]) {
+            (None, [only]) => Ok(only),
+            (None, _) => Err(refuse(format!("it exports {}; name one", names()))),
+            (Some(name), _) => (services.iter().copied().find(|service| service.listing.name == name))
+                .ok_or_else(|| refuse(format!("it has no service `{name}`, only {}", names()))),
+        }
+    }
+
+    /// Each export is read once, and kept as long as its library.
+    fn read(origin: &str, export: &'static Export) -> Result<&'static Self> {
+        static KNOWN: Mutex<Vec<(&Export, &Exported)>> = Mutex::new(Vec::new());
+        let mut known = KNOWN.lock();
+        if let Some((_, service)) = known.iter().find(|(other, _)| std::ptr::eq(*other, export)) {
+            return Ok(service);
+        }
+        let (module, listing) = Module::exported(origin, export)?;
+        let listing: &'static Listing = Box::leak(Box::new(listing));
+        let methods = listing.methods().map_err(|error| module.refuse(error.to_string()))?;
+        let service = Box::leak(Box::new(Self { module, listing, methods }));
+        known.push((export, service));
+        Ok(service)
+    }
+}
