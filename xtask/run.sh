@@ -3,6 +3,8 @@
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 export DWELL_DEVICE=${DWELL_DEVICE:-cuda:0}
+export DWELL_BUILT=$here/lib PYTHONPATH=$here/python
+data=$here/examples/search/data
 
 # What `cksum` gives for the exact ten nearest rows of each digit, as computed with NumPy.
 DIGITS_TOP10="701082611 41521"
@@ -18,8 +20,8 @@ run_tests() {
         # shellcheck disable=SC2086
         limited 15 "$here/bin/"$example || status=1
     done
-    limited 20 "$here/bin/live_load" "$here/data/live_load_next.dwell" || status=1
-    if [ "$(limited 20 "$here/bin/search" "$here"/data/digits-{base,queries}.npy | cksum)" = "$DIGITS_TOP10" ]; then
+    limited 20 "$here/bin/live_load" "$here/lib/live_load_next.dwell" || status=1
+    if [ "$(limited 20 "$here/bin/search" "$data"/digits-{base,queries}.npy | cksum)" = "$DIGITS_TOP10" ]; then
         echo "search gave the reference answers"
     else
         echo "search gave WRONG answers"
@@ -29,11 +31,13 @@ run_tests() {
     return $status
 }
 
+run_languages() { limited 200 python3 -m pytest -q -rs "$here/tests/languages"; }
+
 run_memcheck() {
     local status=0 tool
     tool=$(command -v compute-sanitizer || echo /usr/local/cuda/bin/compute-sanitizer)
     cd "$here"
-    for example in "${EXAMPLES[@]}" "live_load data/live_load_next.dwell" "search $(echo data/digits-{base,queries}.npy)"; do
+    for example in "${EXAMPLES[@]}" "live_load lib/live_load_next.dwell" "search $(echo examples/search/data/digits-{base,queries}.npy)"; do
         echo "$example:"
         # shellcheck disable=SC2086
         limited 60 "$tool" --tool memcheck --error-exitcode 1 --show-backtrace device \
@@ -43,7 +47,7 @@ run_memcheck() {
 }
 
 run_benchmarks() {
-    local csv=$1/bench.csv status=0 nvcc
+    local csv=$1/bench.csv services=$here/lib/examples/libbench_services.so status=0 nvcc
     mkdir -p "$1"
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
@@ -52,7 +56,11 @@ run_benchmarks() {
     # The name is the metric, so that every value is a number.
     nvidia-smi --query-gpu=name,driver_version --format=csv,noheader | sed -n '1s/\(.*\), \(.*\)/gpu,\1 with driver \2,1/p' >> "$csv"
     echo "cpu,$(sed -n 's/^model name.*: //p' /proc/cpuinfo | head -n 1 | tr -d ,),$(nproc)" >> "$csv"
-    limited 150 "$here/bin/report" "$here/data" >> "$csv" || status=1
+    limited 150 "$here/bin/report" "$data" >> "$csv" || status=1
+    limited 20 python3 "$here/benches/python/call.py" "$services" >> "$csv" || status=1
+    for mode in alone busy parked; do
+        limited 60 python3 "$here/benches/python/training.py" "$services" $mode >> "$csv" || status=1
+    done
     # The baselines take the first GPU that they can see.
     if [ -z "${CUDA_VISIBLE_DEVICES:-}" ] && [[ $DWELL_DEVICE == cuda:* ]]; then
         export CUDA_VISIBLE_DEVICES=${DWELL_DEVICE#cuda:}
@@ -76,8 +84,9 @@ run_soak() {
 
 case "${1:-} $#" in
     "test 1" | "test 2") run_tests "${2:-}" ;;
+    "languages 1") run_languages ;;
     "memcheck 1") run_memcheck ;;
     "bench 2") run_benchmarks "$2" ;;
     "soak 2") run_soak "$2" ;;
-    *) echo "usage: run.sh test [FILTER] | run.sh memcheck | run.sh bench DIR | run.sh soak NAME" >&2; exit 2 ;;
+    *) echo "usage: run.sh test [FILTER] | run.sh languages | run.sh memcheck | run.sh bench DIR | run.sh soak NAME" >&2; exit 2 ;;
 esac

@@ -60,3 +60,21 @@ impl Wide {
         block.sum(chunks.len(), |i| chunks.get(i).dot([1; 16].into()))
     }
 }
+
+/// A service whose calls keep its block at work.
+#[derive(State)]
+pub struct Busy;
+
+#[dwell_gpu::service]
+impl Busy {
+    fn init(_: &mut Block) -> Self {
+        Self
+    }
+
+    /// Takes `microseconds`, and gives them back.
+    pub fn work(&mut self, block: &mut Block, microseconds: u32) -> u32 {
+        let start = block.now();
+        while block.now() - start < u64::from(microseconds) * 1000 {}
+        microseconds
+    }
+}

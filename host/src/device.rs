@@ -107,10 +107,6 @@ impl Device {
         Handle::<S>::start(self, options)
     }
 
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-
     pub(crate) fn load(&self, loader: Loader) -> Result<Arc<Loaded>> {
         let device = self.clone();
         self.0
@@ -154,6 +150,15 @@ impl FromStr for Device {
         }
     }
 }
+
+/// Equal devices can share buffers.
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
 
 /// The GPU's name, or "the simulator".
 impl fmt::Display for Device {

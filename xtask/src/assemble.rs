@@ -11,7 +11,7 @@ use crate::DEVICE_PACKAGES;
 pub fn all(sh: &Shell, target: &Path) -> Result<()> {
     let help = cmd!(sh, "ptxas --help").read().context("ptxas is needed; conda-forge has it in cuda-nvcc-tools")?;
     let oldest = (70..=90).find(|sm| help.contains(&format!("'sm_{sm}'"))).context("ptxas knows no target")?;
-    cmd!(sh, "cargo build --workspace").run()?;
+    crate::build_libraries(sh)?;
     let scratch = sh.create_temp_dir()?;
     let ptx = scratch.path().join("module.ptx");
 

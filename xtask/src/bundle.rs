@@ -1,6 +1,6 @@
 //! Gathers the examples, tests and benchmarks for a machine that has a GPU and no Rust.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -8,22 +8,42 @@ use xshell::{Shell, cmd};
 
 const LIMIT_MIB: u64 = 40;
 
+/// The folders whose files are copied, and where to. The tests of C and Python find theirs as in the repository.
+const FOLDERS: [(&str, &str); 8] = [
+    ("benches/baselines", "baselines"),
+    ("benches/python", "benches/python"),
+    ("capi/include", "capi/include"),
+    ("examples/search/data", "examples/search/data"),
+    ("examples/three_libraries", "examples/three_libraries"),
+    ("python/dwell", "python/dwell"),
+    ("python/examples", "python/examples"),
+    ("tests/languages", "tests/languages"),
+];
+
 pub fn write(sh: &Shell, target: &Path) -> Result<()> {
-    let bundle = target.join("bundle");
-    let build = cmd!(sh, "cargo build --release --workspace --exclude xtask --bins --test suite");
-    let messages = build.arg("--message-format=json-render-diagnostics").read()?;
+    let (bundle, release) = (target.join("bundle"), target.join("release"));
+    let build = cmd!(sh, "cargo build --release --workspace --exclude xtask --exclude cargo-dwell");
+    let build =
+        build.args(["--lib", "--bins", "--examples", "--test=suite", "--message-format=json-render-diagnostics"]);
+    let messages = build.read()?;
     sh.remove_path(&bundle)?;
 
-    let mut files = Vec::new();
+    let mut files: Vec<(PathBuf, String)> = vec![
+        (target.join("dwell/live_load_next.dwell"), "lib/live_load_next.dwell".into()),
+        (release.join("libdwell_python.so"), "python/dwell/_native.abi3.so".into()),
+        ("xtask/run.sh".into(), "run.sh".into()),
+        ("examples/lstm/compare.py".into(), "baselines/compare_lstm.py".into()),
+    ];
+    let services = ["bench_services", "search_service", "test_services"].map(|name| format!("examples/lib{name}.so"));
+    for library in services.into_iter().chain(["libdwell.so", "libthree_libraries.so"].map(String::from)) {
+        files.push((release.join(&library), format!("lib/{library}")));
+    }
     for message in messages.lines().filter_map(|line| line.parse::<Value>().ok()) {
         if let (Some(path), Some(name)) = (message["executable"].as_str(), message["target"]["name"].as_str()) {
             files.push((path.into(), format!("bin/{name}")));
         }
     }
-    files.push((target.join("dwell/live_load_next.dwell"), "data/live_load_next.dwell".into()));
-    files.push(("xtask/run.sh".into(), "run.sh".into()));
-    files.push(("examples/lstm/compare.py".into(), "baselines/compare_lstm.py".into()));
-    for (from, to) in [("examples/search/data", "data"), ("benches/baselines", "baselines")] {
+    for (from, to) in FOLDERS {
         for path in sh.read_dir(from)?.into_iter().filter(|path| path.is_file()) {
             files.push((path.clone(), format!("{to}/{}", path.file_name().unwrap_or_default().display())));
         }
@@ -36,6 +56,7 @@ pub fn write(sh: &Shell, target: &Path) -> Result<()> {
         sh.copy_file(from, &to)?;
         bytes += to.metadata()?.len();
     }
+    std::os::unix::fs::symlink("../../lib/libdwell.so", bundle.join("python/dwell/libdwell.so"))?;
     ensure!(bytes < LIMIT_MIB << 20, "the bundle has {} MiB, and the limit is {LIMIT_MIB}", bytes >> 20);
     println!("wrote {} ({} MiB); see its run.sh", bundle.display(), bytes >> 20);
     Ok(())

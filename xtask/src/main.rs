@@ -3,6 +3,7 @@
 mod assemble;
 mod bundle;
 mod plots;
+mod python;
 mod report;
 mod setup;
 
@@ -13,7 +14,7 @@ use clap::Parser;
 use xshell::{Shell, cmd};
 
 /// The packages that are compiled for the GPU too.
-const DEVICE_PACKAGES: [&str; 13] = [
+const DEVICE_PACKAGES: [&str; 14] = [
     "dwell-shared",
     "dwell-gpu",
     "dwell-tests",
@@ -27,6 +28,7 @@ const DEVICE_PACKAGES: [&str; 13] = [
     "ping_pong",
     "solve",
     "lstm",
+    "three_libraries",
 ];
 
 /// Tasks of the dwell repository. Each installs Rust's sources first if they are missing.
@@ -58,12 +60,21 @@ fn main() -> Result<()> {
             let files = ["base", "queries"].map(|part| format!("examples/search/data/digits-{part}.npy"));
             Ok(cmd!(sh, "cargo run --release --package search -- {files...}").run()?)
         }
-        Task::Test => Ok(cmd!(sh, "cargo test --workspace --no-fail-fast").run()?),
+        Task::Test => {
+            cmd!(sh, "cargo test --workspace --no-fail-fast").run()?;
+            build_libraries(&sh)?;
+            python::test(&sh, &target)
+        }
         Task::Lint => lint(&sh, &target),
         Task::Assemble => assemble::all(&sh, &target),
         Task::Report => report::write(&sh),
         Task::Bundle => bundle::write(&sh, &target),
     }
+}
+
+/// With the examples, cargo picks the features that the tests have, and so builds nothing twice.
+fn build_libraries(sh: &Shell) -> Result<()> {
+    Ok(cmd!(sh, "cargo build --workspace --lib --examples").run()?)
 }
 
 fn lint(sh: &Shell, target: &Path) -> Result<()> {

@@ -4,6 +4,7 @@ use dwell_gpu::{Block, OnChip, Slice, State, TopK, U8x16};
 
 use crate::{PAGE, key};
 
+/// Rows of bytes, on one block.
 #[derive(State)]
 pub struct Index {
     /// Chunk `c` of row `r` is at `c * rows + r`, so that neighbouring lanes read neighbouring chunks.

@@ -12,6 +12,7 @@ mod matrix;
 mod searcher;
 mod shards;
 
+pub use index::Index;
 #[cfg(not(target_os = "cuda"))]
 pub use {
     matrix::{Element, Matrix},

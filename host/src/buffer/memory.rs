@@ -132,7 +132,7 @@ impl Memory {
     /// Where it lies, once no loan is in the way of reading it, or of writing it, on `device`.
     /// `meanwhile` may be able to end a loan sooner.
     pub(crate) fn claim(&self, device: &Device, write: bool, meanwhile: impl Fn()) -> Result<Span> {
-        if !self.device().is(device) {
+        if self.device() != device {
             return Err(Error::WrongDevice);
         }
         let lent = |writing: bool| self.range.loans[usize::from(writing)].load(Ordering::Acquire) > 0;

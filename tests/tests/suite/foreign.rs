@@ -1,15 +1,16 @@
 //! Services beside other users of the GPU.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use cust::memory::DeviceBuffer;
 use dwell::{Device, Module, Options};
 use dwell_tests::foreign::{Driver, HAZARDS, PTX};
 use dwell_tests::services::{counter::Counter, echo::Echo};
 
-use crate::rig::{Rig, Test, assert_says, exclusive, under_load};
+use crate::rig::{Rig, Test, assert_says, eventually, exclusive, under_load};
 
 pub const GPU_TESTS: &[Test] = crate::tests![
     every_hazard_returns_while_a_client_keeps_calling,
@@ -18,6 +19,7 @@ pub const GPU_TESTS: &[Test] = crate::tests![
     a_private_context_serves_while_the_primary_one_is_stuck,
     plain_ptx_and_cubins_run_beside_a_service,
     a_threads_current_context_is_left_as_it_was,
+    a_cust_buffer_is_used_in_place_and_freed_after_its_wrapper,
 ];
 
 fn every_hazard_returns_while_a_client_keeps_calling(rig: &Rig) -> Result<()> {
@@ -81,9 +83,8 @@ fn a_private_context_serves_while_the_primary_one_is_stuck(rig: &Rig) -> Result<
     assert_says(echo.reverse(&rig.device.upload(&[1])?, &mut private.zeroed(1)?), &["another device or context"]);
     while_stuck(Driver::hog, |release| {
         let leases = counter.stats().leases;
-        let served = under_load(&counter, drop, || {
-            crate::rig::eventually("it hands over", || counter.stats().leases > leases + 20)
-        });
+        let served =
+            under_load(&counter, drop, || eventually("it hands over", || counter.stats().leases > leases + 20));
         release.store(1, SeqCst);
         served
     })
@@ -112,4 +113,25 @@ fn a_threads_current_context_is_left_as_it_was(_: &Rig) -> Result<()> {
     assert_eq!(Device::cuda_private(0)?.upload(&[5])?.to_vec()?, [5]);
     assert_eq!(driver.current_context()?, before);
     Ok(())
+}
+
+fn a_cust_buffer_is_used_in_place_and_freed_after_its_wrapper(rig: &Rig) -> Result<()> {
+    let _context = cust::context::Context::new(cust::device::Device::get_device(0)?)?;
+    let (echo, theirs) = (rig.device.start::<Echo>()?, Arc::new(DeviceBuffer::from_slice(&[0u32; 3])?));
+    let (address, on_host) = (theirs.as_device_ptr().as_raw(), [0u32; 3]);
+    // SAFETY: cust's buffer outlives its wrapper, and nothing else uses it. The others are refused.
+    let mut ours = unsafe {
+        assert_says(rig.device.wrap::<u32, _>(address, 1 << 28, ()), &["1073741824 bytes are needed"]);
+        assert_says(rig.device.wrap::<u32, _>(on_host.as_ptr() as u64, 3, ()), &["not memory of"]);
+        assert_says(Device::cuda_private(0)?.wrap::<u32, _>(address, 3, ()), &["not memory of"]);
+        rig.device.await_stream(0)?;
+        rig.device.wrap(address, 3, theirs.clone())?
+    };
+    echo.reverse(&rig.device.upload(&[1, 2, 3])?, &mut ours)?;
+    assert_eq!(theirs.as_host_vec()?, [3, 2, 1]);
+    drop(theirs);
+    assert_eq!(ours.to_vec()?, [3, 2, 1]);
+    drop(ours);
+    // SAFETY: the buffer is never used.
+    eventually("it is freed", || unsafe { rig.device.wrap::<u32, _>(address, 3, ()) }.is_err())
 }

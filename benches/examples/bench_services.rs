@@ -1,0 +1,3 @@
+//! The services of the benchmarks in `benches/python`.
+
+dwell_gpu::export!(dwell_benches::Ping, dwell_benches::Busy);

@@ -1,0 +1,78 @@
+//! Opening devices.
+
+use std::ffi::{CString, c_char, c_void};
+
+use parking_lot::Mutex;
+use runtime::Device;
+
+use crate::handles::{self, Handle};
+use crate::pointers::{optional, output};
+use crate::status::{DwellStatus, guard};
+
+/// A GPU, or the simulator.
+pub struct DwellDevice;
+
+/// A device and its name. Like its context it stays open for good.
+pub struct Open(pub Device, CString);
+
+impl Handle for DwellDevice {
+    type Target = &'static Open;
+    const NAME: &str = "device";
+}
+
+/// Opens `cuda:N`, `sim` or `strict:SEED`. With a null name it opens the one in `DWELL_DEVICE`, or else the first
+/// GPU, or else the simulator.
+///
+/// Libraries that open the same device share it. A GPU is used through its primary context, and no function
+/// changes a thread's current one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dwell_open(name: *const c_char, device: *mut *mut DwellDevice) -> DwellStatus {
+    static OPEN: Mutex<Vec<&Open>> = Mutex::new(Vec::new());
+    guard(|| {
+        // SAFETY: the caller vouches for its pointers.
+        let (name, out) = unsafe { (optional(name, "name")?, output(device, "device")?) };
+        let device: Device = name.map_or_else(Device::best, str::parse)?;
+        let name = CString::new(device.to_string()).unwrap_or_default();
+        // Rust gives a new simulator each time, and one GPU for each ordinal.
+        let is_same = |open: &&Open| if device.is_simulator() { open.1 == name } else { open.0 == device };
+        let mut known = OPEN.lock();
+        let open = known
+            .iter()
+            .copied()
+            .find(is_same)
+            .unwrap_or_else(|| *known.push_mut(Box::leak(Box::new(Open(device, name)))));
+        out.write(handles::insert(open));
+        Ok(())
+    })
+}
+
+/// Frees a device's handle. Its buffers and services go on.
+#[unsafe(no_mangle)]
+pub extern "C" fn dwell_close(device: *mut DwellDevice) -> DwellStatus {
+    guard(|| handles::remove(device).map(drop))
+}
+
+/// Gives a device's name, which lasts for good, and whether it is the simulator.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dwell_describe(
+    device: *mut DwellDevice,
+    name: *mut *const c_char,
+    is_simulator: *mut bool,
+) -> DwellStatus {
+    guard(|| {
+        // SAFETY: the caller vouches for its pointers.
+        let (name, is_simulator) = unsafe { (output(name, "name")?, output(is_simulator, "is_simulator")?) };
+        let open = *handles::get(device)?;
+        name.write(open.1.as_ptr());
+        is_simulator.write(open.0.is_simulator());
+        Ok(())
+    })
+}
+
+/// Waits, for a minute at most, until a `cudaStream_t` or `CUstream` has finished its work. Calls after that see
+/// what the work wrote. Null is the default stream. The simulator returns at once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dwell_await_stream(device: *mut DwellDevice, stream: *mut c_void) -> DwellStatus {
+    // SAFETY: the caller vouches for the stream.
+    guard(|| Ok(unsafe { handles::get(device)?.0.await_stream(stream as usize) }?))
+}

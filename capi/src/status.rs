@@ -1,0 +1,115 @@
+//! Failures, as codes with a message.
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_char, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use runtime::Error;
+
+/// What a function gives. Later releases may add codes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+#[allow(non_camel_case_types, clippy::upper_case_acronyms)]
+#[must_use]
+pub enum DwellStatus {
+    /// It worked.
+    DWELL_OK = 0,
+    /// An argument is null, or has the wrong size or kind. Nothing was done.
+    DWELL_ERROR_ARGUMENT = 1,
+    /// A handle is null, has been freed, or is of another kind. Nothing was done.
+    DWELL_ERROR_HANDLE = 2,
+    /// Another request or thread has the buffer. Nothing was done.
+    DWELL_ERROR_BUSY = 3,
+    /// There is no such device.
+    DWELL_ERROR_NO_DEVICE = 4,
+    /// The device has too little memory, or too few free blocks.
+    DWELL_ERROR_NO_ROOM = 5,
+    /// The library cannot be loaded, or its service cannot run here.
+    DWELL_ERROR_LIBRARY = 6,
+    /// A wait was too long, or its watcher ended it. A request that was sent may still run.
+    DWELL_ERROR_TIMEOUT = 7,
+    /// The method returned an `Err` of its own, which is in the reply.
+    DWELL_ERROR_HANDLER = 8,
+    /// The service has panicked, and has ended. The device and other services go on.
+    DWELL_ERROR_PANIC = 9,
+    /// The service has been stopped.
+    DWELL_ERROR_STOPPED = 10,
+    /// The GPU's context has died, for every library in the process.
+    DWELL_ERROR_DEVICE_LOST = 11,
+    /// The driver, the system or dwell itself has failed.
+    DWELL_ERROR_SYSTEM = 12,
+}
+
+pub struct Failure(pub DwellStatus, pub String);
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+#[cold]
+pub fn invalid(message: impl Into<String>) -> Failure {
+    Failure(DwellStatus::DWELL_ERROR_ARGUMENT, message.into())
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        use DwellStatus::*;
+        let status = match error {
+            Error::DeviceName { .. }
+            | Error::TooLarge { .. }
+            | Error::Length { .. }
+            | Error::Address { .. }
+            | Error::WrongDevice { .. } => DWELL_ERROR_ARGUMENT,
+            Error::BufferBusy { .. } => DWELL_ERROR_BUSY,
+            Error::NoDevice { .. } => DWELL_ERROR_NO_DEVICE,
+            Error::OutOfMemory { .. }
+            | Error::DoesNotFit { .. }
+            | Error::TooManyServices { .. }
+            | Error::TooManyBlocks { .. } => DWELL_ERROR_NO_ROOM,
+            Error::Module { .. } | Error::Mismatch { .. } => DWELL_ERROR_LIBRARY,
+            Error::Timeout { .. } => DWELL_ERROR_TIMEOUT,
+            Error::Panicked(_) => DWELL_ERROR_PANIC,
+            Error::Stopped { .. } => DWELL_ERROR_STOPPED,
+            Error::DeviceLost { .. } => DWELL_ERROR_DEVICE_LOST,
+            _ => DWELL_ERROR_SYSTEM,
+        };
+        Self(status, error.to_string())
+    }
+}
+
+thread_local! {
+    static MESSAGE: RefCell<CString> = RefCell::default();
+}
+
+/// Runs the body of a function of the interface, which no panic may leave.
+#[inline]
+pub fn guard(body: impl FnOnce() -> Result<()>) -> DwellStatus {
+    let Failure(status, message) = match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => return DwellStatus::DWELL_OK,
+        Ok(Err(failure)) => failure,
+        Err(panic) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Failure(DwellStatus::DWELL_ERROR_SYSTEM, format!("dwell has a bug: {}", text.unwrap_or_default()))
+        }
+    };
+    // A destructor of a thread that is ending finds no place for it.
+    let _ = MESSAGE.try_with(|own| own.replace(CString::new(message.replace('\0', " ")).unwrap_or_default()));
+    status
+}
+
+/// The message of this thread's last failure, in UTF-8. It is never null, and lasts until the next failure.
+#[unsafe(no_mangle)]
+pub extern "C" fn dwell_last_error() -> *const c_char {
+    MESSAGE.try_with(|message| message.borrow().as_ptr()).unwrap_or(c"the thread is ending".as_ptr())
+}
+
+/// Sets the watcher of this thread's waits, or removes it if `goes_on` is null.
+///
+/// Once a wait has left its fast path, `goes_on(data)` is called at least every 5 ms. If it returns false
+/// the wait ends as if it had timed out. Remove it before its library is unloaded.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dwell_watch(
+    goes_on: Option<unsafe extern "C" fn(data: *mut c_void) -> bool>,
+    data: *mut c_void,
+) {
+    // SAFETY: the caller vouches for the function.
+    unsafe { runtime::__private::set_watcher(goes_on.map(|goes_on| (goes_on, data))) }
+}

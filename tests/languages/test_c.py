@@ -1,0 +1,37 @@
+"""The C interface, as C programs use it."""
+
+import sys
+from pathlib import Path
+
+from conftest import BUILT, ROOT, SERVICES, run
+
+INCLUDE = ROOT / "capi/include"
+
+
+def test_three_libraries_share_a_buffer(device: str) -> None:
+    output = run(ROOT / "examples/three_libraries/run.sh", BUILT, device=device)
+    assert f"the sum is {sum(range(1000)) + 1000 * 2000}" in output
+    assert ("the simulator" in output) == (device == "sim")
+
+
+def test_the_interface_serves_and_refuses_as_its_header_says(device: str, tmp_path: Path) -> None:
+    flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{INCLUDE}", f"-L{BUILT}", f"-Wl,-rpath,{BUILT}"]
+    run("cc", Path(__file__).with_name("interface.c"), "-o", tmp_path / "interface", *flags, "-ldwell")
+    assert run(tmp_path / "interface", SERVICES, device=device) == "done\n"
+
+
+def test_the_header_is_cpp_too() -> None:
+    assert run("c++", "-x", "c++", "-fsyntax-only", "-Wall", "-Werror", INCLUDE / "dwell.h") == ""
+
+
+def test_libraries_export_no_driver_symbol() -> None:
+    for library in (BUILT / "libdwell.so", BUILT / "examples/libsearch_service.so"):
+        names = run("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).split()
+        assert "dwell_open" in names or "dwell_exports_1" in names
+        assert [name for name in names if name.startswith("cu")] == []
+
+
+def test_python_joins_the_runtime_that_the_process_has() -> None:
+    program = f"import ctypes; ctypes.CDLL('{BUILT}/libdwell.so'); import dwell; print(open('/proc/self/maps').read())"
+    copies = {line.split()[-1] for line in run(sys.executable, "-c", program).splitlines() if "/libdwell." in line}
+    assert copies == {str((BUILT / "libdwell.so").resolve())}

@@ -1,0 +1,89 @@
+"""Starting, waiting for and closing a service from Python."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dwell
+from conftest import SERVICES, Start, run
+
+
+def test_a_panic_is_an_exception_and_other_services_go_on(start: Start) -> None:
+    unruly, echo = start("Unruly"), start("Echo")
+    with pytest.raises(
+        dwell.PanicError, match=r"`Unruly::fail_in` panicked in block 0, lane 5 at .*unruly.rs:\d+: this lane"
+    ):
+        unruly.fail_in(5, 5)
+    assert echo.calls() == 0
+
+
+def test_a_closed_service_says_so(device: str) -> None:
+    with dwell.load(SERVICES, "Echo", device=device) as echo:
+        assert (echo.name, echo.device == "the simulator") == ("Echo", device == "sim")
+    with pytest.raises(dwell.StoppedError):
+        echo.calls()
+    echo.close()
+
+
+def test_a_service_lasts_as_long_as_any_of_its_methods(device: str) -> None:
+    # More than either device runs at once.
+    for _ in range(40):
+        calls = dwell.load(SERVICES, "Echo", device=device).calls
+        gc.collect(0)
+        assert calls() == 0
+
+
+def test_a_bad_load_names_its_cause(tmp_path: Path) -> None:
+    (tmp_path / "text.so").write_text("not a library")
+    for path in (tmp_path / "text.so", tmp_path / "absent.so"):
+        with pytest.raises(dwell.Error, match=path.name):
+            dwell.load(path, device="sim")
+    with pytest.raises(ValueError, match="`timeout` must be 0 or more"):
+        dwell.load(SERVICES, "Echo", timeout=-1)
+
+
+def test_a_timeout_says_what_was_running(start: Start) -> None:
+    with pytest.raises(TimeoutError, match="`Unruly::dawdle` did not finish within 500ms: it had started"):
+        start("Unruly", timeout=0.5).dawdle(800, np.zeros(1, np.uint32))
+
+
+def test_other_threads_run_during_a_long_wait(start: Start) -> None:
+    witness, waiting = start("Witness"), threading.Event()
+
+    def call() -> None:
+        waiting.set()
+        witness.spin(500_000)
+
+    # Python then takes the GIL from no thread, so this one runs only if the call lets go.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(100)
+    try:
+        with ThreadPoolExecutor() as pool:
+            done = pool.submit(call)
+            waiting.wait()
+            assert not done.done()
+            done.result()
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_ctrl_c_ends_a_wait_and_the_service_goes_on(start: Start) -> None:
+    witness, returned = start("Witness"), []
+    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        # A wait that ignored the signal would append before Python looked.
+        returned.extend(map(witness.spin, [1_500_000]))
+    assert returned == []
+    assert witness.halve(8) == 4
+
+
+def test_a_process_exits_with_a_service_open(device: str) -> None:
+    program = f"import dwell; echo = dwell.load('{SERVICES}', 'Echo'); print(echo.calls())"
+    assert run(sys.executable, "-c", program, device=device) == "0\n"
