@@ -47,7 +47,7 @@ run_memcheck() {
 }
 
 run_benchmarks() {
-    local csv=$1/bench.csv services=$here/lib/examples/libbench_services.so status=0 nvcc
+    local csv=$1/bench.csv services=$here/lib/examples/libtest_services.so status=0 nvcc
     mkdir -p "$1"
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT

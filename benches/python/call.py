@@ -1,6 +1,6 @@
 """The `call` case from Python. Prints rows of bench.csv: case,metric,value.
 
-usage: call.py libbench_services.so
+usage: call.py libtest_services.so
 """
 
 import sys

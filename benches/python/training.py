@@ -1,6 +1,6 @@
 """A PyTorch training loop, alone or beside a service. Prints rows of bench.csv: case,metric,value.
 
-usage: training.py libbench_services.so alone|busy|parked
+usage: training.py libtest_services.so alone|busy|parked
 
 Each needs a process of its own, in which no kernel has been used yet.
 """

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use dwell::{Device, Options, Profile, Residency};
+use dwell_tests::services::timed::Ping;
 
-use crate::{Ping, jobs};
+use crate::jobs;
 
 /// Makes one call. Its service stops when it is dropped.
 pub type Call = Box<dyn FnMut() -> Result<()>>;

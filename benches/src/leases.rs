@@ -9,9 +9,10 @@ use dwell::{Device, Options, Stats};
 use dwell_tests::foreign::Driver;
 use dwell_tests::services::counter::Counter;
 use dwell_tests::services::ledger::{Ledger, Model};
+use dwell_tests::services::timed::Ping;
 
+use crate::calls;
 use crate::timing::Times;
-use crate::{Ping, calls};
 
 /// The pauses at hand-offs of a busy service with no state.
 pub fn handoff_empty(device: &Device, count: u64) -> Result<Times> {

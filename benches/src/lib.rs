@@ -19,22 +19,6 @@ pub mod timing;
 
 use dwell_gpu::{Block, Slice, State, U8x16};
 
-/// A service with no state, which does the same work as the C++ baseline.
-#[derive(State)]
-pub struct Ping;
-
-#[dwell_gpu::service]
-impl Ping {
-    fn init(_: &mut Block) -> Self {
-        Self
-    }
-
-    /// Adds one to each word.
-    pub fn ping(&mut self, words: [u32; 8]) -> [u32; 8] {
-        words.map(|word| word.wrapping_add(1))
-    }
-}
-
 /// A service with a whole block's lanes, for streams and payloads.
 #[derive(State)]
 pub struct Wide;
@@ -58,23 +42,5 @@ impl Wide {
     /// Sums bytes in a buffer.
     pub fn sum_buffer(&mut self, block: &mut Block, chunks: Slice<U8x16>) -> u32 {
         block.sum(chunks.len(), |i| chunks.get(i).dot([1; 16].into()))
-    }
-}
-
-/// A service whose calls keep its block at work.
-#[derive(State)]
-pub struct Busy;
-
-#[dwell_gpu::service]
-impl Busy {
-    fn init(_: &mut Block) -> Self {
-        Self
-    }
-
-    /// Takes `microseconds`, and gives them back.
-    pub fn work(&mut self, block: &mut Block, microseconds: u32) -> u32 {
-        let start = block.now();
-        while block.now() - start < u64::from(microseconds) * 1000 {}
-        microseconds
     }
 }

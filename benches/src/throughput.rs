@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use dwell::{Client, Device, Ticket};
 use dwell_gpu::{Service, U8x16};
+use dwell_tests::services::timed::Ping;
 
+use crate::Wide;
 use crate::calls::Call;
 use crate::timing::Times;
-use crate::{Ping, Wide};
 
 /// Requests in one `map`.
 pub const CHUNK: u32 = 1 << 18;

@@ -59,7 +59,6 @@ pub struct Options {
     pub(crate) residency: Residency,
     pub(crate) park_after: Option<Duration>,
     pub(crate) timeout: Duration,
-    pub(crate) wait: Wait,
     pub(crate) spare_on_chip: usize,
     pub(crate) workers: Option<usize>,
     pub(crate) profile: Profile,
@@ -80,7 +79,6 @@ impl Options {
             park_after: Some(Duration::from_secs(1)),
             // Another thread can hold the driver's lock for seconds, and the service waits meanwhile.
             timeout: Duration::from_secs(10),
-            wait: Wait::default(),
             spare_on_chip: 0,
             workers: None,
             profile: Profile::Off,
@@ -102,11 +100,6 @@ impl Options {
     /// How long `init`, a call, a pause, an upgrade's hand-off or a stop may take: 10 s by default.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
-    }
-
-    /// How its clients wait for replies.
-    pub fn wait(self, wait: Wait) -> Self {
-        Self { wait, ..self }
     }
 
     /// On-chip bytes for `Block::alloc`, beyond what the service's fields reserve: none by default.

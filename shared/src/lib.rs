@@ -1,7 +1,7 @@
 //! What a dwell host and its services agree on: the one definition of every packet, flag and ring.
 //!
-//! Programs use `dwell` and services use `dwell-gpu`. This crate is their common ground, and its
-//! items change with [`WIRE_VERSION`].
+//! Programs use `dwell` and services use `dwell-gpu`. This crate is their common ground, and no
+//! public interface: its items can change in any release.
 #![no_std]
 
 #[cfg(feature = "module")]

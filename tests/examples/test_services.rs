@@ -1,5 +1,6 @@
-//! The services that the tests of C and Python call.
+//! The services that the tests and benchmarks call from C and Python.
 
+use dwell_tests::services::timed::{Busy, Ping};
 use dwell_tests::services::{echo::Echo, numbers::Numbers, store::Store, unruly::Unruly, witness::Witness};
 
-dwell_gpu::export!(Echo, Numbers, Store, Unruly, Witness);
+dwell_gpu::export!(Echo, Numbers, Store, Unruly, Witness, Ping, Busy);

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import dwell
-from conftest import BUILT, ROOT, SERVICES, needs_gpu, run
+from conftest import ROOT, SERVICES, needs_gpu, run
 
 pytestmark = needs_gpu
 torch = pytest.importorskip("torch")
@@ -71,8 +71,8 @@ def test_a_request_that_outlives_its_call_keeps_its_tensor() -> None:
 
 def test_training_gives_the_same_loss_beside_a_busy_service() -> None:
     def train(mode: str) -> dict[str, float]:
-        script, library = ROOT / "benches/python/training.py", BUILT / "examples/libbench_services.so"
-        rows = (line.split(",") for line in run(sys.executable, script, library, mode, device="cuda:0").split())
+        script = ROOT / "benches/python/training.py"
+        rows = (line.split(",") for line in run(sys.executable, script, SERVICES, mode, device="cuda:0").split())
         return {metric: float(value) for _, metric, value in rows}
 
     with ThreadPoolExecutor() as pool:

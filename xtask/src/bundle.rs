@@ -34,7 +34,7 @@ pub fn write(sh: &Shell, target: &Path) -> Result<()> {
         ("xtask/run.sh".into(), "run.sh".into()),
         ("examples/lstm/compare.py".into(), "baselines/compare_lstm.py".into()),
     ];
-    let services = ["bench_services", "search_service", "test_services"].map(|name| format!("examples/lib{name}.so"));
+    let services = ["search_service", "test_services"].map(|name| format!("examples/lib{name}.so"));
     for library in services.into_iter().chain(["libdwell.so", "libthree_libraries.so"].map(String::from)) {
         files.push((release.join(&library), format!("lib/{library}")));
     }

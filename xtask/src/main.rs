@@ -1,15 +1,18 @@
 //! `cargo xtask`: the repository's tasks.
 
+mod api;
 mod assemble;
 mod bundle;
+mod manual;
 mod plots;
 mod python;
 mod report;
-mod setup;
+mod tour;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
+use cargo_dwell::{project, sources};
 use clap::Parser;
 use xshell::{Shell, cmd};
 
@@ -39,8 +42,12 @@ enum Task {
     Demo,
     /// Run all tests, on the GPU too if there is one
     Test,
-    /// Run rustfmt, clippy for the host and the GPU, and rustdoc, with warnings denied
+    /// Run rustfmt, clippy for the host and the GPU, and rustdoc, with warnings denied, and compare the public API
     Lint,
+    /// Write the snapshot of the public API
+    Api,
+    /// Follow the tutorial and the README, and run generated projects, outside the checkout
+    Tour,
     /// Assemble every module with ptxas, and fail if an example spills registers
     Assemble,
     /// Write target/bundle, for a GPU machine that has no Rust
@@ -52,9 +59,8 @@ enum Task {
 fn main() -> Result<()> {
     let (task, sh) = (Task::parse(), Shell::new()?);
     sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is inside the workspace")?);
-    let metadata: serde_json::Value = cmd!(sh, "cargo metadata --no-deps --format-version 1").read()?.parse()?;
-    let target = PathBuf::from(metadata["target_directory"].as_str().context("cargo names no target folder")?);
-    setup::rust_sources(&sh, &target)?;
+    let target = project::target(&sh)?;
+    let sources = sources::install(&sh, Some(&target))?;
     match task {
         Task::Demo => {
             let files = ["base", "queries"].map(|part| format!("examples/search/data/digits-{part}.npy"));
@@ -66,6 +72,8 @@ fn main() -> Result<()> {
             python::test(&sh, &target)
         }
         Task::Lint => lint(&sh, &target),
+        Task::Api => api::write(&sh, &target),
+        Task::Tour => tour::all(&sh, &target, &sources),
         Task::Assemble => assemble::all(&sh, &target),
         Task::Report => report::write(&sh),
         Task::Bundle => bundle::write(&sh, &target),
@@ -81,7 +89,7 @@ fn lint(sh: &Shell, target: &Path) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo clippy --workspace --all-targets -- -D warnings").run()?;
     cmd!(sh, "cargo clippy --package dwell --no-default-features -- -D warnings").run()?;
-    cmd!(sh, "cargo doc --workspace --no-deps --lib").env("RUSTDOCFLAGS", "-D warnings").run()?;
+    api::compare(sh, target)?;
 
     // The build scripts above have built `core` for the GPU.
     let flags = format!("--sysroot={}", target.join("dwell/sysroot").display());

@@ -39,7 +39,7 @@ pub struct Connection {
 impl Connection {
     /// The connection that owns a new service.
     pub fn first(core: Arc<Core>, options: &Options) -> Arc<Self> {
-        Self::new(Arc::new(Owner(core)), options.timeout, options.wait).0
+        Self::new(Arc::new(Owner(core)), options.timeout, Wait::default()).0
     }
 
     /// Joins the channel that has the fewest clients, and says whether it had none.

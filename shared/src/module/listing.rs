@@ -1,6 +1,7 @@
 //! A manifest as read back from its text form.
 
 use alloc::{format, string::String, vec, vec::Vec};
+use core::fmt;
 
 use super::FormatError;
 use crate::manifest::{Field, Kind, Manifest, Method, Team};
@@ -117,29 +118,52 @@ impl Listing {
     }
 }
 
-fn field(name: &'static str, text: &'static str) -> Result<Field, FormatError> {
+/// A field's kind, size, alignment and type.
+fn parts(text: &str) -> Option<(Kind, usize, usize, &str)> {
     let mut words = text.splitn(4, ' ');
-    let mut read = || {
-        let kind = words.next().and_then(|word| Kind::ALL.into_iter().find(|kind| kind.word() == word))?;
-        Some(Field {
-            name,
-            kind,
-            size: words.next()?.parse().ok()?,
-            align: words.next()?.parse().ok()?,
-            ty: words.next()?,
-        })
-    };
-    read().ok_or(FormatError::Damaged("a manifest has a field that cannot be read"))
+    let kind = words.next().and_then(|word| Kind::ALL.into_iter().find(|kind| kind.word() == word))?;
+    Some((kind, words.next()?.parse().ok()?, words.next()?.parse().ok()?, words.next()?))
 }
 
-fn describe(field: &str) -> String {
-    match field.splitn(4, ' ').collect::<Vec<_>>()[..] {
-        ["slice", size, _, ty] => format!("&[{ty}] [{size} B each]"),
-        ["read", size, _, ty] => format!("Slice<{ty}> [{size} B each]"),
-        ["write", size, _, ty] => format!("SliceMut<{ty}> [{size} B each]"),
-        ["keep", size, _, ty] => format!("Kept<{ty}> [{size} B each]"),
-        ["share", size, _, ty] => format!("Cells<{ty}> [{size} B each]"),
-        [_, size, _, ty] => format!("{ty} [{size} B]"),
-        _ => field.into(),
+fn field(name: &'static str, text: &'static str) -> Result<Field, FormatError> {
+    let (kind, size, align, ty) =
+        parts(text).ok_or(FormatError::Damaged("a manifest has a field that cannot be read"))?;
+    Ok(Field { name, ty, kind, size, align })
+}
+
+fn describe(text: &str) -> String {
+    match parts(text) {
+        Some((kind @ (Kind::Value | Kind::Callback), size, _, ty)) => format!("{} [{size} B]", spell(kind, ty)),
+        Some((kind, size, _, ty)) => format!("{} [{size} B each]", spell(kind, ty)),
+        None => text.into(),
+    }
+}
+
+/// A field's type as a handler has it.
+fn spell(kind: Kind, ty: &str) -> String {
+    match kind {
+        Kind::Value => ty.into(),
+        Kind::Slice => format!("&[{ty}]"),
+        Kind::Read => format!("Slice<{ty}>"),
+        Kind::Write => format!("SliceMut<{ty}>"),
+        Kind::Keep => format!("Kept<{ty}>"),
+        Kind::Share => format!("Cells<{ty}>"),
+        Kind::Callback => format!("Callback<{}>", ty.get(1..ty.len().saturating_sub(1)).unwrap_or(ty)),
+    }
+}
+
+/// Its signature, such as `scale(&mut self, by: f32) -> f32`.
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let receiver = if self.is_flow {
+            "flow"
+        } else if self.per_lane {
+            "&self"
+        } else {
+            "&mut self"
+        };
+        write!(f, "{}({receiver}", self.name)?;
+        self.arguments.iter().try_for_each(|field| write!(f, ", {}: {}", field.name, spell(field.kind, field.ty)))?;
+        write!(f, ") -> {}", spell(self.reply.kind, self.reply.ty))
     }
 }

@@ -85,6 +85,11 @@ impl ModuleFile {
         [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &checksum.to_le_bytes(), &len.to_le_bytes(), &body].concat()
     }
 
+    /// The newest PTX that a GPU of this compute capability runs.
+    pub fn image(&self, sm: u32) -> Option<&Image> {
+        self.images.iter().filter(|image| image.sm <= sm).max_by_key(|image| image.sm)
+    }
+
     /// The same file without the kernels and manifests of the other services.
     pub fn only(&self, service: &Listing) -> Self {
         let mut file = Self { services: alloc::vec![service.clone()], images: self.images.clone() };

@@ -10,5 +10,6 @@ pub mod store;
 pub mod stream;
 pub mod tally;
 pub mod team;
+pub mod timed;
 pub mod unruly;
 pub mod witness;

@@ -209,7 +209,8 @@ fn handles_are_made_used_and_dropped_on_three_threads(rig: &Rig) -> Result<()> {
     let simulated = rig.device.is_simulator();
     let (device, echo, from, mut to, ticket) = elsewhere(move || {
         let device = if simulated { Device::simulator() } else { Device::cuda_private(0) }?;
-        let echo = device.start_with::<Echo>(Options::new().wait(Wait::Spin))?;
+        let echo = device.start::<Echo>()?;
+        echo.set_wait(Wait::Spin);
         let (from, to, ticket) = (device.upload(&[1, 2])?, device.mapped(2)?, echo.request().line([3; 8]).submit()?);
         Ok((device, echo, from, to, ticket))
     })?;

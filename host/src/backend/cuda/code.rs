@@ -20,8 +20,7 @@ pub fn compile(context: &Context, module: &Module) -> Result<Arc<[u8]>> {
         Content::Cubin(cubin) => return Ok(cubin.clone()),
         Content::Ptx(ptx) => ptx,
         Content::Services(file) => {
-            let best = file.images.iter().filter(|image| image.sm <= context.sm).max_by_key(|image| image.sm);
-            &best.ok_or_else(|| module.refuse(format!("it has no code for sm_{}", context.sm)))?.ptx
+            &file.image(context.sm).ok_or_else(|| module.refuse(format!("it has no code for sm_{}", context.sm)))?.ptx
         }
     };
     let mut compiled = module.code.compiled.lock();

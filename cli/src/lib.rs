@@ -1,0 +1,7 @@
+//! What `cargo dwell` shares with the repository's tasks. It is no public interface.
+#![doc(hidden)]
+#![allow(missing_docs)]
+
+pub mod assembler;
+pub mod project;
+pub mod sources;

@@ -1,0 +1,132 @@
+//! The manual's blocks of code that stand in no example, in enough surroundings to run.
+#![allow(missing_docs)]
+
+use std::time::Duration;
+
+use anyhow::Result;
+use dwell::{Buffer, Device, Event, Module, Options, Overflow};
+use dwell_gpu::raw::{Flag, Lease};
+use dwell_gpu::{Block, Cells, Events, Flow, OnChip, Parent, Part, State};
+use hello::Scores;
+
+#[derive(State)]
+struct Sensors {
+    levels: OnChip<f32, 64>,
+    rows: OnChip<u32, 8>,
+    counts: OnChip<u32, 256>,
+}
+
+#[derive(Clone, Copy, Debug, bytemuck::NoUninit, bytemuck::CheckedBitPattern)]
+#[repr(u32)]
+pub enum Flaw {
+    Odd,
+    Huge,
+}
+
+#[dwell_gpu::service(lanes = 32)]
+impl Sensors {
+    fn init(block: &mut Block) -> Self {
+        Self { levels: block.on_chip(|i| i as f32 + 0.5), rows: block.on_chip(|_| 0), counts: block.on_chip(|_| 0) }
+    }
+
+    pub fn dump(&mut self, block: &mut Block, events: Events<f32>) {
+        events.emit_each(block, 64, |i| self.levels.get(i));
+    }
+
+    pub fn tally(&mut self, block: &mut Block, text: dwell_gpu::Slice<u8>) -> Result<u32, Flaw> {
+        block.for_each(text.len(), &mut self.counts, |i, counts| {
+            counts.fetch_add(text.get(i).into(), 1);
+        });
+        let (found, share, count) = (self.counts.get(7), 0.5, 2);
+        dwell_gpu::info!(block, "{found} of {} rows, {share:.1}%", self.rows.len());
+        block.for_each(count, (), |i, ()| dwell_gpu::debug!("item {i:#x}"));
+        Ok(found)
+    }
+}
+
+#[test]
+fn events_and_atomics() -> Result<()> {
+    let device = Device::simulator()?;
+    let sensors = device.start::<Sensors>()?;
+    let mut receiver = sensors.events(Overflow::Wait)?;
+    let ticket = sensors.request().dump().submit()?;
+    let Event { sequence, value, .. } = receiver.receive()?;
+    ticket.wait()?;
+    assert_eq!((sequence, value, sensors.tally(&device.upload(&[7, 1, 7])?)?.ok()), (0, 0.5, Some(2)));
+    Ok(())
+}
+
+#[derive(State)]
+struct Halver;
+
+#[dwell_gpu::service(lanes = 256, workers = all)]
+impl Halver {
+    fn init(_: &mut Block) -> Self {
+        Self
+    }
+
+    #[child(max)]
+    fn halve(block: &mut Block, part: Part, values: Cells<u32>) -> u32 {
+        let own = part.of(values.len());
+        block.for_each(own.len(), (), |i, ()| values.set(own.start + i, values.get(own.start + i) / 2));
+        block.max(own.len(), |i| values.get(own.start + i))
+    }
+
+    pub async fn flatten(flow: Flow<'_, Self>, values: Cells<'_, u32>) {
+        while flow.run(Self::child().halve(values)).await > 0 {}
+    }
+}
+
+#[test]
+fn a_flow_loops_until_its_child_says_so() -> Result<()> {
+    let (device, numbers) = (Device::simulator()?, [9, 100, 3]);
+    let halver = device.start::<Halver>()?;
+    let values = device.upload(&numbers)?.into_cells()?;
+    halver.flatten(&values)?;
+    assert_eq!(values.to_vec()?, [0; 3]);
+    Ok(())
+}
+
+#[derive(State)]
+struct Resident;
+
+#[derive(bytemuck::Zeroable)]
+struct Shared {
+    asked: Flag,
+    answered: Flag,
+}
+
+#[dwell_gpu::service(lanes = 32, raw = Shared)]
+impl Resident {
+    fn init(_: &mut Block) -> Self {
+        Self
+    }
+
+    fn run(&mut self, block: &mut Block, shared: &Shared, lease: &Lease) {
+        block.once((), |()| {
+            while !lease.is_over() {
+                shared.answered.set(shared.asked.get());
+            }
+        });
+    }
+}
+
+#[test]
+fn a_raw_kernel_echoes_a_flag() -> Result<()> {
+    let resident = Device::simulator()?.start_with::<Resident>(Options::new().timeout(Duration::from_secs(30)))?;
+    resident.shared().asked.set(7);
+    assert_eq!(resident.wait_for(|shared| Some(shared.answered.get()).filter(|&answer| answer != 0))?, 7);
+    Ok(())
+}
+
+#[expect(dead_code, reason = "it needs files and a GPU; the suite runs the same steps")]
+fn modules_and_foreign_memory(device: &Device) -> Result<Buffer<u32>> {
+    let module = Module::read("scores.dwell")?;
+    let scores = device.start_with::<Scores>(Options::new().module(module))?;
+    scores.upgrade(&Module::read("scores-2.dwell")?)?;
+
+    let theirs = cust::memory::DeviceBuffer::from_slice(&[1u32, 2, 3])?;
+    // SAFETY: the buffer owns the memory from here on.
+    let ours: Buffer<u32> = unsafe { device.wrap(theirs.as_device_ptr().as_raw(), theirs.len(), theirs) }?;
+    Ok(ours)
+}
