@@ -1,11 +1,12 @@
 """A PyTorch training loop, alone or beside a service. Prints rows of bench.csv: case,metric,value.
 
-usage: training.py libtest_services.so alone|busy|parked
+usage: training.py libtest_services.so alone|parked|idle|busy
 
 Each needs a process of its own, in which no kernel has been used yet.
 """
 
 import contextlib
+import math
 import sys
 import threading
 import time
@@ -21,13 +22,13 @@ STEPS = 200
 
 @contextlib.contextmanager
 def beside(library: str, mode: str) -> Iterator[None]:
-    """A busy service gets calls of 500 microseconds, back to back, from another thread."""
+    """An idle service stays on the GPU. A busy one gets calls of 500 microseconds from another thread."""
     if mode == "alone":
         yield
         return
     done = threading.Event()
     with (
-        dwell.load(library, "Busy", park_after=1.0 if mode == "busy" else 0.01) as service,
+        dwell.load(library, "Busy", park_after=0.01 if mode == "parked" else math.inf) as service,
         ThreadPoolExecutor() as pool,
     ):
 

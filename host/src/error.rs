@@ -7,7 +7,7 @@ use std::time::Duration;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why an operation failed.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages describe the variants and their fields")]
 pub enum Error {
@@ -111,6 +111,13 @@ pub enum Error {
     #[error("the buffer belongs to another device or context")]
     #[non_exhaustive]
     WrongDevice,
+}
+
+/// The message, since this is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 /// What the dynamic loader said, which `libloading` keeps behind a message of its own.
