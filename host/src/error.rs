@@ -59,7 +59,13 @@ pub enum Error {
     /// A request that was sent may still run. Its reply is discarded, and a flow is cancelled.
     #[error("{what} did not finish within {after:?}{}{doing}{}", if doing.is_empty() { "" } else { ": " }, fate(never_ran))]
     #[non_exhaustive]
-    Timeout { what: String, after: Duration, doing: String, never_ran: bool },
+    Timeout {
+        what: String,
+        after: Duration,
+        doing: String,
+        #[doc(hidden)]
+        never_ran: bool,
+    },
 
     #[error("`{service}::{method}` expired before it could start{}", fate(&true))]
     #[non_exhaustive]
@@ -78,7 +84,11 @@ pub enum Error {
 
     #[error("service `{service}` has been stopped{}", fate(never_ran))]
     #[non_exhaustive]
-    Stopped { service: String, never_ran: bool },
+    Stopped {
+        service: String,
+        #[doc(hidden)]
+        never_ran: bool,
+    },
 
     #[error("cannot use {module}: {reason}")]
     #[non_exhaustive]
@@ -96,7 +106,7 @@ pub enum Error {
     #[non_exhaustive]
     BufferBusy,
 
-    #[error("the buffer is in device memory; copy it with `read` or `write`, or allocate it with `Device::mapped`")]
+    #[error("the buffer is in device memory; copy it with `to_vec` or `write`, or allocate it with `Device::mapped`")]
     #[non_exhaustive]
     NotMapped,
 

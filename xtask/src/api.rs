@@ -5,24 +5,23 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-const CRATES: [&str; 3] = ["dwell", "dwell_gpu", "dwell_builder"];
+/// Each crate, and what its public items' paths have. `dwell-gpu` re-exports one module of the internal crate.
+const CRATES: [(&str, &str); 4] =
+    [("dwell", ""), ("dwell_gpu", ""), ("dwell_builder", ""), ("dwell_shared", "::checksummed")];
 
-/// Each snapshot's path, and the text that it should have. It fails if rustdoc has a warning for any crate.
+/// The compiler implements these traits, and programs cannot name them.
+const UNSTABLE: [&str; 2] = ["Freeze for", "UnsafeUnpin for"];
+
+/// Each snapshot's path, and the text that it should have. It fails if rustdoc has a warning.
 fn snapshots(sh: &Shell, target: &Path) -> Result<Vec<(String, String)>> {
     let rustdoc = sh.current_dir().join("xtask/rustdoc-json.sh");
-    cmd!(sh, "cargo doc --workspace --no-deps --lib")
-        .env("RUSTDOC", rustdoc)
-        .env("RUSTDOCFLAGS", "-D warnings")
-        .run()?;
-    let snapshot = |name| {
+    let packages = CRATES.map(|(name, _)| format!("--package={}", name.replace('_', "-")));
+    cmd!(sh, "cargo doc --no-deps {packages...}").env("RUSTDOC", rustdoc).env("RUSTDOCFLAGS", "-D warnings").run()?;
+    let snapshot = |(name, part)| {
         let builder = public_api::Builder::from_rustdoc_json(target.join(format!("doc/{name}.json")));
         let api = builder.omit_blanket_impls(true).build().context("cannot read this compiler's rustdoc output")?;
-        // These are unstable, and are listed only because the compiler implements them.
-        let lines = api
-            .items()
-            .map(|item| format!("{item}\n"))
-            .filter(|line| !line.contains("Freeze for") && !line.contains("UnsafeUnpin for"));
-        Ok((format!("docs/api/{name}.txt"), lines.collect()))
+        let is_public = |line: &String| line.contains(part) && !UNSTABLE.iter().any(|name| line.contains(name));
+        Ok((format!("docs/api/{name}.txt"), api.items().map(|item| format!("{item}\n")).filter(is_public).collect()))
     };
     CRATES.into_iter().map(snapshot).collect()
 }

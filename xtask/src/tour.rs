@@ -1,6 +1,7 @@
 //! Does what a new user would, outside the checkout and with nothing of its settings.
 
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
@@ -67,8 +68,9 @@ impl Tour {
     /// Runs a script, stays in the folder where it ends, and gives all that it printed.
     fn run(&self, script: &str) -> Result<String> {
         println!("{script}");
-        let (sh, script) = (&self.sh, format!("exec 2>&1\n{script}\necho; pwd"));
+        let (sh, script, start) = (&self.sh, format!("exec 2>&1\n{script}\necho; pwd"), Instant::now());
         let output = cmd!(sh, "bash -euc {script}").ignore_status().output()?;
+        println!("    ({} s)", start.elapsed().as_secs());
         let text = String::from_utf8_lossy(&output.stdout).into_owned();
         ensure!(output.status.success(), "a command failed:\n{text}");
         sh.change_dir(text.lines().last().unwrap_or_default());
@@ -143,8 +145,10 @@ impl Tour {
         self.run("cargo dwell new from-packages --dwell packaged\ncd from-packages")?;
         sh.write_file("Cargo.toml", sh.read_file("Cargo.toml")? + &patches)?;
         self.run_and_test()?;
-        // As on docs.rs, which has neither CUDA nor the project's settings.
-        self.run(&format!("rm -r .cargo\nDOCS_RS=1 RUSTDOCFLAGS='-D warnings' cargo doc --no-deps {packages}"))
-            .map(drop)
+        // As on docs.rs, which has neither CUDA nor a project's settings.
+        sh.change_dir(self.home.join("packaged"));
+        let members = CRATES.map(|(_, folder)| folder);
+        sh.write_file("Cargo.toml", format!("[workspace]\nresolver = '3'\nmembers = {members:?}\n{patches}"))?;
+        self.run("DOCS_RS=1 RUSTDOCFLAGS='-D warnings' cargo doc --no-deps").map(drop)
     }
 }
