@@ -47,7 +47,9 @@ impl Machine {
 #[test]
 fn a_project_names_dwell_by_path_or_url() {
     let machine = Machine::new();
-    ["host", "gpu", "builder"].map(|part| machine.write(&format!("copy/{part}/Cargo.toml"), ""));
+    for part in ["host", "gpu", "builder"] {
+        machine.write(&format!("copy/{part}/Cargo.toml"), "");
+    }
     for (dwell, line) in [
         ("copy", r#"/copy/gpu" }"#),
         ("file:///src/dwell", r#"dwell-gpu = { git = "file:///src/dwell" }"#),

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use dwell::{Device, Options, TrySubmitError, Wait};
+use dwell::{Device, TrySubmitError, Wait};
 use dwell_tests::services::counter::Counter;
 use dwell_tests::services::echo::Echo;
 use dwell_tests::services::stream::{Stream, scrambled};
