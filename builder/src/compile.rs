@@ -6,41 +6,63 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use dwell_shared::module::Image;
 use serde_json::Value;
 
+use crate::compiler::Compiler;
 use crate::toolchain::{TRIPLE, Toolchain};
-use crate::variable;
+use crate::{nvvm, variable};
 
 /// NVPTX has no debug information, and leaves `memcmp` unresolved without optimisation.
-const PROFILE: [&str; 8] = [
+const PROFILE: [&str; 7] = [
     "inherits='release'",
     "opt-level=3",
     "debug=false",
     "debug-assertions=false",
     "overflow-checks=false",
     "panic='abort'",
-    "lto='fat'",
     "codegen-units=1",
 ];
 
 /// The package's library, compiled for the GPU.
-pub struct Library {
+struct Library {
     service: PathBuf,
     runtime: PathBuf,
     /// The files whose change calls for a new build.
-    pub inputs: BTreeSet<PathBuf>,
+    inputs: BTreeSet<PathBuf>,
 }
 
-pub fn library(toolchain: &Toolchain, package: &str) -> Result<Library> {
+/// The package's PTX for each target. It tells cargo which files that depends on.
+pub fn images(toolchain: &Toolchain, package: &str, out: &Path, panic_handler: bool) -> Result<Vec<Image>> {
+    let targets = toolchain.compiler.targets();
+    let (mut built, mut images) = (library(toolchain, package, targets[0])?, Vec::new());
+    for sm in targets {
+        // Rust-CUDA gives each crate the target as a `cfg`. With rustc, only the wrapper crate knows it.
+        if toolchain.compiler == Compiler::RustCuda && sm != targets[0] {
+            built = library(toolchain, package, sm)?;
+        }
+        built.inputs.iter().for_each(|path| println!("cargo::rerun-if-changed={}", path.display()));
+        let ptx = link(toolchain, &built, out, sm, panic_handler)?;
+        images.push(match toolchain.compiler {
+            Compiler::Rustc => Image { sm, ptx },
+            Compiler::RustCuda => nvvm::image(&ptx)?,
+        });
+    }
+    Ok(images)
+}
+
+fn library(toolchain: &Toolchain, package: &str, sm: u32) -> Result<Library> {
     let manifest = PathBuf::from(variable("CARGO_MANIFEST_PATH")?);
     let mut cargo = toolchain.command("CARGO")?;
     cargo.args(["rustc", "--quiet", "--lib", "--crate-type=rlib", "--profile=dwell", "--target", TRIPLE]);
     cargo.args(["--message-format=json", "--no-default-features", "--features"]);
     cargo.arg(env::var("CARGO_CFG_FEATURE").unwrap_or_default());
-    cargo.arg("--manifest-path").arg(&manifest).arg("--target-dir").arg(toolchain.home.join("build"));
+    cargo.arg("--manifest-path").arg(&manifest).arg("--target-dir").arg(toolchain.folder.join("build"));
     cargo.args(PROFILE.map(|setting| format!("--config=profile.dwell.{setting}")));
-    cargo.env("CARGO_BUILD_BUILD_DIR", toolchain.home.join("build"));
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", toolchain.flags().join("\x1f"));
+    // Rust-CUDA merges the crates itself.
+    cargo.arg(format!("--config=profile.dwell.lto={}", toolchain.compiler == Compiler::Rustc));
+    cargo.env("CARGO_BUILD_BUILD_DIR", toolchain.folder.join("build"));
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", toolchain.flags(sm).join("\x1f"));
     let output = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
 
     let (mut service, mut runtime, mut inputs) = (None, None, BTreeSet::new());
@@ -74,7 +96,8 @@ pub fn library(toolchain: &Toolchain, package: &str) -> Result<Library> {
     if let Some(root) = manifest.ancestors().find(|folder| folder.join("Cargo.lock").exists()) {
         inputs.extend([root.join("Cargo.lock"), root.join("Cargo.toml")]);
     }
-    inputs.retain(|path| !path.starts_with(&toolchain.home));
+    inputs.retain(|path| !path.starts_with(&toolchain.folder));
+    inputs.extend(toolchain.back_end.clone());
     Ok(Library { service, runtime, inputs })
 }
 
@@ -84,28 +107,36 @@ fn prerequisites(rule: &str) -> Vec<PathBuf> {
     paths.replace("\\ ", "\0").split_whitespace().map(|path| path.replace('\0', " ").into()).collect()
 }
 
-/// Links a wrapper crate round the library. Fat LTO of a static library yields one whole PTX file,
-/// with no linker.
-pub fn link(toolchain: &Toolchain, library: &Library, out: &Path, sm: u32, panic_handler: bool) -> Result<String> {
-    let mut source = format!(
-        "#![no_std]\nextern crate service;\n#[unsafe(no_mangle)]\nextern \"C\" fn __dwell_sm() -> u32 {{ {sm} }}\n"
-    );
+/// Links a wrapper crate round the library, into one whole PTX file.
+fn link(toolchain: &Toolchain, library: &Library, out: &Path, sm: u32, panic_handler: bool) -> Result<String> {
+    let (wrapper, ptx) = (out.join("wrapper.rs"), out.join(format!("sm_{sm}.s")));
+    let mut source = String::from("#![no_std]\nextern crate service;\n");
+    let mut rustc = toolchain.command("RUSTC")?;
+    rustc.arg(&wrapper).args(toolchain.flags(sm)).args(["--target", TRIPLE, "--crate-name", &format!("sm_{sm}")]);
+    rustc.args(["--edition=2024", "-Copt-level=3", "-Ccodegen-units=1"]);
+    search(&mut rustc, library, &toolchain.folder);
+    match toolchain.compiler {
+        Compiler::Rustc => {
+            source += &format!("#[unsafe(no_mangle)]\nextern \"C\" fn __dwell_sm() -> u32 {{ {sm} }}\n");
+            // Fat LTO of a static library needs no linker.
+            rustc.args(["--crate-type=staticlib", "-Clto=fat"]);
+            // A function that is not inlined takes the state out of its registers, and forgets what is on chip. A
+            // flow's body has two callers, and no attribute reaches it.
+            rustc.arg("-Cllvm-args=-inline-threshold=3000");
+            // Without the archive, which nobody reads, rustc drops the symbols that dependencies export.
+            rustc.args(["--emit=asm,link", "--out-dir"]).arg(out);
+        }
+        Compiler::RustCuda => {
+            // It does not report a failure to write the file, so an old one must not stay.
+            let _ = fs::remove_file(&ptx);
+            rustc.args(["--crate-type=cdylib", "-o"]).arg(&ptx);
+        }
+    }
     if panic_handler {
         source +=
             "#[panic_handler]\nfn panic(info: &core::panic::PanicInfo) -> ! { dwell_gpu::__private::panic(info) }\n";
     }
-    let (wrapper, ptx) = (out.join("wrapper.rs"), out.join(format!("sm_{sm}.s")));
     fs::write(&wrapper, source).with_context(|| format!("cannot write {}", wrapper.display()))?;
-
-    let mut rustc = toolchain.command("RUSTC")?;
-    rustc.arg(&wrapper).args(toolchain.flags()).arg(format!("-Ctarget-cpu=sm_{sm}")).args(["--target", TRIPLE]);
-    rustc.args(["--edition=2024", "--crate-type=staticlib", "-Copt-level=3", "-Clto=fat", "-Ccodegen-units=1"]);
-    // A function that is not inlined takes the state out of its registers, and forgets what is on chip. A
-    // flow's body has two callers, and no attribute reaches it.
-    rustc.arg("-Cllvm-args=-inline-threshold=3000");
-    // Without the archive, which nobody reads, rustc drops the symbols that dependencies export.
-    rustc.args(["--emit=asm,link", "--crate-name", &format!("sm_{sm}"), "--out-dir"]).arg(out);
-    search(&mut rustc, library, &toolchain.home);
     ensure!(rustc.status().context("cannot run rustc")?.success(), "rustc could not generate PTX for sm_{sm}");
     fs::read_to_string(&ptx).with_context(|| format!("cannot read {}", ptx.display()))
 }

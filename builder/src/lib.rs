@@ -8,23 +8,24 @@
 //! ```
 //!
 //! It needs stable Rust with the `rust-src` component, and no CUDA toolkit. Device code is always
-//! optimised, in debug builds too.
+//! optimised, in debug builds too. To compile with Rust-CUDA instead, see [`Builder::compiler`] and
+//! [`Builder::build_from_ptx`].
 
 mod compile;
+mod compiler;
+mod nvvm;
 mod ptx;
 mod toolchain;
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use dwell_shared::module::{Image, ModuleFile};
 
-use crate::toolchain::Toolchain;
-
-/// The compute capabilities that get PTX of their own. From 80 on there are instructions for warp
-/// reductions and asynchronous copies.
-const TARGETS: [u32; 2] = [70, 80];
+pub use crate::compiler::Compiler;
+use crate::toolchain::{Home, Toolchain};
 
 /// Builds the package's library with the default settings. See [`Builder::build`].
 pub fn build() {
@@ -34,6 +35,7 @@ pub fn build() {
 /// Settings for [`build`].
 #[derive(Clone, Debug)]
 pub struct Builder {
+    compiler: Option<Compiler>,
     module_file: Option<PathBuf>,
     panic_handler: bool,
 }
@@ -47,7 +49,15 @@ impl Default for Builder {
 impl Builder {
     /// The default settings.
     pub fn new() -> Self {
-        Self { module_file: None, panic_handler: true }
+        Self { compiler: None, module_file: None, panic_handler: true }
+    }
+
+    /// Which compiler [`build`](Self::build) uses. Without this, `DWELL_COMPILER` decides, and then the
+    /// default. A compiler that is not installed is an error.
+    #[must_use]
+    pub fn compiler(mut self, compiler: Compiler) -> Self {
+        self.compiler = Some(compiler);
+        self
     }
 
     /// Where to write the module file, relative to the package. The default is
@@ -59,7 +69,7 @@ impl Builder {
     }
 
     /// Whether to link dwell's panic handler, which reports a panic to the host. Turn it off only if
-    /// a dependency brings its own.
+    /// a dependency brings its own, as `cuda_std` does.
     #[must_use]
     pub fn panic_handler(mut self, link: bool) -> Self {
         self.panic_handler = link;
@@ -69,24 +79,43 @@ impl Builder {
     /// Compiles the package's library for the GPU, checks the PTX, writes the module file, and has
     /// `#[service]` embed it. On failure it prints why and ends the build script.
     pub fn build(self) {
-        // The nested build runs this script again, and docs.rs has no sources for `core`.
-        if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "cuda") || env::var_os("DOCS_RS").is_some() {
-            return println!("cargo::rerun-if-changed=build.rs");
-        }
-        if let Err(error) = self.try_build() {
-            eprintln!("error: {error:#}");
-            std::process::exit(1);
-        }
+        run(|package, out| {
+            let compiler = match self.compiler {
+                Some(compiler) => compiler,
+                None => Compiler::named(&env::var_os(compiler::COMPILER_VARIABLE).unwrap_or_default())?,
+            };
+            let home = Home::enter(out)?;
+            let toolchain = Toolchain::prepare(compiler, &home)?;
+            let images = compile::images(&toolchain, package, out, self.panic_handler)?;
+            for name in [compiler::COMPILER_VARIABLE, toolchain::SOURCE_VARIABLE] {
+                println!("cargo::rerun-if-env-changed={name}");
+            }
+            self.embed(package, out, &home, images)
+        });
     }
 
-    fn try_build(self) -> Result<()> {
-        let (package, out) = (variable("CARGO_PKG_NAME")?, PathBuf::from(variable("OUT_DIR")?));
-        let toolchain = Toolchain::prepare(&out)?;
-        let library = compile::library(&toolchain, &package)?;
+    /// As [`build`](Self::build), with the PTX file that `compile` makes of the package's library by
+    /// calling Rust-CUDA's `cuda_builder`. It must tell cargo when to run again, as `cuda_builder` does.
+    ///
+    /// It is not called when that build runs this script again, or on docs.rs. Of the settings, only
+    /// [`module_file`](Self::module_file) applies.
+    ///
+    /// ```ignore
+    /// dwell_builder::Builder::new().build_from_ptx(|| cuda_builder::CudaBuilder::new(".").build());
+    /// ```
+    pub fn build_from_ptx<E: Display>(self, compile: impl FnOnce() -> Result<PathBuf, E>) {
+        run(|package, out| {
+            let path = compile().map_err(|error| anyhow!("cannot compile `{package}` for the GPU: {error}"))?;
+            let ptx = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            let image = nvvm::image(&ptx).with_context(|| format!("cannot use {}", path.display()))?;
+            self.embed(package, out, &Home::enter(out)?, vec![image])
+        });
+    }
 
+    /// Checks the PTX, from whichever compiler, and writes the module files.
+    fn embed(&self, package: &str, out: &Path, home: &Home, images: Vec<Image>) -> Result<()> {
         let mut module = ModuleFile::default();
-        for sm in TARGETS {
-            let ptx = compile::link(&toolchain, &library, &out, sm, self.panic_handler)?;
+        for Image { sm, ptx } in images {
             ptx::check(&ptx).with_context(|| format!("`{package}` cannot run on a GPU"))?;
             let mut image = Image { sm, ptx: ptx::tidy(&ptx) };
             module.services = ptx::manifests(&image)?;
@@ -101,11 +130,22 @@ impl Builder {
         for service in &module.services {
             write(&embedded.join(format!("{}.dwell", service.entry)), &module.only(service))?;
         }
-        write(&self.module_file.unwrap_or_else(|| toolchain.home.join(format!("{package}.dwell"))), &module)?;
+        write(&self.module_file.clone().unwrap_or_else(|| home.path.join(format!("{package}.dwell"))), &module)?;
         println!("cargo::rustc-env=DWELL_MODULES={}", embedded.display());
-        println!("cargo::rerun-if-env-changed={}", toolchain::SOURCE_VARIABLE);
-        library.inputs.iter().for_each(|path| println!("cargo::rerun-if-changed={}", path.display()));
         Ok(())
+    }
+}
+
+/// Runs a build with the package's name and its output folder, where one is needed.
+fn run(build: impl FnOnce(&str, &Path) -> Result<()>) {
+    // The nested build runs this script again, and docs.rs has no sources for `core`.
+    if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "cuda") || env::var_os("DOCS_RS").is_some() {
+        return println!("cargo::rerun-if-changed=build.rs");
+    }
+    let try_build = || build(&variable("CARGO_PKG_NAME")?, variable("OUT_DIR")?.as_ref());
+    if let Err(error) = try_build() {
+        eprintln!("error: {error:#}");
+        std::process::exit(1);
     }
 }
 

@@ -1,4 +1,5 @@
-//! The compiler for the GPU target: the user's own rustc, with `core` built from source.
+//! The compiler for the GPU target: the user's own rustc, with or without Rust-CUDA's back end, and `core`
+//! built from source.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -7,6 +8,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail, ensure};
 use rustc_build_sysroot::{SysrootBuilder, SysrootConfig};
 
+use crate::compiler::{self, Compiler};
 use crate::variable;
 
 pub const TRIPLE: &str = "nvptx64-nvidia-cuda";
@@ -15,47 +17,106 @@ pub const SOURCE_VARIABLE: &str = "DWELL_RUST_SRC";
 const SOURCES_IN_PREFIX: &str = "lib/rustlib/src/rust/library";
 
 /// Jump threading copies barriers onto divergent paths, which hangs a block.
-const FLAGS: [&str; 3] = ["-Cpanic=abort", "-Ctarget-cpu=sm_70", "-Zmir-enable-passes=-JumpThreading"];
+const FLAGS: [&str; 2] = ["-Cpanic=abort", "-Zmir-enable-passes=-JumpThreading"];
+
+/// What Rust-CUDA needs besides.
+const NVVM_FLAGS: [&str; 5] = [
+    // Its attributes belong to a tool.
+    "-Zcrate-attr=feature(register_tool)",
+    "-Zcrate-attr=register_tool(nvvm_internal)",
+    // `cuda_std` depends on crates that would ask for `std`.
+    "-Zcrate-attr=no_std",
+    // Without names, a type that points to itself overflows the compiler's stack.
+    "-Zfewer-names=no",
+    // `libm` becomes libdevice. As with the default compiler, nothing fuses `a * b + c`.
+    "-Cllvm-args=--override-libm -fma=0",
+];
 
 /// Acts on `dwell-gpu`'s hint about which pointers are on chip. The back end runs the same pass, but
 /// without the dominator tree that it needs to trust a hint.
 const ADDRESS_SPACES: &str = "-Cpasses=function(require<domtree>,infer-address-spaces)";
 
-/// One build script's turn with the compiler.
-pub struct Toolchain {
-    /// `target/dwell`. All services share it, so `core` and their dependencies are built once. It is
-    /// apart from the outer build's folders, which cargo has locked.
-    pub home: PathBuf,
+/// One build script's turn with `target/dwell`.
+pub struct Home {
+    /// All services share it, so `core` and their dependencies are built once. It is apart from the
+    /// outer build's folders, which cargo has locked.
+    pub path: PathBuf,
     _turn: fs::File,
 }
 
-impl Toolchain {
-    /// Waits for other build scripts, then builds `core` unless that is done.
-    pub fn prepare(out: &Path) -> Result<Self> {
+impl Home {
+    /// Waits for other build scripts.
+    pub fn enter(out: &Path) -> Result<Self> {
         // `out` is TARGET/PROFILE/build/PACKAGE/out.
         let build = out.ancestors().find(|folder| folder.ends_with("build"));
-        let home = build.and_then(|build| build.ancestors().nth(2)).unwrap_or(out).join("dwell");
+        let path = build.and_then(|build| build.ancestors().nth(2)).unwrap_or(out).join("dwell");
         let lock = || -> std::io::Result<_> {
-            fs::create_dir_all(&home)?;
-            let file = fs::File::create(home.join("lock"))?;
+            fs::create_dir_all(&path)?;
+            let file = fs::File::create(path.join("lock"))?;
             file.lock().map(|()| file)
         };
-        let toolchain = Self { _turn: lock().with_context(|| format!("cannot lock {}", home.display()))?, home };
+        Ok(Self { _turn: lock().with_context(|| format!("cannot lock {}", path.display()))?, path })
+    }
+}
 
-        let sources = toolchain.sources()?;
+/// A compiler that is ready for device crates.
+pub struct Toolchain {
+    pub compiler: Compiler,
+    /// Rust-CUDA's back end, if that is the compiler.
+    pub back_end: Option<PathBuf>,
+    /// Where this compiler's `core` and crates are built.
+    pub folder: PathBuf,
+}
+
+impl Toolchain {
+    /// Finds the compiler, then builds `core` unless that is done.
+    pub fn prepare(compiler: Compiler, home: &Home) -> Result<Self> {
+        let mut toolchain = Self { compiler, back_end: None, folder: home.path.clone() };
+        if compiler == Compiler::RustCuda {
+            let back_end = compiler::find_back_end(&env::var_os(compiler::SEARCH_VARIABLE).unwrap_or_default())?;
+            (toolchain.back_end, toolchain.folder) = (Some(back_end.clone()), home.path.join("rust-cuda"));
+            let flags = toolchain.core_flags();
+            if let Err(error) =
+                toolchain.ask(flags.iter().map(String::as_str).chain(["--print=cfg", "--target", TRIPLE]))
+            {
+                bail!("{} does not load: {error:#}\n{}", back_end.display(), compiler::REMEDY);
+            }
+        }
+
+        let sources = toolchain.sources(home)?;
         SysrootBuilder::new(&toolchain.sysroot(), TRIPLE)
             .sysroot_config(SysrootConfig::NoStd)
-            .rustflags(FLAGS)
+            .rustflags(toolchain.core_flags())
             .cargo(toolchain.command("CARGO")?)
             .build_from_source(&sources)
             .with_context(|| format!("cannot build `core` for the GPU from {}", sources.display()))?;
         Ok(toolchain)
     }
 
-    /// The flags of every device crate.
-    pub fn flags(&self) -> Vec<String> {
-        let sysroot = format!("--sysroot={}", self.sysroot().display());
-        FLAGS.into_iter().chain([ADDRESS_SPACES, &sysroot]).map(String::from).collect()
+    /// The flags of a device crate for this compute capability.
+    pub fn flags(&self, sm: u32) -> Vec<String> {
+        let mut flags = self.common_flags(sm);
+        flags.extend((self.compiler == Compiler::Rustc).then(|| ADDRESS_SPACES.into()));
+        flags.push(format!("--sysroot={}", self.sysroot().display()));
+        flags
+    }
+
+    fn core_flags(&self) -> Vec<String> {
+        self.common_flags(self.compiler.targets()[0])
+    }
+
+    fn common_flags(&self, sm: u32) -> Vec<String> {
+        let mut flags = Vec::from(FLAGS.map(String::from));
+        if let Some(back_end) = &self.back_end {
+            flags.extend([
+                format!("-Zcodegen-backend={}", back_end.display()),
+                format!("-Cllvm-args=-arch=compute_{sm}"),
+            ]);
+            flags.extend(NVVM_FLAGS.map(String::from));
+        } else {
+            flags.push(format!("-Ctarget-cpu=sm_{sm}"));
+        }
+        flags
     }
 
     /// The outer build's `CARGO` or `RUSTC`, free of that build's settings and with unstable features on.
@@ -74,18 +135,20 @@ impl Toolchain {
     }
 
     fn sysroot(&self) -> PathBuf {
-        self.home.join("sysroot")
+        self.folder.join("sysroot")
     }
 
-    fn sources(&self) -> Result<PathBuf> {
-        let ask = |arguments: &[&str]| -> Result<String> {
-            let output = self.command("RUSTC")?.args(arguments).output().context("cannot run rustc")?;
-            ensure!(output.status.success(), "rustc failed: {}", String::from_utf8_lossy(&output.stderr));
-            Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
-        };
-        let version = ask(&["--version"])?.split(' ').nth(1).unwrap_or_default().to_owned();
+    /// What rustc prints for these arguments.
+    fn ask<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Result<String> {
+        let output = self.command("RUSTC")?.args(arguments).output().context("cannot run rustc")?;
+        ensure!(output.status.success(), "rustc failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    }
+
+    fn sources(&self, home: &Home) -> Result<PathBuf> {
+        let version = self.ask(["--version"])?.split(' ').nth(1).unwrap_or_default().to_owned();
         let chosen = env::var_os(SOURCE_VARIABLE).map(PathBuf::from);
-        find_sources(chosen, ask(&["--print", "sysroot"])?.as_ref(), &self.home, &version)
+        find_sources(chosen, self.ask(["--print", "sysroot"])?.as_ref(), &home.path, &version)
     }
 }
 

@@ -1,10 +1,9 @@
 //! What the logging macros call.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
 use dwell_shared::journal::{LOG, LOG_HEAD, MAX_LOG_ARGUMENTS, Primitive};
 use dwell_shared::mailbox::Lease;
 
+use crate::hardware::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::supervisor::{journal, workspace::desk};
 use crate::{Block, hardware};
 

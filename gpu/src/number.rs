@@ -1,10 +1,9 @@
 //! The numbers that the hardware can reduce and update atomically.
 
-use core::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
-
 use bytemuck::Pod;
 
 use self::sealed::Update;
+use crate::hardware::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
 use crate::hardware::{self, Fold};
 
 /// `u32`, `i32`, `u64`, `i64`, `f32` or `f64`.

@@ -135,7 +135,8 @@ pub(crate) fn reduce<V: Pod>(value: V, combine: impl Fn(V, V) -> V) -> V {
 #[inline(always)]
 pub(crate) fn reduce_groups<V: Pod>(width: usize, mut value: V, combine: impl Fn(V, V) -> V) -> V {
     let lane = hardware::lane();
-    for level in 0..width.ilog2() {
+    // In 32 bits, since Rust-CUDA miscounts the bits of any other integer.
+    for level in 0..(width as u32).ilog2() {
         let other = shuffle(value, lane ^ 1 << level);
         // Partners put the operands in the same order, so all lanes end with the same bits.
         let (first, second) = if lane & 1 << level == 0 { (value, other) } else { (other, value) };
@@ -156,7 +157,7 @@ pub(crate) fn fold<V: Number>(fold: Fold, value: V) -> V {
 #[inline(always)]
 pub(crate) fn scan<V: Pod>(mut value: V, identity: V, combine: impl Fn(V, V) -> V) -> (V, V) {
     let lane = hardware::lane() % WARP;
-    for level in 0..WARP.ilog2() {
+    for level in 0..const { WARP.ilog2() } {
         let earlier = shuffle(value, lane.wrapping_sub(1 << level));
         if lane >= 1 << level {
             value = combine(earlier, value);

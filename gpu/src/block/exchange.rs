@@ -1,11 +1,10 @@
 //! Collectives that move values between lanes.
 
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
 use bytemuck::Pod;
 use dwell_shared::manifest::MAX_ALIGN;
 
 use super::Block;
+use crate::hardware::atomic::{AtomicU32, Ordering::Relaxed};
 use crate::supervisor::workspace;
 use crate::{Array, Lane, PerLane, hardware, warp};
 

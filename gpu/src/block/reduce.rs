@@ -99,7 +99,8 @@ impl Block {
     /// The lanes that it takes to reduce a value from each warp.
     #[inline(always)]
     fn width(&self) -> usize {
-        (self.lanes / WARP).next_power_of_two()
+        // In 32 bits, since Rust-CUDA miscounts the bits of any other integer.
+        ((self.lanes / WARP) as u32).next_power_of_two() as usize
     }
 
     /// Gives lane `i` of every `width` the value of warp `i`'s last lane, or `identity` if there is no

@@ -159,7 +159,7 @@ impl Gather {
                 }
                 first += DEPTH * LANES;
             }
-            for step in (0..WARP.ilog2()).map(|level| 1 << level) {
+            for step in (0..const { WARP.ilog2() }).map(|level| 1 << level) {
                 let other = warp::shuffle(value, (lane + step) as usize);
                 if lane + step < shares.min(LANES) {
                     value = combine(value, other);

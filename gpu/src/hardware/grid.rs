@@ -41,13 +41,14 @@ pub unsafe fn launch_grid(entry: GridEntry, lanes: usize, on_chip: usize, grid: 
 /// Defines the kernel of a service's child grids, and gives its [`GridEntry`].
 #[doc(hidden)]
 #[macro_export]
-#[allow_internal_unstable(abi_ptx)]
 macro_rules! __grid_entry {
     ($service:ty, $entry:literal) => {{
-        #[unsafe(export_name = concat!("grid_of_", $entry))]
-        unsafe extern "ptx-kernel" fn entry(grid: $crate::__private::Grid) {
-            // SAFETY: only the service's supervisor launches this kernel.
-            unsafe { $crate::__private::run_grid::<$service>(grid) }
+        $crate::__kernel! {
+            #[unsafe(export_name = concat!("grid_of_", $entry))]
+            fn entry(grid: $crate::__private::Grid) {
+                // SAFETY: only the service's supervisor launches this kernel.
+                unsafe { $crate::__private::run_grid::<$service>(grid) }
+            }
         }
         entry as *const ()
     }};

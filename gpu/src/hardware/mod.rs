@@ -1,6 +1,8 @@
 //! The hardware layer: all that differs between a GPU and the simulator.
 //!
-//! Both forms offer the same functions, which `ptx` documents.
+//! Both forms offer the same functions, which `ptx` documents. What differs between the two compilers
+//! of the PTX form is in `compiler`.
+#![allow(unexpected_cfgs, reason = "only Rust-CUDA knows the `compute_` features, and it always sets `compute_70`")]
 
 #[cfg_attr(target_os = "cuda", path = "ptx.rs")]
 #[cfg_attr(not(target_os = "cuda"), path = "sim/mod.rs")]
@@ -9,12 +11,23 @@ mod form;
 #[cfg(target_os = "cuda")]
 mod arithmetic;
 mod atoms;
+#[cfg(all(target_os = "cuda", not(target_feature = "compute_70")))]
+#[path = "rustc.rs"]
+mod compiler;
+#[cfg(target_feature = "compute_70")]
+#[path = "nvvm/mod.rs"]
+mod compiler;
 #[cfg(target_os = "cuda")]
 mod grid;
 #[cfg(target_os = "cuda")]
 mod unchecked;
 
+#[cfg(not(target_feature = "compute_70"))]
+pub use core::sync::atomic;
+
 pub use atoms::{OnDevice, OnHost};
+#[cfg(target_feature = "compute_70")]
+pub use compiler::atomic;
 use dwell_shared::board::Task;
 pub use form::*;
 

@@ -4,43 +4,16 @@
 //! are convergent, and freely copies `asm!` onto divergent paths. No barrier has a thread count,
 //! since such a barrier hangs once a whole warp has left after a panic.
 
-use core::arch::{asm, global_asm};
+use core::arch::asm;
 
 pub use super::arithmetic::*;
+use super::compiler::{barrier_sync, ctaid, redux, shfl, sm, vote, warp_sync};
+pub use super::compiler::{begin, on_chip};
 pub use super::grid::*;
 pub use super::unchecked::*;
 use super::{Chunk, Fold};
 
-global_asm!(".extern .shared .align 16 .b8 dwell_on_chip[];");
-
 const ALL_LANES: u32 = u32::MAX;
-
-unsafe extern "unadjusted" {
-    #[link_name = "llvm.nvvm.read.ptx.sreg.ctaid.x"]
-    safe fn ctaid() -> u32;
-    #[link_name = "llvm.nvvm.barrier.cta.sync.all"]
-    safe fn barrier_sync(id: u32);
-    #[link_name = "llvm.nvvm.bar.warp.sync"]
-    safe fn warp_sync(mask: u32);
-    #[link_name = "llvm.nvvm.shfl.sync.idx.i32"]
-    safe fn shfl(mask: u32, value: u32, from: u32, clamp: u32) -> u32;
-    #[link_name = "llvm.nvvm.vote.ballot.sync"]
-    safe fn vote(mask: u32, yes: bool) -> u32;
-    #[link_name = "llvm.nvvm.redux.sync.add"]
-    safe fn redux_add(value: u32, mask: u32) -> u32;
-    #[link_name = "llvm.nvvm.redux.sync.umin"]
-    safe fn redux_min(value: u32, mask: u32) -> u32;
-    #[link_name = "llvm.nvvm.redux.sync.umax"]
-    safe fn redux_max(value: u32, mask: u32) -> u32;
-    #[link_name = "llvm.nvvm.isspacep.shared"]
-    safe fn is_on_chip(pointer: *const u8) -> bool;
-}
-
-unsafe extern "C" {
-    /// The target's compute capability. The builder's wrapper crate defines it, so crates are
-    /// compiled once and link-time optimisation keeps the branch that fits.
-    safe fn __dwell_sm() -> u32;
-}
 
 /// This block's number in its kernel.
 #[inline(always)]
@@ -75,22 +48,15 @@ pub fn ballot(yes: bool) -> u32 {
 /// Reduces over the warp in one instruction, where there is one.
 #[inline(always)]
 pub fn fold(fold: Fold, value: u32) -> Option<u32> {
-    if __dwell_sm() < 80 {
-        return None;
-    }
-    Some(match fold {
-        Fold::Sum => redux_add(value, ALL_LANES),
-        Fold::Min => redux_min(value, ALL_LANES),
-        Fold::Max => redux_max(value, ALL_LANES),
-    })
+    if sm() < 80 { None } else { Some(redux(fold, value, ALL_LANES)) }
 }
 
 /// Runs one instruction that touches no memory and gives one value.
 macro_rules! compute {
-    ($text:literal, $class:ident; $($option:ident),*) => {{
+    ($text:literal, $class:ident) => {{
         let result;
         // SAFETY: the instruction writes its result, no more.
-        unsafe { asm!($text, out($class) result, options(nomem, nostack $(, $option)*)) };
+        unsafe { asm!($text, out($class) result, options(nomem, nostack)) };
         result
     }};
 }
@@ -99,7 +65,7 @@ macro_rules! compute {
 /// from it out of the supervisor's loop, to hold registers through every handler.
 #[inline(always)]
 pub fn lane() -> usize {
-    let lane: u32 = compute!("mov.u32 {}, %tid.x;", reg32;);
+    let lane: u32 = compute!("mov.u32 {}, %tid.x;", reg32);
     // SAFETY: no block is larger.
     unsafe { core::hint::assert_unchecked(lane < 1024) };
     lane as usize
@@ -108,13 +74,13 @@ pub fn lane() -> usize {
 /// Nanoseconds on a clock that the whole device shares.
 #[inline(always)]
 pub fn now() -> u64 {
-    compute!("mov.u64 {}, %globaltimer;", reg64;)
+    compute!("mov.u64 {}, %globaltimer;", reg64)
 }
 
 /// This multiprocessor's cycle count, wrapping.
 #[inline(always)]
 pub fn cycles() -> u32 {
-    compute!("mov.u32 {}, %clock;", reg32;)
+    compute!("mov.u32 {}, %clock;", reg32)
 }
 
 /// Waits until `count` cycles have passed since `start`.
@@ -126,26 +92,6 @@ pub fn wait_cycles(start: u32, count: u32) {
 /// Tells the machine that this many polls in a row found nothing.
 #[inline(always)]
 pub fn idle(_polls: u32) {}
-
-/// The start of the block's on-chip memory.
-#[inline(always)]
-pub fn on_chip() -> *mut u8 {
-    compute!("cvta.shared.u64 {}, dwell_on_chip;", reg64; pure)
-}
-
-/// Begins a kernel. It tells LLVM where [`on_chip`] points, which Rust's types cannot, so that
-/// accesses at an offset from it become `ld.shared` and the like instead of slower generic ones.
-#[inline(always)]
-pub fn begin() {
-    let shared = is_on_chip(on_chip());
-    // SAFETY: the address was made from a shared one. LLVM drops an assumption whose condition has no
-    // earlier use, so a comment uses it.
-    unsafe {
-        asm!("// on chip: {}", in(reg32) u32::from(shared), options(nostack));
-        core::hint::assert_unchecked(shared);
-        core::hint::assert_unchecked(on_chip().addr().is_multiple_of(align_of::<Chunk>()));
-    }
-}
 
 /// Ends this lane. Unlike `trap`, it leaves the CUDA context alive.
 #[inline(always)]
@@ -272,7 +218,7 @@ pub unsafe fn add_f64(to: *mut f64, value: f64) -> f64 {
 pub unsafe fn fetch(to: *mut Chunk, from: *const Chunk) {
     // SAFETY: the caller vouches for both addresses.
     unsafe {
-        if __dwell_sm() < 80 {
+        if sm() < 80 {
             return to.write(from.read());
         }
         asm!(
@@ -301,13 +247,15 @@ pub unsafe fn stash(to: *mut Chunk, from: *const Chunk) {
 /// Waits for this lane's fetches.
 #[inline(always)]
 pub fn await_fetches() {
-    if __dwell_sm() >= 80 {
+    if sm() >= 80 {
         // SAFETY: waiting touches no memory.
         unsafe { asm!("cp.async.wait_all;", options(nostack)) }
     }
 }
 
 pub mod exports {
+    pub use crate::hardware::compiler::keep_exported;
+
     /// The body of the panic handler. It formats nothing: `core::fmt` is large, and overflows the
     /// GPU's default stack.
     #[inline(always)]
@@ -340,7 +288,6 @@ macro_rules! __log_site {
 /// Defines a service's kernel, and its manifest as a symbol for the builder to find.
 #[doc(hidden)]
 #[macro_export]
-#[allow_internal_unstable(abi_ptx)]
 macro_rules! __entry {
     ($service:ty, $entry:literal) => {
         const _: () = {
@@ -349,10 +296,13 @@ macro_rules! __entry {
             #[unsafe(export_name = concat!("manifest_of_", $entry))]
             static TEXT: [u8; MANIFEST.write(&mut [])] = MANIFEST.to_array();
 
-            #[unsafe(export_name = $entry)]
-            unsafe extern "ptx-kernel" fn entry(lease: $crate::__private::Lease) {
-                // SAFETY: the host launches this kernel as its manifest asks.
-                unsafe { $crate::__private::run::<$service>(lease) }
+            $crate::__kernel! {
+                #[unsafe(export_name = $entry)]
+                fn entry(lease: $crate::__private::Lease) {
+                    $crate::__private::keep_exported(&TEXT);
+                    // SAFETY: the host launches this kernel as its manifest asks.
+                    unsafe { $crate::__private::run::<$service>(lease) }
+                }
             }
         };
     };

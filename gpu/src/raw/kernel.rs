@@ -1,11 +1,10 @@
 //! How a loop of one's own takes part in leases.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
 use bytemuck::Zeroable;
 use dwell_shared::mailbox::{self, MAX_CLIENTS, Mailbox, RUN, RingPair};
 use dwell_shared::manifest::{Field, Kind};
 
+use crate::hardware::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::supervisor::workspace::desk;
 use crate::{Block, Service, hardware};
 

@@ -1,10 +1,9 @@
 //! Reporting a panic to the host.
 
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
-
 use dwell_shared::{mailbox::Fault, steps};
 
-use super::workspace::desk;
+use super::workspace::{Desk, desk};
+use crate::hardware::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use crate::hardware::{self, OnHost};
 
 /// Marks the service as faulted, and writes the record if no other lane has. The lane must then end.
@@ -17,7 +16,7 @@ pub fn raise(file: &str, line: u32, message: &str) {
             return;
         }
         // A successor that is already queued restores this, and leaves. A grid's block has none.
-        if let Some(saved) = (*desk()).saved.as_mut() {
+        if let Some(saved) = (*desk()).saved.cast::<Desk>().as_mut() {
             saved.faulted = 1;
         }
         let hub = (*desk()).hub;

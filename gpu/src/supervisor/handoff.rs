@@ -3,14 +3,14 @@
 //! The saved state is an image of on-chip memory, followed by the service's fields.
 
 use core::ops::Range;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use dwell_shared::hub::Hub;
 use dwell_shared::journal::Span;
 use dwell_shared::mailbox::{INIT, Lease, Mailbox};
 
-use super::workspace::{self, Desk, Layout, desk};
+use super::workspace::{self, Layout, desk};
 use super::{journal, profile};
+use crate::hardware::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::hardware::{self, Chunk};
 use crate::state::Store;
 use crate::{Block, Service, WARP, flow};
@@ -29,9 +29,10 @@ pub unsafe fn enter<S: Service>(block: &mut Block, lease: &Lease, layout: Layout
             hardware::barrier();
             if first_lane {
                 let desk = &mut *desk();
-                (desk.mailbox, desk.saved, desk.request.method) = (mailbox, lease.saved as *mut Desk, INIT);
+                (desk.mailbox, desk.saved, desk.request.method) = (mailbox, lease.saved as *mut (), INIT);
                 (desk.used, desk.limit, desk.watch) = (layout.pool as u32, lease.on_chip as u32, lease.watch as u32);
-                (desk.hub, desk.workers, desk.home) = (lease.hub as *mut Hub, lease.workers as u32, workspace::desk());
+                (desk.hub, desk.workers, desk.home) =
+                    (lease.hub as *mut Hub, lease.workers as u32, workspace::desk().cast());
             }
             hardware::barrier();
             S::start(block)
@@ -43,7 +44,10 @@ pub unsafe fn enter<S: Service>(block: &mut Block, lease: &Lease, layout: Layout
             service
         };
         block.sync();
-        assert!(layout.flows == 0 || (*desk()).home == desk(), "on-chip memory has moved under the service's flows");
+        assert!(
+            layout.flows == 0 || (*desk()).home == desk().cast(),
+            "on-chip memory has moved under the service's flows"
+        );
         if first_lane {
             (&raw mut (*desk()).watch).write_volatile(lease.watch as u32);
         }

@@ -1,11 +1,10 @@
 //! The device's end of the journals.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
 use dwell_shared::journal::{Journal, LOG, Pen, SPANS};
 
 use super::workspace::desk;
 use crate::hardware;
+use crate::hardware::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The log's pen, which all the service's blocks share. The desk must be set up.
 #[inline(always)]

@@ -19,8 +19,8 @@ use crate::{WARP, hardware};
 pub struct Desk {
     /// Seldom read, so it takes offset 0, which `hardware::begin` does not speed up.
     pub mailbox: *mut Mailbox,
-    /// The saved copy of this desk.
-    pub saved: *mut Desk,
+    /// The saved copy of this desk. A type that points to itself overflows the stack of Rust-CUDA's compiler.
+    pub saved: *mut (),
     pub request: Request,
     pub pacer: Pacer,
     /// Non-zero once a lane has panicked.
@@ -38,7 +38,7 @@ pub struct Desk {
     /// The method of the flow that is being polled, plus one.
     pub polled: u32,
     /// The address of this desk in the first lease. Suspended flows point into on-chip memory.
-    pub home: *mut Desk,
+    pub home: *mut (),
     /// The lease's `watch`.
     pub watch: u32,
     /// When the request started, if the service is being profiled.

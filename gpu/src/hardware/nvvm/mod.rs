@@ -1,0 +1,91 @@
+//! What is particular to Rust-CUDA, whose LLVM 7 hands its output to NVIDIA's NVVM.
+
+pub mod atomic;
+
+use core::arch::asm;
+
+use super::{Chunk, Fold};
+
+unsafe extern "unadjusted" {
+    #[link_name = "llvm.nvvm.read.ptx.sreg.ctaid.x"]
+    pub safe fn ctaid() -> u32;
+    #[link_name = "llvm.nvvm.barrier.sync"]
+    pub safe fn barrier_sync(id: u32);
+    #[link_name = "llvm.nvvm.bar.warp.sync"]
+    pub safe fn warp_sync(mask: u32);
+    #[link_name = "llvm.nvvm.shfl.sync.idx.i32"]
+    pub safe fn shfl(mask: u32, value: u32, from: u32, clamp: u32) -> u32;
+    #[link_name = "llvm.nvvm.vote.ballot.sync"]
+    pub safe fn vote(mask: u32, yes: bool) -> u32;
+}
+
+unsafe extern "C" {
+    /// An array with no length, so the launch decides its size.
+    #[nvvm_internal::addrspace(3)]
+    static mut dwell_on_chip: [Chunk; 0];
+}
+
+/// The target's compute capability, rounded down to one that dwell tells apart.
+#[inline(always)]
+pub fn sm() -> u32 {
+    if cfg!(target_feature = "compute_80") { 80 } else { 70 }
+}
+
+/// Reduces over the lanes in `mask`. It needs sm_80.
+#[inline(always)]
+pub fn redux(fold: Fold, mut value: u32, mask: u32) -> u32 {
+    macro_rules! redux {
+        ($operation:literal) => {
+            asm!(
+                concat!("redux.sync.", $operation, ".u32 {0}, {0}, {1};"),
+                inout(reg32) value, in(reg32) mask, options(nostack),
+            )
+        };
+    }
+    // LLVM 7 has no intrinsic for it. A convergent one beside it keeps both from being copied onto divergent paths.
+    warp_sync(mask);
+    // SAFETY: the instruction writes its result, no more.
+    unsafe {
+        match fold {
+            Fold::Sum => redux!("add"),
+            Fold::Min => redux!("min"),
+            Fold::Max => redux!("max"),
+        }
+    }
+    value
+}
+
+/// The start of the block's on-chip memory.
+#[inline(always)]
+pub fn on_chip() -> *mut u8 {
+    (&raw mut dwell_on_chip).cast()
+}
+
+/// Begins a kernel. NVVM needs no hint, since it sees where [`on_chip`] points.
+#[inline(always)]
+pub fn begin() {}
+
+/// Keeps an exported static in the PTX. This compiler drops all that no kernel uses.
+#[inline(always)]
+pub fn keep_exported<T>(data: &'static T) {
+    super::exports::keep(data);
+}
+
+/// The builder has every `trap` call this and then end the lane, so that the CUDA context survives. A panic is
+/// a `trap` under `cuda_builder`, and in `cuda_std`'s panic handler.
+#[nvvm_internal::used]
+#[unsafe(no_mangle)]
+extern "C" fn dwell_report_trap() {
+    crate::supervisor::fault::raise("", 0, "");
+}
+
+/// Makes a function a kernel.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __kernel {
+    (#[$export:meta] fn $($function:tt)*) => {
+        #[$export]
+        #[nvvm_internal::kernel]
+        unsafe extern "C" fn $($function)*
+    };
+}

@@ -1,0 +1,83 @@
+//! What is particular to rustc's own NVPTX back end. `nvvm` offers the same for Rust-CUDA.
+
+use core::arch::{asm, global_asm};
+
+use super::{Chunk, Fold};
+
+global_asm!(".extern .shared .align 16 .b8 dwell_on_chip[];");
+
+unsafe extern "unadjusted" {
+    #[link_name = "llvm.nvvm.read.ptx.sreg.ctaid.x"]
+    pub safe fn ctaid() -> u32;
+    #[link_name = "llvm.nvvm.barrier.cta.sync.all"]
+    pub safe fn barrier_sync(id: u32);
+    #[link_name = "llvm.nvvm.bar.warp.sync"]
+    pub safe fn warp_sync(mask: u32);
+    #[link_name = "llvm.nvvm.shfl.sync.idx.i32"]
+    pub safe fn shfl(mask: u32, value: u32, from: u32, clamp: u32) -> u32;
+    #[link_name = "llvm.nvvm.vote.ballot.sync"]
+    pub safe fn vote(mask: u32, yes: bool) -> u32;
+    #[link_name = "llvm.nvvm.redux.sync.add"]
+    safe fn redux_add(value: u32, mask: u32) -> u32;
+    #[link_name = "llvm.nvvm.redux.sync.umin"]
+    safe fn redux_min(value: u32, mask: u32) -> u32;
+    #[link_name = "llvm.nvvm.redux.sync.umax"]
+    safe fn redux_max(value: u32, mask: u32) -> u32;
+    #[link_name = "llvm.nvvm.isspacep.shared"]
+    safe fn is_on_chip(pointer: *const u8) -> bool;
+}
+
+unsafe extern "C" {
+    /// The target's compute capability. The builder's wrapper crate defines it, so crates are
+    /// compiled once and link-time optimisation keeps the branch that fits.
+    #[link_name = "__dwell_sm"]
+    pub safe fn sm() -> u32;
+}
+
+/// Reduces over the lanes in `mask`. It needs sm_80.
+#[inline(always)]
+pub fn redux(fold: Fold, value: u32, mask: u32) -> u32 {
+    match fold {
+        Fold::Sum => redux_add(value, mask),
+        Fold::Min => redux_min(value, mask),
+        Fold::Max => redux_max(value, mask),
+    }
+}
+
+/// The start of the block's on-chip memory.
+#[inline(always)]
+pub fn on_chip() -> *mut u8 {
+    let start;
+    // SAFETY: the instruction writes its result, no more.
+    unsafe { asm!("cvta.shared.u64 {}, dwell_on_chip;", out(reg64) start, options(pure, nomem, nostack)) };
+    start
+}
+
+/// Begins a kernel. It tells LLVM where [`on_chip`] points, which Rust's types cannot, so that
+/// accesses at an offset from it become `ld.shared` and the like instead of slower generic ones.
+#[inline(always)]
+pub fn begin() {
+    let shared = is_on_chip(on_chip());
+    // SAFETY: the address was made from a shared one. LLVM drops an assumption whose condition has no
+    // earlier use, so a comment uses it.
+    unsafe {
+        asm!("// on chip: {}", in(reg32) u32::from(shared), options(nostack));
+        core::hint::assert_unchecked(shared);
+        core::hint::assert_unchecked(on_chip().addr().is_multiple_of(align_of::<Chunk>()));
+    }
+}
+
+/// Keeps an exported static in the PTX, as this compiler does unasked.
+#[inline(always)]
+pub fn keep_exported<T>(_data: &'static T) {}
+
+/// Makes a function a kernel.
+#[doc(hidden)]
+#[macro_export]
+#[allow_internal_unstable(abi_ptx)]
+macro_rules! __kernel {
+    (#[$export:meta] fn $($function:tt)*) => {
+        #[$export]
+        unsafe extern "ptx-kernel" fn $($function)*
+    };
+}
