@@ -4,7 +4,8 @@ use dwell_gpu::{Block, Replied, Reply, Slice, SliceMut, State};
 
 /// What a byte at a place adds to a digest. It differs for any other byte or place.
 pub fn weight(place: usize, byte: u8) -> u64 {
-    (place as u64 * 256 + u64::from(byte) + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(place as u32)
+    // Rust-CUDA does not reduce a 64-bit rotation's count itself.
+    (place as u64 * 256 + u64::from(byte) + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(place as u32 % 64)
 }
 
 #[derive(State)]
