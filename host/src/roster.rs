@@ -1,18 +1,15 @@
 //! The services of one device, as blocking operations need to know them.
 
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use dwell_shared::hub::MAX_SHARES;
 use parking_lot::Mutex;
 
 use crate::backend::Facts;
-use crate::service::Core;
+use crate::service::{Core, LEAVING};
 use crate::wait::Waiter;
 use crate::{Error, Result};
-
-/// How long after a service has ended its blocks are worth waiting for. Its handler may never return.
-const LEAVING: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Roster(Mutex<Entries>);
@@ -69,10 +66,7 @@ impl Roster {
     /// Dropping a service does not wait for it to leave, so whoever wants its blocks does.
     fn await_leavers(&self) {
         let (services, waiter) = (self.0.lock().live(), Waiter::new(LEAVING));
-        let is_recent = |ended: Instant| ended.elapsed() < LEAVING;
-        let is_leaving =
-            |core: &Arc<Core>| core.ended_at().is_some_and(is_recent) && !core.is_retired() && core.takes_room();
-        while services.iter().any(is_leaving) && waiter.pause(String::new).is_ok() {}
+        while services.iter().any(|core| core.is_leaving()) && waiter.pause(String::new).is_ok() {}
     }
 
     /// Adds a service that has not been launched yet, if the device has room.

@@ -28,6 +28,9 @@ use crate::{Device, Error, Options, Residency, Result};
 /// certain which requests have run.
 const SETTLING: Duration = Duration::from_millis(50);
 
+/// How long after a service has ended its blocks are worth waiting for. Its handler may never return.
+pub const LEAVING: Duration = Duration::from_secs(1);
+
 pub struct Core {
     pub device: Device,
     /// The first code's manifest. An upgrade changes nothing in it that matters here.
@@ -165,9 +168,15 @@ impl Core {
         steps::has_ended(&self.retired)
     }
 
+    /// Whether it has just ended, and a lease that was queued may still be to run.
+    pub fn is_leaving(&self) -> bool {
+        self.ended_at.get().is_some_and(|ended| ended.elapsed() < LEAVING) && !self.is_retired()
+    }
+
     /// Whether it counts against the device's limit.
     pub fn takes_room(&self) -> bool {
-        self.check().is_ok() || self.mailbox.fault().is_none() && self.mailbox.entered() > self.mailbox.left()
+        self.check().is_ok()
+            || self.mailbox.fault().is_none() && (self.is_leaving() || self.mailbox.entered() > self.mailbox.left())
     }
 
     pub(super) fn may_run(&self, control: &Control) -> bool {
@@ -218,10 +227,6 @@ impl Core {
     #[inline(always)]
     pub fn has_ended(&self) -> bool {
         self.ended.get().is_some()
-    }
-
-    pub fn ended_at(&self) -> Option<Instant> {
-        self.ended_at.get().copied()
     }
 
     /// The time on the service's clock, in microseconds, which fits the side bits of two words.

@@ -17,7 +17,7 @@ use dwell_shared::mailbox::Lease;
 use dwell_shared::manifest::{MAX_ALIGN, Method, Team};
 use dwell_shared::module::Listing;
 
-pub(crate) use self::core::Core;
+pub(crate) use self::core::{Core, LEAVING};
 pub use self::stats::{MethodTime, Stats};
 use crate::backend::Addresses;
 use crate::client::Connection;
