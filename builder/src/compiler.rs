@@ -13,9 +13,10 @@ pub const SEARCH_VARIABLE: &str = "LD_LIBRARY_PATH";
 const BACK_END: &str = "librustc_codegen_nvvm.so";
 
 /// What to do when Rust-CUDA's back end is missing or does not load.
-pub const REMEDY: &str = "Install Rust-CUDA as its guide says (https://rust-gpu.github.io/rust-cuda/): the CUDA toolkit, \
-    LLVM 7, and its pinned nightly with `rustc-dev`. Build its `rustc_codegen_nvvm` crate and this package with that \
-    same toolchain, and put the folders of librustc_codegen_nvvm.so and libnvvm.so in LD_LIBRARY_PATH.";
+pub const REMEDY: &str = "Install Rust-CUDA as its guide says (https://rust-gpu.github.io/rust-cuda/): \
+    the CUDA toolkit, LLVM 7, and its pinned nightly with `rustc-dev`. Build its `rustc_codegen_nvvm` crate and \
+    this package with that same toolchain, and put the folders of librustc_codegen_nvvm.so and libnvvm.so in \
+    LD_LIBRARY_PATH.";
 
 /// What turns a service into PTX.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -22,16 +22,17 @@ pub fn check(ptx: &str) -> Result<()> {
         // The host links the device runtime, which launches child grids.
         let is_known = || words().any(|word| word == ".shared") || declared_name(statement).starts_with("__cudaCDP2");
         if words().any(|word| word == ".extern") && !is_known() {
-            match declared_name(statement) {
-                name @ ("malloc" | "free" | "vprintf" | "__assertfail") => bail!(
+            let name = declared_name(statement);
+            if ["malloc", "free", "vprintf", "__assertfail"].contains(&name) || name.contains("rust_no_alloc_shim") {
+                bail!(
                     "it needs `{name}`, and a service may not allocate, print or assert through CUDA; \
                      use buffers, `dwell_gpu::info!` and the `assert!` of `core`"
-                ),
-                name => bail!(
-                    "it needs `{name}`, which nothing defines. The GPU has no C library; for mathematics use the \
-                     `libm` crate"
-                ),
+                );
             }
+            bail!(
+                "it needs `{name}`, which nothing defines. The GPU has no C library; \
+                 for mathematics use the `libm` crate"
+            );
         }
         if let Some(barrier) = words().find(|word| is_aligned_barrier(word)) {
             bail!(
@@ -86,6 +87,7 @@ mod tests {
         for (ptx, name) in [
             (".address_size 64\n.extern .func  (.param .b32 func_retval0) sinf\n(\n\t.param .b32 x\n)\n;", "`sinf`"),
             (".extern .func  (.param .b32 func_retval0) vprintf\n(\n)\n;", "`vprintf`, and a service may not"),
+            (".extern .func _RNv7___rustc35___rust_no_alloc_shim_is_unstable_v2\n()\n;", "may not allocate"),
             (".extern .func abort\n()\n;", "`abort`"),
             (".extern .global .align 4 .b8 table[64];", "`table`"),
         ] {

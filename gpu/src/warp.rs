@@ -135,7 +135,7 @@ pub(crate) fn reduce<V: Pod>(value: V, combine: impl Fn(V, V) -> V) -> V {
 #[inline(always)]
 pub(crate) fn reduce_groups<V: Pod>(width: usize, mut value: V, combine: impl Fn(V, V) -> V) -> V {
     let lane = hardware::lane();
-    // In 32 bits, since Rust-CUDA miscounts the bits of any other integer.
+    // In 32 bits, since Rust-CUDA miscounts the bits of a 64-bit integer.
     for level in 0..(width as u32).ilog2() {
         let other = shuffle(value, lane ^ 1 << level);
         // Partners put the operands in the same order, so all lanes end with the same bits.

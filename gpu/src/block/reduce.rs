@@ -99,7 +99,7 @@ impl Block {
     /// The lanes that it takes to reduce a value from each warp.
     #[inline(always)]
     fn width(&self) -> usize {
-        // In 32 bits, since Rust-CUDA miscounts the bits of any other integer.
+        // In 32 bits, since Rust-CUDA miscounts the bits of a 64-bit integer.
         ((self.lanes / WARP) as u32).next_power_of_two() as usize
     }
 
