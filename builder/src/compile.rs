@@ -1,9 +1,10 @@
 //! The two steps from source to PTX: cargo builds the library, then rustc links it for each target.
 
 use std::collections::BTreeSet;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use dwell_shared::module::Image;
@@ -33,22 +34,34 @@ struct Library {
 }
 
 /// The package's PTX for each target. It tells cargo which files that depends on.
-pub fn images(toolchain: &Toolchain, package: &str, out: &Path, panic_handler: bool) -> Result<Vec<Image>> {
-    let targets = toolchain.compiler.targets();
-    let (mut built, mut images) = (library(toolchain, package, targets[0])?, Vec::new());
-    for sm in targets {
-        // Rust-CUDA gives each crate the target as a `cfg`. With rustc, only the wrapper crate knows it.
-        if toolchain.compiler == Compiler::RustCuda && sm != targets[0] {
-            built = library(toolchain, package, sm)?;
-        }
+pub fn images(toolchain: &Toolchain, package: &str, panic_handler: bool) -> Result<Vec<Image>> {
+    let build = |sm| {
+        let built = library(toolchain, package, sm)?;
         built.inputs.iter().for_each(|path| println!("cargo::rerun-if-changed={}", path.display()));
-        let ptx = link(toolchain, &built, out, sm, panic_handler)?;
-        images.push(match toolchain.compiler {
-            Compiler::Rustc => Image { sm, ptx },
-            Compiler::RustCuda => nvvm::image(&ptx)?,
-        });
+        anyhow::Ok(built)
+    };
+    let (link, [old, new]) =
+        (|built: &Library, sm| link(toolchain, built, package, sm, panic_handler), toolchain.compiler.targets());
+    match toolchain.compiler {
+        // Only the wrapper crate knows the target, so one library serves both, side by side.
+        Compiler::Rustc => {
+            let built = build(old)?;
+            let texts = thread::scope(|scope| {
+                [old, new]
+                    .map(|sm| {
+                        let built = &built;
+                        scope.spawn(move || link(built, sm))
+                    })
+                    .map(|text| text.join())
+            });
+            let image = |(sm, text): (u32, thread::Result<Result<String>>)| {
+                Ok(Image { sm, ptx: text.unwrap_or_else(|panic| resume_unwind(panic))? })
+            };
+            [old, new].into_iter().zip(texts).map(image).collect()
+        }
+        // It gives each crate the target as a `cfg`.
+        Compiler::RustCuda => [old, new].into_iter().map(|sm| nvvm::image(&link(&build(sm)?, sm)?)).collect(),
     }
-    Ok(images)
 }
 
 fn library(toolchain: &Toolchain, package: &str, sm: u32) -> Result<Library> {
@@ -108,8 +121,11 @@ fn prerequisites(rule: &str) -> Vec<PathBuf> {
 }
 
 /// Links a wrapper crate round the library, into one whole PTX file.
-fn link(toolchain: &Toolchain, library: &Library, out: &Path, sm: u32, panic_handler: bool) -> Result<String> {
-    let (wrapper, ptx) = (out.join("wrapper.rs"), out.join(format!("sm_{sm}.s")));
+///
+/// cargo runs a build script once for each profile, and again for clippy and for an editor. They share the result.
+fn link(toolchain: &Toolchain, library: &Library, package: &str, sm: u32, panic_handler: bool) -> Result<String> {
+    let out = &toolchain.folder.join("linked").join(package);
+    let [wrapper, ptx, stamp] = ["rs", "s", "stamp"].map(|extension| out.join(format!("sm_{sm}.{extension}")));
     let mut source = String::from("#![no_std]\nextern crate service;\n");
     let mut rustc = toolchain.command("RUSTC")?;
     rustc.arg(&wrapper).args(toolchain.flags(sm)).args(["--target", TRIPLE, "--crate-name", &format!("sm_{sm}")]);
@@ -127,8 +143,6 @@ fn link(toolchain: &Toolchain, library: &Library, out: &Path, sm: u32, panic_han
             rustc.args(["--emit=asm,link", "--out-dir"]).arg(out);
         }
         Compiler::RustCuda => {
-            // It does not report a failure to write the file, so an old one must not stay.
-            let _ = fs::remove_file(&ptx);
             rustc.args(["--crate-type=cdylib", "-o"]).arg(&ptx);
         }
     }
@@ -136,8 +150,21 @@ fn link(toolchain: &Toolchain, library: &Library, out: &Path, sm: u32, panic_han
         source +=
             "#[panic_handler]\nfn panic(info: &core::panic::PanicInfo) -> ! { dwell_gpu::__private::panic(info) }\n";
     }
-    fs::write(&wrapper, source).with_context(|| format!("cannot write {}", wrapper.display()))?;
-    ensure!(rustc.status().context("cannot run rustc")?.success(), "rustc could not generate PTX for sm_{sm}");
+    // cargo builds the library again when anything that it uses has changed.
+    let changed = [&library.service].into_iter().chain(&toolchain.back_end).map(|path| fs::metadata(path)?.modified());
+    let inputs =
+        format!("{:?}\n{source}{:?}", Vec::from_iter(rustc.get_args()), changed.collect::<Result<Vec<_>, _>>()?);
+    if !(ptx.exists() && fs::read_to_string(&stamp).is_ok_and(|last| last == inputs)) {
+        // Rust-CUDA does not report a failure to write the file, so an old one must not stay.
+        let _ = [&stamp, &ptx].map(fs::remove_file);
+        let write = |path: &Path, text| {
+            (fs::create_dir_all(out).and_then(|()| fs::write(path, text)))
+                .with_context(|| format!("cannot write {}", path.display()))
+        };
+        write(&wrapper, source)?;
+        ensure!(rustc.status().context("cannot run rustc")?.success(), "rustc could not generate PTX for sm_{sm}");
+        write(&stamp, inputs)?;
+    }
     fs::read_to_string(&ptx).with_context(|| format!("cannot read {}", ptx.display()))
 }
 

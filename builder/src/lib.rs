@@ -86,7 +86,7 @@ impl Builder {
             };
             let home = Home::enter(out)?;
             let toolchain = Toolchain::prepare(compiler, &home)?;
-            let images = compile::images(&toolchain, package, out, self.panic_handler)?;
+            let images = compile::images(&toolchain, package, self.panic_handler)?;
             for name in [compiler::COMPILER_VARIABLE, toolchain::SOURCE_VARIABLE] {
                 println!("cargo::rerun-if-env-changed={name}");
             }

@@ -31,7 +31,7 @@ impl Project {
              [target.'cfg(not(target_os = \"cuda\"))'.dependencies]\n\
              dwell = {{ path = '{0}/host', default-features = false }}\n\
              [build-dependencies]\ndwell-builder.path = '{0}/builder'\n\
-             [profile.dev]\nopt-level = 1\ndebug = 'line-tables-only'\n",
+             [profile.dev]\ndebug = false\n",
             repository.display()
         );
         project.write("Cargo.toml", &manifest);

@@ -19,7 +19,7 @@ pub struct Table {
 
 /// The slots where a key may be, in order.
 fn probes(key: u64) -> impl Iterator<Item = usize> {
-    let first = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOTS.ilog2())) as usize;
+    let first = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - const { SLOTS.ilog2() })) as usize;
     (0..SLOTS).map(move |step| (first + step) % SLOTS)
 }
 

@@ -159,7 +159,7 @@ macro_rules! network {
                             let bias = head_bias.get(l / SHARERS) / SHARERS as f32;
                             bias + sum::<{ $lanes / 32 / SHARERS }>(term)
                         });
-                        for level in 0..SHARERS.ilog2() {
+                        for level in 0..const { SHARERS.ilog2() } {
                             let others = warp.shuffle(&sums, |lane| lane.in_warp() ^ (1 << level));
                             sums = warp.each_lane(|lane, _| sums.get(lane) + others.get(lane));
                         }
