@@ -27,6 +27,12 @@ pub unsafe fn set_watcher(watcher: Option<Watcher>) {
     WATCHER.set(watcher);
 }
 
+/// Whether this thread has a watcher.
+#[inline(always)]
+pub fn is_watched() -> bool {
+    WATCHER.get().is_some()
+}
+
 /// Paces the looks at a flag, up to a deadline.
 pub struct Waiter {
     start: Instant,

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from . import _native
 from ._buffers import Buffers, Device, cuda_interface
 from ._errors import HandlerError
 from ._manifest import Field, Signature
-from ._types import Array
 
 _HANDLE_BYTES = 8
 
@@ -74,10 +73,9 @@ class Method:
             raise kind(f"argument `{field.name}` of `{self._signature.name}`: {error}") from None
 
 
-def _sample(field: Field) -> Array:
-    """An array with one value of a field's type. A run of packed vectors is a run of their numbers."""
-    is_run = field.kind == "slice" and field.type.is_packed
-    return np.zeros((1, *(() if is_run else field.type.shape)), field.type.dtype)
+def _form(field: Field) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """A run of packed vectors is a run of their numbers."""
+    return field.type.dtype, () if field.kind == "slice" and field.type.is_packed else field.type.shape
 
 
 def make(service: Running, signature: Signature) -> Callable[..., object]:
@@ -87,5 +85,5 @@ def make(service: Running, signature: Signature) -> Callable[..., object]:
     fields = signature.arguments + [reply] * has_reply
     if signature.error or not all(field.is_inline and not field.type.is_opaque for field in fields):
         return method
-    parameters = [(_sample(field), field.kind == "slice") for field in signature.arguments]
-    return _native.Shortcut(method, service.handle, signature.name, parameters, _sample(reply) if has_reply else None)
+    parameters = [(_form(field), field.kind == "slice") for field in signature.arguments]
+    return _native.Shortcut(method, service.handle, signature.name, parameters, _form(reply) if has_reply else None)

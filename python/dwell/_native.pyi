@@ -1,7 +1,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, final
 
+import numpy as np
 from numpy.typing import NDArray
+
+_Form = tuple[np.dtype[Any], tuple[int, ...]]
 
 def open(name: str | None) -> tuple[int, str, bool]: ...
 def start(device: int, library: str, name: str | None, settings: Sequence[tuple[int, int]]) -> tuple[int, str]: ...
@@ -21,7 +24,7 @@ class Shortcut:
         method: Callable[..., object],
         service: int,
         name: str,
-        parameters: Sequence[tuple[NDArray[Any], bool]],
-        reply: NDArray[Any] | None,
+        parameters: Sequence[tuple[_Form, bool]],
+        reply: _Form | None,
     ) -> None: ...
     def __call__(self, *values: object, **named: object) -> object: ...

@@ -25,6 +25,10 @@ def test_numbers_and_arrays_arrive_alike_by_the_fast_path_and_the_slow_one(start
     assert echo.calls() == 10
     numbers = start("Numbers")
     assert numbers.functions(3.0)[3] == numbers.functions(3)[3] == 8
+    assert [numbers.less_one(x) for x in (0, -32767, 32767, np.int8(-5))] == [-1, -32768, 32766, -6]
+    with pytest.raises(ValueError, match="does not fit int16"):
+        numbers.less_one(32768)
+    assert numbers.times(0.1, -0.5) == numbers.times(x=0.1, by=-0.5) == -0.05
     assert numbers.products([1] * 8, [2] * 8).shape == (2, 8)
 
 

@@ -221,7 +221,12 @@ impl Core {
     /// How often a caller should look for its reply before it starts to give way.
     #[inline(always)]
     pub fn spins(&self) -> u32 {
-        if self.simulated || self.parked.load(Relaxed) != 0 { 0 } else { SPINS }
+        match self.simulated || self.parked.load(Relaxed) != 0 {
+            true => 0,
+            // Python holds the GIL until its watcher is called.
+            false if crate::wait::is_watched() => SPINS / 16,
+            false => SPINS,
+        }
     }
 
     #[inline(always)]

@@ -24,6 +24,14 @@ impl Numbers {
         [F16x8::from(a).into(), [half, single, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]]
     }
 
+    pub fn less_one(&self, x: i16) -> i16 {
+        x.wrapping_sub(1)
+    }
+
+    pub fn times(&self, x: f64, by: f32) -> f64 {
+        x * f64::from(by)
+    }
+
     pub fn least(&mut self, block: &mut Block, keys: Slice<u64>, k: u32, mut out: SliceMut<u64>) {
         self.top.select(block, keys.len(), k as usize, |i| keys.get(i));
         block.update(&mut out, |place, _| self.top.get(place));
