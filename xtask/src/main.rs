@@ -14,7 +14,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use cargo_dwell::{project, sources};
 use clap::Parser;
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 /// The packages that are compiled for the GPU too.
 const DEVICE_PACKAGES: [&str; 14] = [
@@ -31,8 +31,9 @@ const DEVICE_PACKAGES: [&str; 14] = [
     "ping_pong",
     "solve",
     "lstm",
-    "three_libraries",
+    CDYLIB,
 ];
+const CDYLIB: &str = "three_libraries";
 
 /// Tasks of the dwell repository. Each installs Rust's sources first if they are missing.
 #[derive(Parser)]
@@ -93,8 +94,15 @@ fn lint(sh: &Shell, target: &Path) -> Result<()> {
 
     // The build scripts above have built `core` for the GPU.
     let flags = format!("--sysroot={}", target.join("dwell/sysroot").display());
-    let packages = DEVICE_PACKAGES.map(|package| format!("--package={package}"));
-    let clippy =
-        cmd!(sh, "cargo clippy --lib {packages...} --target nvptx64-nvidia-cuda --target-dir {target}/dwell/lint");
-    Ok(clippy.args(["--", "-D", "warnings"]).env("RUSTC_BOOTSTRAP", "1").env("CARGO_ENCODED_RUSTFLAGS", flags).run()?)
+    let for_gpu = |command: Cmd<'_>| {
+        let command =
+            command.args(["--lib", "--target=nvptx64-nvidia-cuda", "--target-dir"]).arg(target.join("dwell/lint"));
+        command.args(["--", "-D", "warnings"]).env("RUSTC_BOOTSTRAP", "1").env("CARGO_ENCODED_RUSTFLAGS", &flags).run()
+    };
+    let packages =
+        DEVICE_PACKAGES.iter().filter(|package| **package != CDYLIB).map(|package| format!("--package={package}"));
+    for_gpu(cmd!(sh, "cargo clippy {packages...}"))?;
+    // As a `cdylib` it would need a panic handler, and `cargo clippy` cannot change a crate's type.
+    let as_library = cmd!(sh, "cargo rustc --profile=check --crate-type=rlib --package={CDYLIB}");
+    Ok(for_gpu(as_library.env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver"))?)
 }
