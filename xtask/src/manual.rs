@@ -69,7 +69,8 @@ mod tests {
         let anchor = |heading: &str| {
             heading.to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && c != '-', "")
         };
-        for (path, page) in files("md")? {
+        // A template's links are those of the page that it makes.
+        for (path, page) in files("md")?.into_iter().filter(|(path, _)| path.iter().all(|part| part != "templates")) {
             let links = page.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
             for link in links.filter(|link| !link.contains("://")) {
                 let (file, place) = link.split_once('#').unwrap_or((link, ""));
