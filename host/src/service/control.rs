@@ -19,8 +19,10 @@ impl Core {
     }
 
     pub fn resume(&self) -> Result<()> {
+        // A request that was waiting may panic at once, and that is its own error.
+        self.check()?;
         self.change(|control| control.paused = false);
-        self.check()
+        Ok(())
     }
 
     pub fn upgrade(&self, module: &Module, timeout: Duration) -> Result<()> {
