@@ -40,24 +40,17 @@ pub fn images(toolchain: &Toolchain, package: &str, panic_handler: bool) -> Resu
         built.inputs.iter().for_each(|path| println!("cargo::rerun-if-changed={}", path.display()));
         anyhow::Ok(built)
     };
-    let (link, [old, new]) =
-        (|built: &Library, sm| link(toolchain, built, package, sm, panic_handler), toolchain.compiler.targets());
+    let link = |built: &Library, sm| link(toolchain, built, package, sm, panic_handler);
+    let [old, new] = toolchain.compiler.targets();
     match toolchain.compiler {
         // Only the wrapper crate knows the target, so one library serves both, side by side.
         Compiler::Rustc => {
             let built = build(old)?;
-            let texts = thread::scope(|scope| {
-                [old, new]
-                    .map(|sm| {
-                        let built = &built;
-                        scope.spawn(move || link(built, sm))
-                    })
-                    .map(|text| text.join())
-            });
-            let image = |(sm, text): (u32, thread::Result<Result<String>>)| {
-                Ok(Image { sm, ptx: text.unwrap_or_else(|panic| resume_unwind(panic))? })
-            };
-            [old, new].into_iter().zip(texts).map(image).collect()
+            let image = |sm| link(&built, sm).map(|ptx| Image { sm, ptx });
+            thread::scope(|scope| {
+                let newer = scope.spawn(|| image(new));
+                Ok(vec![image(old)?, newer.join().unwrap_or_else(|panic| resume_unwind(panic))?])
+            })
         }
         // It gives each crate the target as a `cfg`.
         Compiler::RustCuda => [old, new].into_iter().map(|sm| nvvm::image(&link(&build(sm)?, sm)?)).collect(),

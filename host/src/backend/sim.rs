@@ -147,6 +147,25 @@ struct Thread {
 /// The simulated blocks of one service, which the code that built them frees.
 struct Machine(NonNull<c_void>, Linked);
 
+impl Machine {
+    fn build(service: Linked, workers: usize, seed: Option<u64>) -> Result<Self> {
+        let built = NonNull::new((service.build)(workers, seed.as_ref())).map(|built| Self(built, service));
+        let reason = "the system has no memory or mappings left";
+        built.ok_or_else(|| Error::System { what: "make stacks for the lanes", reason: reason.into() })
+    }
+
+    /// `service` must have this machine's shape, and `lease` be as the supervisor requires.
+    unsafe fn run(self, service: Linked, lease: &Lease) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        if unsafe { (service.run)(self.0.as_ptr(), lease) } {
+            return Ok(self);
+        }
+        // Its lanes are still suspended.
+        std::mem::forget(self);
+        Err(Error::System { what: "run a lease", reason: "the simulator has panicked".into() })
+    }
+}
+
 impl Drop for Machine {
     fn drop(&mut self) {
         // SAFETY: the same code built it.
@@ -155,23 +174,14 @@ impl Drop for Machine {
 }
 
 fn serve(leases: &mpsc::Receiver<(Linked, Lease)>, seed: Option<u64>, progress: &Progress) {
-    let (mut machine, fail) =
-        (None, |what, reason: &str| drop(progress.failure.set(Error::System { what, reason: reason.into() })));
+    let unless_failed = |machine: Result<Machine>| machine.map_err(|error| drop(progress.failure.set(error))).ok();
+    let mut machine = None;
     for (service, lease) in leases {
         if lease.number == 0 {
-            machine = NonNull::new((service.build)(lease.workers as usize, seed.as_ref()))
-                .map(|built| Machine(built, service));
+            machine = unless_failed(Machine::build(service, lease.workers as usize, seed));
         }
-        match &machine {
-            None => fail("make stacks for the lanes", "the system has no memory or mappings left"),
-            // SAFETY: the caller of `launch` vouched for the lease, and an upgrade keeps the shape.
-            Some(Machine(built, _)) if unsafe { (service.run)(built.as_ptr(), &lease) } => {}
-            Some(_) => {
-                // Its lanes are still suspended.
-                std::mem::forget(machine.take());
-                fail("run a lease", "the simulator has panicked");
-            }
-        }
+        // SAFETY: the caller of `launch` vouched for the lease, and an upgrade keeps the shape.
+        machine = machine.and_then(|machine| unless_failed(unsafe { machine.run(service, &lease) }));
         progress.unfinished.fetch_sub(1, Ordering::Release);
     }
 }
