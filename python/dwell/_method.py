@@ -1,8 +1,9 @@
 """Calling one method."""
 
 import sys
+import weakref
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,12 @@ from ._manifest import Field, Signature
 _HANDLE_BYTES = 8
 
 
-class Running(Protocol):
-    handle: int
-    device: Device
+class Running:
+    """Stops the service once neither it nor any of its methods is in use."""
+
+    def __init__(self, handle: int, device: Device) -> None:
+        self.handle, self.device = handle, device
+        self.stop = weakref.finalize(self, _native.stop, handle, False)
 
 
 class Method:

@@ -4,25 +4,16 @@ import contextlib
 import math
 import os
 import types
-import weakref
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from . import _manifest, _method, _native
-from ._buffers import Device, open_device, release_lingering
+from ._buffers import open_device, release_lingering
 from ._errors import PanicError
 
 # The keys of the settings in dwell.h.
 _TIMEOUT, _LEASE, _PARK_AFTER, _SPARE_ON_CHIP, _WORKERS = range(1, 6)
 _MOST = 2**64 - 1
-
-
-class _Running:
-    """Stops the service once neither it nor any of its methods is in use."""
-
-    def __init__(self, handle: int, device: Device) -> None:
-        self.handle, self.device = handle, device
-        self.stop = weakref.finalize(self, _native.stop, handle, False)
 
 
 class Service:
@@ -35,7 +26,7 @@ class Service:
     methods: Mapping[str, Callable[..., Any]]
     """Every method by its name, also one that an attribute of this class hides."""
 
-    def __init__(self, running: _Running, manifest: str) -> None:
+    def __init__(self, running: _method.Running, manifest: str) -> None:
         self._running, self.device = running, running.device.name
         self.name, signatures = _manifest.parse(manifest)
         self.methods = types.MappingProxyType(
@@ -112,4 +103,4 @@ def load(
     ]
     opened = open_device(device)
     handle, manifest = _native.start(opened.handle, os.path.abspath(path), name, settings)
-    return Service(_Running(handle, opened), manifest)
+    return Service(_method.Running(handle, opened), manifest)
