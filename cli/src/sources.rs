@@ -34,30 +34,27 @@ pub fn find(sh: &Shell, target: Option<&Path>) -> Result<Option<PathBuf>> {
 /// Gets the sources of this very compiler unless they are there: through rustup, or else from conda-forge into a
 /// project's target folder.
 pub fn install(sh: &Shell, target: Option<&Path>) -> Result<PathBuf> {
-    let mut commands = vec![cmd!(sh, "rustup component add rust-src")];
-    let version = version(sh)?;
-    for (tool, target) in ["micromamba", "mamba", "conda"].into_iter().filter_map(|tool| Some((tool, target?))) {
-        let prefix = prefix(sh, target)?;
-        commands.push(cmd!(
-            sh,
-            "{tool} create -y -q --no-deps -p {prefix} --override-channels -c conda-forge rust-src={version}"
-        ));
+    if let Some(library) = find(sh, target)? {
+        return Ok(library);
     }
-    let mut commands = commands.into_iter();
-    loop {
-        match (find(sh, target)?, commands.next()) {
-            (Some(library), _) => return Ok(library),
-            // The next look tells whether it worked.
-            (None, Some(command)) => drop(command.run()),
-            (None, None) => bail!(
-                "cannot install the sources of Rust {version} through rustup{}; unpack them and set {VARIABLE} to their \
-                 `library` folder",
-                if target.is_some() {
-                    ", micromamba, mamba or conda"
-                } else {
-                    ". Try again inside a project, where conda-forge can serve, or"
-                }
-            ),
+    let (mut commands, version) = (vec![cmd!(sh, "rustup component add rust-src")], version(sh)?);
+    let mut others = " (inside a project, conda-forge is tried too)";
+    if let Some(target) = target {
+        let prefix = prefix(sh, target)?;
+        commands.extend(["micromamba", "mamba", "conda"].map(|tool| {
+            cmd!(sh, "{tool} create -y -q --no-deps -p {prefix} --override-channels -c conda-forge rust-src={version}")
+        }));
+        others = ", micromamba, mamba or conda";
+    }
+    for command in commands {
+        // The look that follows tells whether it worked.
+        let _ = command.run();
+        if let Some(library) = find(sh, target)? {
+            return Ok(library);
         }
     }
+    bail!(
+        "cannot install the sources of Rust {version} through rustup{others}; unpack them and set {VARIABLE} to their \
+         `library` folder"
+    )
 }
