@@ -7,25 +7,45 @@
 //! }
 //! ```
 //!
-//! It needs stable Rust with the `rust-src` component, and no CUDA toolkit. Device code is always
-//! optimised, in debug builds too. To compile with Rust-CUDA instead, see [`Builder::compiler`] and
+//! It needs stable Rust with the `rust-src` component, and no CUDA toolkit. Its own nested build turns on
+//! unstable features, and `DWELL_TOOLCHAIN` can give that build another installed toolchain. Device code is
+//! always optimised, in debug builds too. To compile with Rust-CUDA instead, see [`Builder::compiler`] and
 //! [`Builder::build_from_ptx`].
 
-mod compile;
 mod compiler;
-mod nvvm;
+mod home;
+mod invocation;
+mod library;
+mod link;
+mod llvm;
 mod ptx;
+mod rust;
+mod symbols;
 mod toolchain;
+mod workspace;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use dwell_shared::module::{Image, ModuleFile};
+use dwell_shared::module::ModuleFile;
 
 pub use crate::compiler::Compiler;
-use crate::toolchain::{Home, Toolchain};
+use crate::home::Home;
+use crate::invocation::Invocation;
+use crate::library::Library;
+use crate::link::Linker;
+use crate::toolchain::Toolchain;
+use crate::workspace::{Package, Workspace};
+
+/// What `cargo dwell` uses. It can change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::rust::{Rust, SOURCE_VARIABLE, TOOLCHAIN_VARIABLE, TRIPLE, output};
+}
 
 /// Builds the package's library with the default settings. See [`Builder::build`].
 pub fn build() {
@@ -85,12 +105,14 @@ impl Builder {
                 None => Compiler::named(&env::var_os(compiler::COMPILER_VARIABLE).unwrap_or_default())?,
             };
             let home = Home::enter(out)?;
-            let toolchain = Toolchain::prepare(compiler, &home)?;
-            let images = compile::images(&toolchain, package, self.panic_handler)?;
-            for name in [compiler::COMPILER_VARIABLE, toolchain::SOURCE_VARIABLE] {
+            let (ptx, inputs) = self.compile(compiler, &home)?;
+            self.embed(package, out, &home, &ptx)?;
+            // Last, since cargo prints all of this before the message of a script that fails.
+            inputs.iter().for_each(|path| println!("cargo::rerun-if-changed={}", path.display()));
+            for name in [compiler::COMPILER_VARIABLE, rust::SOURCE_VARIABLE, rust::TOOLCHAIN_VARIABLE] {
                 println!("cargo::rerun-if-env-changed={name}");
             }
-            self.embed(package, out, &home, images)
+            Ok(())
         });
     }
 
@@ -107,30 +129,47 @@ impl Builder {
         run(|package, out| {
             let path = compile().map_err(|error| anyhow!("cannot compile `{package}` for the GPU: {error}"))?;
             let ptx = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-            let image = nvvm::image(&ptx).with_context(|| format!("cannot use {}", path.display()))?;
-            self.embed(package, out, &Home::enter(out)?, vec![image])
+            self.embed(package, out, &Home::enter(out)?, &[ptx])
         });
     }
 
-    /// Checks the PTX, from whichever compiler, and writes the module files.
-    fn embed(&self, package: &str, out: &Path, home: &Home, images: Vec<Image>) -> Result<()> {
+    /// The compiler's PTX for each of its targets, and the files that it was made from.
+    fn compile(&self, compiler: Compiler, home: &Home) -> Result<(Vec<String>, BTreeSet<PathBuf>)> {
+        let invocation = Invocation::of_parent()?;
+        let toolchain = Toolchain::prepare(compiler, home, &invocation)?;
+        let package = Package::current()?;
+        let workspace = Workspace::prepare(&toolchain.rust, invocation, &package, &toolchain.folder)?;
+        let folder = toolchain.folder.join("linked").join(&package.name);
+        let linker = Linker { toolchain: &toolchain, folder, panic_handler: self.panic_handler };
+
+        // rustc's library serves every target. Rust-CUDA gives each crate the target as a `cfg`.
+        let targets = compiler.targets();
+        let mut ptx = Vec::new();
+        let mut inputs = BTreeSet::new();
+        for group in targets.chunks(if compiler == Compiler::Rustc { targets.len() } else { 1 }) {
+            let library = Library::build(&toolchain, &workspace, &package, group[0])?;
+            ptx.extend(linker.ptx(&library, group).with_context(|| cannot_run(&package.name))?);
+            inputs.extend(library.inputs);
+        }
+        Ok((ptx, inputs))
+    }
+
+    /// Checks and repairs the PTX, from whichever compiler, and writes the module files.
+    fn embed(&self, package: &str, out: &Path, home: &Home, ptx: &[String]) -> Result<()> {
         let mut module = ModuleFile::default();
-        for Image { sm, ptx } in images {
-            ptx::check(&ptx).with_context(|| format!("`{package}` cannot run on a GPU"))?;
-            let mut image = Image { sm, ptx: ptx::tidy(&ptx) };
-            module.services = ptx::manifests(&image)?;
-            ptx::bound_launches(&mut image, &module.services)?;
+        for (image, services) in in_parallel(ptx, |text| ptx::finish(text)).with_context(|| cannot_run(package))? {
             module.images.push(image);
+            module.services = services;
         }
         ensure!(!module.services.is_empty(), "the library of `{package}` has no `#[dwell_gpu::service]`");
 
         // Each service embeds a file of its own, so starting one compiles no other.
         let embedded = out.join("services");
         let _ = fs::remove_dir_all(&embedded);
-        for service in &module.services {
-            write(&embedded.join(format!("{}.dwell", service.entry)), &module.only(service))?;
+        for own in module.split() {
+            write(&embedded.join(format!("{}.dwell", own.services[0].entry)), &own)?;
         }
-        write(&self.module_file.clone().unwrap_or_else(|| home.path.join(format!("{package}.dwell"))), &module)?;
+        write(&self.module_file.clone().unwrap_or_else(|| home.modules.join(format!("{package}.dwell"))), &module)?;
         println!("cargo::rustc-env=DWELL_MODULES={}", embedded.display());
         Ok(())
     }
@@ -147,6 +186,22 @@ fn run(build: impl FnOnce(&str, &Path) -> Result<()>) {
         eprintln!("error: {error:#}");
         std::process::exit(1);
     }
+}
+
+fn cannot_run(package: &str) -> String {
+    format!("`{package}` cannot run on a GPU")
+}
+
+/// Does a job for each item, each on a thread of its own.
+fn in_parallel<T: Sync, R: Send>(items: &[T], job: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    // LLVM recurses deeply in large functions.
+    const STACK_BYTES: usize = 64 << 20;
+    let job = &job;
+    thread::scope(|scope| {
+        let start = |item| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || job(item));
+        let threads: Vec<_> = items.iter().map(start).collect::<Result<_, _>>()?;
+        threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
+    })
 }
 
 /// Writes a file in one step, since a running program may be loading it.

@@ -27,6 +27,9 @@
 // The number of workers, if the service has any: what it asks for by default.
 #define DWELL_SET_WORKERS 5
 
+// Bytes of stack that each lane gets for recursion: 8 KiB by default.
+#define DWELL_SET_STACK_SIZE 6
+
 // What a function gives. Later releases may add codes.
 enum DwellStatus
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L

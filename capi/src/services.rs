@@ -22,6 +22,8 @@ pub const DWELL_SET_PARK_AFTER_US: u32 = 3;
 pub const DWELL_SET_SPARE_ON_CHIP: u32 = 4;
 /// The number of workers, if the service has any: what it asks for by default.
 pub const DWELL_SET_WORKERS: u32 = 5;
+/// Bytes of stack that each lane gets for recursion: 8 KiB by default.
+pub const DWELL_SET_STACK_SIZE: u32 = 6;
 
 /// One setting of a service.
 #[repr(C)]
@@ -54,6 +56,7 @@ fn apply(options: Options, &DwellSetting { key, value }: &DwellSetting) -> Resul
         DWELL_SET_PARK_AFTER_US => options.park_after((value != u64::MAX).then_some(time)),
         DWELL_SET_SPARE_ON_CHIP => options.spare_on_chip(value as usize),
         DWELL_SET_WORKERS => options.workers(value as usize),
+        DWELL_SET_STACK_SIZE => options.stack_size(value as usize),
         _ => return Err(invalid(format!("no setting has the key {key}"))),
     })
 }

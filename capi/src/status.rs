@@ -62,6 +62,7 @@ impl From<Error> for Failure {
             Error::NoDevice { .. } => DWELL_ERROR_NO_DEVICE,
             Error::OutOfMemory { .. }
             | Error::DoesNotFit { .. }
+            | Error::StackTooLarge { .. }
             | Error::TooManyServices { .. }
             | Error::TooManyBlocks { .. } => DWELL_ERROR_NO_ROOM,
             Error::Module { .. } | Error::Mismatch { .. } => DWELL_ERROR_LIBRARY,

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use cargo_dwell::{assembler, project, sources};
-use xshell::{Shell, cmd};
+use dwell_builder::__private::{Rust, SOURCE_VARIABLE, TOOLCHAIN_VARIABLE, TRIPLE, output};
+use xshell::Shell;
 
 use crate::driver::{Driver, Gpu};
 
@@ -53,35 +54,55 @@ impl Findings {
         self.problems += 1;
     }
 
-    fn toolchain(&mut self, sh: &Shell, fix: bool) {
+    /// The compiler of device code, if it is new enough to examine further.
+    fn compiler(&mut self) -> Option<Rust> {
         const OLDEST: &str = env!("CARGO_PKG_RUST_VERSION");
-        let Ok(version) = sources::version(sh) else {
-            return self.problem("rustc does not run", "install Rust from https://rustup.rs");
+        let rust = match Rust::for_device() {
+            Ok(rust) => rust,
+            Err(error) => {
+                let fix = format!("install Rust from https://rustup.rs, or correct or unset {TOOLCHAIN_VARIABLE}");
+                self.problem(format!("{error:#}"), fix);
+                return None;
+            }
         };
+        let version = rust.release();
         let numbers =
             |version: &str| Vec::from_iter(version.split('.').take(2).map(|number| number.parse::<u32>().ok()));
         if numbers(&version) < numbers(OLDEST) {
-            return self.problem(format!("Rust {version} is older than {OLDEST}"), "rustup update stable");
+            self.problem(format!("Rust {version} is older than {OLDEST}"), "rustup update stable");
+            return None;
         }
-        match cmd!(sh, "rustc --print target-cpus --target nvptx64-nvidia-cuda").ignore_stderr().read() {
-            Ok(targets) if targets.contains("sm_70") => self.fine(format!("Rust {version}, with the NVPTX back end")),
-            _ => self.problem(
-                format!("this Rust {version} has no NVPTX back end"),
-                "use the one from rustup or conda-forge",
-            ),
+        if let Some((what, fix)) = rust.untested() {
+            self.warning(what, fix);
         }
-        let target = project::target(sh).ok();
+        let targets = output(rust.rustc().args(["--print", "target-cpus", "--target", TRIPLE]));
+        let fix = "use a toolchain from rustup or conda-forge";
+        match rust.llvm() {
+            _ if !targets.is_ok_and(|targets| targets.contains("sm_70")) => {
+                self.problem(format!("this Rust {version} has no NVPTX back end"), fix)
+            }
+            Ok(llvm) => {
+                self.fine(format!("Rust {version} for device code, with the NVPTX back end of {}", llvm.display()))
+            }
+            Err(error) => self.problem(format!("{error:#}"), fix),
+        }
+        Some(rust)
+    }
+
+    fn toolchain(&mut self, sh: &Shell, fix: bool) {
+        let Some(rust) = self.compiler() else { return };
+        let home = project::home(sh).ok();
         let found =
-            if fix { sources::install(sh, target.as_deref()).map(Some) } else { sources::find(sh, target.as_deref()) };
+            if fix { sources::install(sh, &rust, home.as_deref()).map(Some) } else { rust.sources(home.as_deref()) };
         match found {
             Ok(Some(library)) => self.fine(format!("Rust's sources, in {}", library.display())),
             Ok(None) => self.problem("Rust's sources (rust-src) are missing", "cargo dwell doctor --fix"),
             Err(error) => self.problem(
                 format!("{error:#}"),
-                "unset or correct DWELL_RUST_SRC, or run `rustup component add rust-src`",
+                format!("unset or correct {SOURCE_VARIABLE}, or run `rustup {}`", rust.rustup_arguments().join(" ")),
             ),
         }
-        if target.is_some() {
+        if home.is_some() {
             self.linking(sh);
         }
         match assembler::oldest_target(sh) {

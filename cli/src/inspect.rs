@@ -41,11 +41,16 @@ pub fn show(sh: &Shell, file: Option<PathBuf>, ptx: bool, sm: u32) -> Result<()>
     Ok(())
 }
 
+/// The project's module files. A build with `--target TRIPLE` writes them to `TRIPLE/dwell`, beside the builder's home.
 fn built(sh: &Shell) -> Result<Vec<PathBuf>> {
-    let folder = project::target(sh).context("name a module file")?.join("dwell");
-    let mut files = sh.read_dir(&folder).unwrap_or_default();
+    let home = project::home(sh).context("name a module file")?;
+    let beside =
+        sh.read_dir(home.with_file_name("")).unwrap_or_default().into_iter().map(|triple| triple.join("dwell"));
+    // A folder with a lock is the home of another project, whose target folder is inside this one's.
+    let folders = [home.clone()].into_iter().chain(beside.filter(|folder| !folder.join("lock").exists()));
+    let mut files = Vec::from_iter(folders.flat_map(|folder| sh.read_dir(folder).unwrap_or_default()));
     files.retain(|file| file.extension().is_some_and(|extension| extension == "dwell"));
-    ensure!(!files.is_empty(), "{} has no module; run `cargo build` first, or name a file", folder.display());
+    ensure!(!files.is_empty(), "{} has no module; run `cargo build` first, or name a file", home.display());
     Ok(files)
 }
 

@@ -76,12 +76,21 @@ fn new_never_overwrites_and_writes_nothing_for_a_wrong_source() {
     assert!(!machine.home.path().join("fresh").exists());
 }
 
+/// A compiler whose sysroot is the folder above it.
+fn rustc_script(version: &str) -> String {
+    format!(
+        r#"case "$*" in
+            -vV) printf 'rustc {version}\nhost: any\nrelease: {version}\n';;
+            *sysroot) dirname "$(dirname "$0")";;
+            *) echo sm_70;;
+        esac"#
+    )
+}
+
 fn with_rust(version: &str) -> Machine {
     let mut machine = Machine::new();
-    machine.mock(
-        "rustc",
-        &format!(r#"case "$*" in --version) echo rustc {version};; *sysroot) pwd;; *) echo sm_70;; esac"#),
-    );
+    machine.mock("rustc", &rustc_script(version));
+    machine.mock("ldd", "echo 'libLLVM.so.22 => /lib/libLLVM.so.22 (0x1)'");
     machine
 }
 

@@ -25,8 +25,9 @@
 //! only inside the closures that [`Block`] and [`Warp`] run.
 #![no_std]
 #![cfg_attr(target_os = "cuda", allow(internal_features))]
-#![cfg_attr(target_os = "cuda", feature(abi_unadjusted, allow_internal_unstable))]
-#![cfg_attr(target_os = "cuda", feature(asm_experimental_arch, link_llvm_intrinsics))]
+#![cfg_attr(target_os = "cuda", feature(allow_internal_unstable, asm_experimental_arch))]
+#![allow(unexpected_cfgs, reason = "only Rust-CUDA knows the `compute_` features, and it always sets `compute_70`")]
+#![cfg_attr(target_feature = "compute_70", feature(link_llvm_intrinsics))]
 
 #[cfg(not(target_os = "cuda"))]
 extern crate std;

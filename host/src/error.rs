@@ -40,6 +40,13 @@ pub enum Error {
     #[non_exhaustive]
     DoesNotFit { service: String, device: String, needed: usize, limit: usize },
 
+    #[error(
+        "service `{service}` needs {needed} bytes of stack for each lane, and {reason}; \
+         lower `Options::stack_size`, or move large local arrays into buffers"
+    )]
+    #[non_exhaustive]
+    StackTooLarge { service: String, needed: usize, reason: String },
+
     #[error("service `{service}` does not fit: {device} runs {limit} services at once and has {limit}; stop one")]
     #[non_exhaustive]
     TooManyServices { service: String, device: String, limit: usize },

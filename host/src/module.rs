@@ -1,6 +1,6 @@
 //! Device code as data: reading it, and finding a service in it.
 
-use std::any::TypeId;
+use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
@@ -30,8 +30,9 @@ pub struct Module {
 #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "the simulator runs no PTX"))]
 pub(crate) struct Code {
     pub content: Content,
-    /// Machine code for each compute capability that has needed it.
-    pub compiled: Mutex<HashMap<u32, Arc<[u8]>>>,
+    /// What the back end has made of it, for each compute capability and kernel that has needed that. Plain PTX is
+    /// compiled whole, under an empty name.
+    pub compiled: Mutex<HashMap<(u32, String), Arc<dyn Any + Send + Sync>>>,
 }
 
 #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "the simulator runs no PTX"))]
@@ -136,7 +137,7 @@ impl Module {
     /// The same service as compiled into this program, from the same build.
     pub(crate) fn linked(&self, service: &Listing) -> Option<Linked> {
         self.chosen.or_else(|| {
-            let own = self.file().ok()?.only(service).encode();
+            let own = self.file().ok()?.split().find(|own| own.services[0] == *service)?.encode();
             Some(LINKED_SERVICES.iter().find(|service| service.header.as_ref() == own.first_chunk())?.linked)
         })
     }

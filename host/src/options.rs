@@ -60,6 +60,7 @@ pub struct Options {
     pub(crate) park_after: Option<Duration>,
     pub(crate) timeout: Duration,
     pub(crate) spare_on_chip: usize,
+    pub(crate) stack_size: usize,
     pub(crate) workers: Option<usize>,
     pub(crate) profile: Profile,
     pub(crate) module: Option<Module>,
@@ -80,6 +81,7 @@ impl Options {
             // Another thread can hold the driver's lock for seconds, and the service waits meanwhile.
             timeout: Duration::from_secs(10),
             spare_on_chip: 0,
+            stack_size: 8 << 10,
             workers: None,
             profile: Profile::Off,
             module: None,
@@ -105,6 +107,16 @@ impl Options {
     /// On-chip bytes for `Block::alloc`, beyond what the service's fields reserve: none by default.
     pub fn spare_on_chip(self, bytes: usize) -> Self {
         Self { spare_on_chip: bytes, ..self }
+    }
+
+    /// The bytes of stack that each lane gets for recursion, beyond what one call of each function needs: 8 KiB by
+    /// default, and at most 512 KiB. Going deeper is a panic.
+    ///
+    /// A service with no recursion takes none of it. For one that has some, as `sort_unstable` and `core::fmt` do, the
+    /// driver reserves it for every thread that the GPU can hold: each KiB takes 264 MiB of an H100 or H200, once for
+    /// the process. The simulator gives a lane 16 times as much, and at least 256 KiB, for all its frames.
+    pub fn stack_size(self, bytes: usize) -> Self {
+        Self { stack_size: bytes, ..self }
     }
 
     /// Gives a service that has workers this many, or one if that is 0, instead of what it asks for.

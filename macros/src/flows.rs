@@ -195,7 +195,8 @@ pub fn hooks(service: &Service, entry: &str, polls: &[TokenStream]) -> TokenStre
             }
         }
     });
-    let attributes = quote!(#[inline(always)] #[allow(unused, clippy::all)]);
+    let inlining = crate::parse::inlining();
+    let attributes = quote!(#(#inlining)* #[allow(unused, clippy::all)]);
     let lists = service.children.iter().map(|child| list(child.arguments.iter().map(|(_, ty)| ty)));
     quote! {
         const TASK_WORDS: usize =

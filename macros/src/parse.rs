@@ -81,6 +81,15 @@ pub fn refuse<T>(tokens: impl ToTokens, message: &str) -> Result<T> {
 }
 
 /// Also marks the functions for inlining, which keeps `self` and the block in registers.
+/// On a GPU the user's functions are inlined, which keeps the state in registers. On the simulator each has a frame of
+/// its own, so that a large local overflows the stack in that function, and not before the kernel has started.
+pub fn inlining() -> [Attribute; 2] {
+    [
+        parse_quote!(#[cfg_attr(target_os = "cuda", inline(always))]),
+        parse_quote!(#[cfg_attr(not(target_os = "cuda"), inline(never))]),
+    ]
+}
+
 pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
     let mut options = options::parse(options)?;
     if let Some((path, _)) = &item.trait_ {
@@ -116,7 +125,7 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
             handlers.push(handler(function)?);
         }
         if !function.attrs.iter().any(|attribute| attribute.path().is_ident("inline")) {
-            function.attrs.push(parse_quote!(#[inline(always)]));
+            function.attrs.extend(inlining());
         }
     }
     if !has_init {

@@ -12,7 +12,7 @@ from ._buffers import open_device, release_lingering
 from ._errors import PanicError
 
 # The keys of the settings in dwell.h.
-_TIMEOUT, _LEASE, _PARK_AFTER, _SPARE_ON_CHIP, _WORKERS = range(1, 6)
+_TIMEOUT, _LEASE, _PARK_AFTER, _SPARE_ON_CHIP, _WORKERS, _STACK_SIZE = range(1, 7)
 _MOST = 2**64 - 1
 
 
@@ -80,6 +80,7 @@ def load(
     park_after: float = 1.0,
     spare_on_chip: int = 0,
     workers: int | None = None,
+    stack_size: int | None = None,
 ) -> Service:
     """Starts a service that a library exports with `dwell_gpu::export!`. The library stays loaded for good.
 
@@ -93,6 +94,7 @@ def load(
         park_after: Quiet seconds after which it leaves the GPU until its next call, or `math.inf`.
         spare_on_chip: On-chip bytes for `Block::alloc`, beyond what the service's fields reserve.
         workers: The number of workers, instead of what the service asks for.
+        stack_size: Bytes of stack that each lane gets for recursion, instead of 8 KiB.
     """
     settings = [
         (_TIMEOUT, _count("timeout", timeout, 10**6)),
@@ -100,6 +102,7 @@ def load(
         (_PARK_AFTER, _count("park_after", park_after, 10**6)),
         (_SPARE_ON_CHIP, _count("spare_on_chip", spare_on_chip)),
         *([] if workers is None else [(_WORKERS, _count("workers", workers))]),
+        *([] if stack_size is None else [(_STACK_SIZE, _count("stack_size", stack_size))]),
     ]
     opened = open_device(device)
     handle, manifest = _native.start(opened.handle, os.path.abspath(path), name, settings)

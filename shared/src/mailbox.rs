@@ -185,7 +185,8 @@ pub struct Lease {
     pub stride: u64,
     /// The address of the [`Hub`](crate::hub::Hub), or 0 if the service has no flows or children.
     pub hub: u64,
-    /// The most verbose level to log, below the flags for profiling.
+    /// The most verbose level to log, then the flags for profiling. The upper half is for the simulator: see
+    /// [`Lease::stack_bytes`].
     pub watch: u64,
 }
 
@@ -196,6 +197,16 @@ impl Lease {
     pub const TIMES: u64 = 8;
     /// Send spans too.
     pub const TIMELINE: u64 = 16;
+
+    /// The bits of `watch` that ask the simulator for this much stack.
+    pub const fn stack_bits(bytes: u32) -> u64 {
+        (bytes as u64) << 32
+    }
+
+    /// The stack that the service's options ask for. A GPU's code takes it from a variable of its module instead.
+    pub const fn stack_bytes(&self) -> u32 {
+        (self.watch >> 32) as u32
+    }
 }
 
 const _: () = {

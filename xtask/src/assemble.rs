@@ -9,11 +9,11 @@ use xshell::Shell;
 
 use crate::DEVICE_PACKAGES;
 
-pub fn all(sh: &Shell, target: &Path) -> Result<()> {
+pub fn all(sh: &Shell, home: &Path) -> Result<()> {
     let oldest = assembler::oldest_target(sh).context(assembler::MISSING)?;
     crate::build_libraries(sh)?;
     for package in DEVICE_PACKAGES.iter().filter(|package| !["dwell-shared", "dwell-gpu"].contains(package)) {
-        let module = ModuleFile::decode(&sh.read_binary_file(target.join(format!("dwell/{package}.dwell")))?)?;
+        let module = ModuleFile::decode(&sh.read_binary_file(home.join(format!("{package}.dwell")))?)?;
         for sm in [oldest, 90] {
             let kernels = assembler::assemble(sh, &module, sm).context(*package)?;
             let most = |figure: fn(&Usage) -> u32| kernels.values().map(figure).max().context("ptxas found no kernel");

@@ -20,7 +20,7 @@ const FOLDERS: [(&str, &str); 8] = [
     ("tests/languages", "tests/languages"),
 ];
 
-pub fn write(sh: &Shell, target: &Path) -> Result<()> {
+pub fn write(sh: &Shell, target: &Path, home: &Path) -> Result<()> {
     let (bundle, release) = (target.join("bundle"), target.join("release"));
     let build = cmd!(sh, "cargo build --release --workspace --exclude xtask --exclude cargo-dwell");
     let build =
@@ -29,7 +29,7 @@ pub fn write(sh: &Shell, target: &Path) -> Result<()> {
     sh.remove_path(&bundle)?;
 
     let mut files: Vec<(PathBuf, String)> = vec![
-        (target.join("dwell/live_load_next.dwell"), "lib/live_load_next.dwell".into()),
+        (home.join("live_load_next.dwell"), "lib/live_load_next.dwell".into()),
         (release.join("libdwell_python.so"), "python/dwell/_native.abi3.so".into()),
         ("xtask/run.sh".into(), "run.sh".into()),
         ("examples/lstm/compare.py".into(), "baselines/compare_lstm.py".into()),

@@ -14,6 +14,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use cargo_dwell::{project, sources};
 use clap::Parser;
+use dwell_builder::__private::Rust;
 use xshell::{Cmd, Shell, cmd};
 
 /// The packages that are compiled for the GPU too.
@@ -61,7 +62,8 @@ fn main() -> Result<()> {
     let (task, sh) = (Task::parse(), Shell::new()?);
     sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is inside the workspace")?);
     let target = project::target(&sh)?;
-    let sources = sources::install(&sh, Some(&target))?;
+    let home = project::home(&sh)?;
+    let sources = sources::install(&sh, &Rust::for_device()?, Some(&home))?;
     match task {
         Task::Demo => {
             let files = ["base", "queries"].map(|part| format!("examples/search/data/digits-{part}.npy"));
@@ -72,12 +74,12 @@ fn main() -> Result<()> {
             build_libraries(&sh)?;
             python::test(&sh, &target)
         }
-        Task::Lint => lint(&sh, &target),
+        Task::Lint => lint(&sh, &target, &home),
         Task::Api => api::write(&sh, &target),
         Task::Tour => tour::all(&sh, &target, &sources),
-        Task::Assemble => assemble::all(&sh, &target),
+        Task::Assemble => assemble::all(&sh, &home),
         Task::Report => report::write(&sh),
-        Task::Bundle => bundle::write(&sh, &target),
+        Task::Bundle => bundle::write(&sh, &target, &home),
     }
 }
 
@@ -86,17 +88,16 @@ fn build_libraries(sh: &Shell) -> Result<()> {
     Ok(cmd!(sh, "cargo build --workspace --lib --examples").run()?)
 }
 
-fn lint(sh: &Shell, target: &Path) -> Result<()> {
+fn lint(sh: &Shell, target: &Path, home: &Path) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo clippy --workspace --all-targets -- -D warnings").run()?;
     cmd!(sh, "cargo clippy --package dwell --no-default-features -- -D warnings").run()?;
     api::compare(sh, target)?;
 
     // The build scripts above have built `core` for the GPU.
-    let flags = format!("--sysroot={}", target.join("dwell/sysroot").display());
+    let flags = format!("-Ctarget-cpu=sm_70\x1f--sysroot={}", home.join("sysroot").display());
     let for_gpu = |command: Cmd<'_>| {
-        let command =
-            command.args(["--lib", "--target=nvptx64-nvidia-cuda", "--target-dir"]).arg(target.join("dwell/lint"));
+        let command = command.args(["--lib", "--target=nvptx64-nvidia-cuda", "--target-dir"]).arg(home.join("lint"));
         command.args(["--", "-D", "warnings"]).env("RUSTC_BOOTSTRAP", "1").env("CARGO_ENCODED_RUSTFLAGS", &flags).run()
     };
     let packages =

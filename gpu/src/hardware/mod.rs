@@ -2,7 +2,6 @@
 //!
 //! Both forms offer the same functions, which `ptx` documents. What differs between the two compilers
 //! of the PTX form is in `compiler`.
-#![allow(unexpected_cfgs, reason = "only Rust-CUDA knows the `compute_` features, and it always sets `compute_70`")]
 
 #[cfg_attr(target_os = "cuda", path = "ptx.rs")]
 #[cfg_attr(not(target_os = "cuda"), path = "sim/mod.rs")]
@@ -19,6 +18,8 @@ mod compiler;
 mod compiler;
 #[cfg(target_os = "cuda")]
 mod grid;
+#[cfg(target_os = "cuda")]
+mod reports;
 #[cfg(target_os = "cuda")]
 mod unchecked;
 

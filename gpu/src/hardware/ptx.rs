@@ -7,7 +7,7 @@
 use core::arch::asm;
 
 pub use super::arithmetic::*;
-use super::compiler::{barrier_sync, redux, sm};
+use super::compiler::{barrier_sync, intrinsic, redux, sm};
 pub use super::compiler::{begin, on_chip};
 pub use super::grid::*;
 pub use super::unchecked::*;
@@ -16,14 +16,14 @@ use super::{Chunk, Fold};
 const ALL_LANES: u32 = u32::MAX;
 
 // Both compilers know these by the same names.
-unsafe extern "unadjusted" {
-    #[link_name = "llvm.nvvm.read.ptx.sreg.ctaid.x"]
+unsafe extern "C" {
+    #[link_name = intrinsic!("nvvm.read.ptx.sreg.ctaid.x")]
     safe fn ctaid() -> u32;
-    #[link_name = "llvm.nvvm.bar.warp.sync"]
+    #[link_name = intrinsic!("nvvm.bar.warp.sync")]
     pub(super) safe fn warp_sync(mask: u32);
-    #[link_name = "llvm.nvvm.shfl.sync.idx.i32"]
+    #[link_name = intrinsic!("nvvm.shfl.sync.idx.i32")]
     safe fn shfl(mask: u32, value: u32, from: u32, clamp: u32) -> u32;
-    #[link_name = "llvm.nvvm.vote.ballot.sync"]
+    #[link_name = intrinsic!("nvvm.vote.ballot.sync")]
     safe fn vote(mask: u32, yes: bool) -> u32;
 }
 
@@ -268,8 +268,8 @@ pub fn await_fetches() {
 pub mod exports {
     pub use crate::hardware::compiler::keep_exported;
 
-    /// The body of the panic handler. It formats nothing: `core::fmt` is large, and overflows the
-    /// GPU's default stack.
+    /// The body of the panic handler. It formats nothing: `core::fmt` is large and recursive, so
+    /// every service would need a deep stack.
     #[inline(always)]
     pub fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
         let (file, line) = info.location().map_or(("", 0), |at| (at.file(), at.line()));

@@ -6,22 +6,31 @@ use super::{Chunk, Fold};
 
 global_asm!(".extern .shared .align 16 .b8 dwell_on_chip[];");
 
-unsafe extern "unadjusted" {
-    #[link_name = "llvm.nvvm.barrier.cta.sync.all"]
+/// The symbol that the builder binds to the intrinsic `llvm.NAME`. Naming that directly needs an unstable ABI, which
+/// differs between versions of Rust.
+macro_rules! intrinsic {
+    ($name:literal) => {
+        concat!("dwell.intrinsic.", $name)
+    };
+}
+pub(super) use intrinsic;
+
+unsafe extern "C" {
+    #[link_name = intrinsic!("nvvm.barrier.cta.sync.all")]
     pub safe fn barrier_sync(id: u32);
-    #[link_name = "llvm.nvvm.redux.sync.add"]
+    #[link_name = intrinsic!("nvvm.redux.sync.add")]
     safe fn redux_add(value: u32, mask: u32) -> u32;
-    #[link_name = "llvm.nvvm.redux.sync.umin"]
+    #[link_name = intrinsic!("nvvm.redux.sync.umin")]
     safe fn redux_min(value: u32, mask: u32) -> u32;
-    #[link_name = "llvm.nvvm.redux.sync.umax"]
+    #[link_name = intrinsic!("nvvm.redux.sync.umax")]
     safe fn redux_max(value: u32, mask: u32) -> u32;
-    #[link_name = "llvm.nvvm.isspacep.shared"]
+    #[link_name = intrinsic!("nvvm.isspacep.shared")]
     safe fn is_on_chip(pointer: *const u8) -> bool;
 }
 
 unsafe extern "C" {
-    /// The target's compute capability. The builder's wrapper crate defines it, so crates are
-    /// compiled once and link-time optimisation keeps the branch that fits.
+    /// The target's compute capability. The builder defines it for each target, so crates are
+    /// compiled once and the optimiser keeps the branch that fits.
     #[link_name = "__dwell_sm"]
     pub safe fn sm() -> u32;
 }

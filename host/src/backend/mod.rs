@@ -13,6 +13,9 @@ use dwell_shared::module::Listing;
 
 use crate::{Module, Result};
 
+/// The most bytes of stack that CUDA gives a thread.
+pub const MAX_STACK: usize = 512 << 10;
+
 /// A device's fixed properties.
 pub struct Facts {
     pub name: String,
@@ -52,8 +55,8 @@ pub struct Shape {
 pub trait Backend: Send + Sync {
     fn facts(&self) -> &Facts;
 
-    /// Compiles a service, which disturbs no running one.
-    fn compile_service(&self, module: &Module, service: &Listing) -> Result<Loader>;
+    /// Compiles a service, which disturbs no running one. `stack` is the bytes that a lane gets for recursion.
+    fn compile_service(&self, module: &Module, service: &Listing, stack: usize) -> Result<Loader>;
 
     /// Compiles a plain kernel, which disturbs no running service.
     fn compile_kernel(&self, module: &Module, name: &str) -> Result<Loader>;

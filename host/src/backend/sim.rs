@@ -47,7 +47,7 @@ impl Backend for Simulator {
         &self.facts
     }
 
-    fn compile_service(&self, module: &Module, service: &Listing) -> Result<Loader> {
+    fn compile_service(&self, module: &Module, service: &Listing, _stack: usize) -> Result<Loader> {
         let reason = "the simulator cannot run PTX, and this build of the service is not compiled into the program";
         let linked = module.linked(service).ok_or_else(|| module.refuse(reason))?;
         Ok(Box::new(move || Ok(Box::new(linked))))
@@ -162,7 +162,10 @@ impl Machine {
         }
         // Its lanes are still suspended.
         std::mem::forget(self);
-        Err(Error::System { what: "run a lease", reason: "the simulator has panicked".into() })
+        Err(Error::System {
+            what: "run a lease",
+            reason: "the simulator has panicked, or has no memory for stacks".into(),
+        })
     }
 }
 

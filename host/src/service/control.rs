@@ -40,7 +40,8 @@ impl Core {
             let reason = "its state layout differs from the running service's, in the fields' names, types or order";
             return Err(module.mismatch(&new, reason.into()));
         }
-        let code = self.device.load(self.device.0.backend.compile_service(module, &new)?)?;
+        let stack = self.current.lock().0.stack_size;
+        let code = self.device.load(self.device.0.backend.compile_service(module, &new, stack)?)?;
         // A future's layout belongs to one build.
         let _closed = self.flows.close();
         self.until("draining the flows of", timeout, || self.check().map(|()| self.flows.is_empty()))?;

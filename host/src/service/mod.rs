@@ -19,7 +19,7 @@ use dwell_shared::module::Listing;
 
 pub(crate) use self::core::{Core, LEAVING};
 pub use self::stats::{MethodTime, Stats};
-use crate::backend::Addresses;
+use crate::backend::{Addresses, MAX_STACK};
 use crate::client::Connection;
 use crate::{Device, Error, Module, Options, Profile, Residency, Result, exit};
 
@@ -45,6 +45,10 @@ pub(crate) fn start(
             limit: facts.on_chip,
         });
     }
+    if options.stack_size > MAX_STACK {
+        let reason = format!("a lane can have {MAX_STACK} at most");
+        return Err(Error::StackTooLarge { service: listing.name, needed: options.stack_size, reason });
+    }
     let on_chip = needed.next_multiple_of(MAX_ALIGN);
     if listing.team.grid_lanes > 0 && options.residency == Residency::Exclusive {
         return Err(
@@ -56,7 +60,7 @@ pub(crate) fn start(
         workers => workers,
     };
     device.0.roster.check_room(&listing.name, workers, facts)?;
-    let code = device.load(backend.compile_service(&module, &listing)?)?;
+    let code = device.load(backend.compile_service(&module, &listing, options.stack_size)?)?;
     // The berth holds each block's saved state, and then the hub.
     let (stride, has_hub) = ((on_chip + listing.saved).next_multiple_of(align_of::<Hub>()), listing.team.flows > 0);
     let berth = device.berth((1 + workers) * stride + if has_hub { size_of::<Hub>() } else { 0 })?;
@@ -68,11 +72,12 @@ pub(crate) fn start(
         unsafe { backend.upload(hub, &[0; size_of::<Flags>()]) }?;
     }
     let (mailbox, on_chip, stride) = (mailbox.as_ptr() as u64, on_chip as u64, stride as u64);
-    let watch = match options.profile {
+    let profile = match options.profile {
         Profile::Off => 0,
         Profile::Times => Lease::TIMES,
         Profile::Timeline => Lease::TIMES | Lease::TIMELINE,
     };
+    let watch = profile | Lease::stack_bits(options.stack_size as u32);
     let lease = Lease { mailbox, saved, number: 0, length: 0, on_chip, workers: workers as u64, stride, hub, watch };
     // SAFETY: the device hands each berth to one service at a time.
     let core = Arc::new(unsafe { Core::new(code, listing, methods, berth, workers, options) });

@@ -4,7 +4,7 @@ use alloc::{format, string::String, vec, vec::Vec};
 use core::fmt;
 
 use super::FormatError;
-use crate::manifest::{Field, Kind, Manifest, Method, Team};
+use crate::manifest::{Field, Kind, Manifest, Method, SYMBOL_PREFIX, Team};
 
 /// What a module says about one service. The fields are those of [`Manifest`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,6 +61,11 @@ impl Listing {
     /// The symbol of the kernel that runs its child grids, if it has any.
     pub fn grid_entry(&self) -> Option<String> {
         (self.team.grid_lanes > 0).then(|| format!("grid_of_{}", self.entry))
+    }
+
+    /// The symbols of its kernels and of its manifest, which lead to all else that it needs of the PTX.
+    pub fn symbols(&self) -> Vec<String> {
+        [self.entry.clone(), format!("{SYMBOL_PREFIX}{}", self.entry)].into_iter().chain(self.grid_entry()).collect()
     }
 
     /// The name of the child with this number.

@@ -1,11 +1,14 @@
 //! The module file: a crate's services as PTX, with their manifests. `docs/modules.md` gives the format.
 
 mod listing;
+pub mod ptx;
 
-use alloc::{format, string::String, vec::Vec};
-use core::ops::Range;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
 
 pub use listing::Listing;
+
+use self::ptx::Ptx;
 
 /// The version of the format that this build writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
@@ -34,17 +37,6 @@ pub struct Image {
 }
 
 impl Image {
-    /// Where a kernel's first declaration or definition lies in the PTX.
-    pub fn kernel(&self, entry: &str) -> Option<Range<usize>> {
-        let find = |after| self.ptx.find(&format!(".visible .entry {entry}{after}"));
-        let (start, mut depth) = (find("(").into_iter().chain(find("\n")).min()?, 0);
-        let closes = |byte| {
-            depth += i32::from(byte == b'{') - i32::from(byte == b'}');
-            matches!(byte, b'}' | b';') && depth == 0
-        };
-        Some(start..start + self.ptx[start..].bytes().position(closes)? + 1)
-    }
-
     /// The text of each byte array whose name has `symbol`, or `None` for one that is not text.
     pub fn texts(&self, symbol: &str) -> impl Iterator<Item = Option<String>> {
         let is_named = move |line: &&str| line.split_once(".b8 ").is_some_and(|(_, name)| name.contains(symbol));
@@ -90,22 +82,20 @@ impl ModuleFile {
         self.images.iter().filter(|image| image.sm <= sm).max_by_key(|image| image.sm)
     }
 
-    /// The same file without the kernels and manifests of the other services.
-    pub fn only(&self, service: &Listing) -> Self {
-        let mut file = Self { services: alloc::vec![service.clone()], images: self.images.clone() };
-        for image in &mut file.images {
-            for other in self.services.iter().filter(|other| other.entry != service.entry) {
-                for entry in [other.entry.clone()].into_iter().chain(other.grid_entry()) {
-                    // A grid's kernel is declared before it is defined.
-                    while let Some(kernel) = image.kernel(&entry) {
-                        image.ptx.replace_range(kernel, "");
-                    }
-                }
-                let manifest = format!(" {}{}[", crate::manifest::SYMBOL_PREFIX, other.entry);
-                image.ptx = image.ptx.split_inclusive('\n').filter(|line| !line.contains(&manifest)).collect();
-            }
-        }
-        file
+    /// For each service in turn, a file with that service and the code that it can reach. A kernel that is no
+    /// service's stays in each, since the host can launch it from any of them.
+    pub fn split(&self) -> impl Iterator<Item = Self> {
+        let images = Vec::from_iter(self.images.iter().map(|image| (image.sm, Ptx::parse(&image.ptx))));
+        let of_services = Vec::from_iter(self.services.iter().flat_map(Listing::symbols));
+        self.services.iter().map(move |service| {
+            let own = service.symbols();
+            let cut = |(sm, ptx): &(u32, Ptx)| {
+                let plain = ptx.functions().filter(|item| item.is_kernel() && !of_services.contains(&item.name));
+                let roots = own.iter().chain(plain.map(|kernel| &kernel.name));
+                Image { sm: *sm, ptx: ptx.pruned(roots.map(String::as_str)).to_string() }
+            };
+            Self { services: alloc::vec![service.clone()], images: images.iter().map(cut).collect() }
+        })
     }
 
     /// Reads a file's bytes.
@@ -204,21 +194,17 @@ mod tests {
     }
 
     #[test]
-    fn one_service_is_cut_out_of_several() {
-        let [a, b] = ["a", "ab"].map(|entry| Listing::of(&Manifest { entry, ..SAMPLE }));
-        let file = |services, ptx: &str| ModuleFile { services, images: vec![Image { sm: 70, ptx: ptx.into() }] };
-        let both =
-            file(vec![a.clone(), b.clone()], ".visible .entry ab() { {1} }.func f() {}.visible .entry a() { {2} }");
-        assert_eq!(both.only(&a), file(vec![a], ".func f() {}.visible .entry a() { {2} }"));
-        assert_eq!(both.only(&b), file(vec![b], ".visible .entry ab() { {1} }.func f() {}"));
-    }
-
-    #[test]
-    fn only_its_own_manifest_stays() {
-        let [a, b] = ["a", "ab"].map(|entry| Listing::of(&Manifest { entry, ..SAMPLE }));
-        let images = vec![Image { sm: 70, ptx: ".b8 manifest_of_a[1];\n.b8 manifest_of_ab[1];\n".into() }];
-        let both = ModuleFile { services: vec![a.clone(), b], images };
-        assert_eq!(both.only(&a).images[0].ptx, ".b8 manifest_of_a[1];\n");
+    fn each_service_gets_its_own_kernel_manifest_and_callees_and_every_plain_kernel() {
+        let [a, ab] = ["a", "ab"].map(|entry| Listing::of(&Manifest { entry, ..SAMPLE }));
+        let file = |services, ptx: &[&str]| ModuleFile {
+            services,
+            images: vec![Image { sm: 70, ptx: Ptx::parse(&ptx.concat()).to_string() }],
+        };
+        let of_a = ".global .b8 manifest_of_a[1]; .func f() { ret; } .visible .entry a() { call f; }";
+        let of_ab = ".global .b8 manifest_of_ab[1]; .visible .entry ab() { ret; }";
+        let plain = ".visible .entry plain() { ret; }";
+        let both = file(vec![a.clone(), ab.clone()], &[of_a, of_ab, plain]);
+        assert_eq!(Vec::from_iter(both.split()), [file(vec![a], &[of_a, plain]), file(vec![ab], &[of_ab, plain])]);
     }
 
     #[test]

@@ -7,8 +7,16 @@ use core::arch::asm;
 use super::form::warp_sync;
 use super::{Chunk, Fold};
 
-unsafe extern "unadjusted" {
-    #[link_name = "llvm.nvvm.barrier.sync"]
+/// The symbol of the intrinsic `llvm.NAME`.
+macro_rules! intrinsic {
+    ($name:literal) => {
+        concat!("llvm.", $name)
+    };
+}
+pub(super) use intrinsic;
+
+unsafe extern "C" {
+    #[link_name = intrinsic!("nvvm.barrier.sync")]
     pub safe fn barrier_sync(id: u32);
 }
 
@@ -62,14 +70,6 @@ pub fn begin() {}
 #[inline(always)]
 pub fn keep_exported<T>(data: &'static T) {
     super::exports::keep(data);
-}
-
-/// The builder has every `trap` call this and then end the lane, so that the CUDA context survives. A panic is
-/// a `trap` under `cuda_builder`, and in `cuda_std`'s panic handler.
-#[nvvm_internal::used]
-#[unsafe(no_mangle)]
-extern "C" fn dwell_report_trap() {
-    crate::supervisor::fault::raise("", 0, "");
 }
 
 /// Makes a function a kernel.

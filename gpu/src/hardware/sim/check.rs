@@ -7,6 +7,7 @@ use std::{collections::HashMap, format, string::String, vec::Vec};
 use dwell_shared::board::ENTRIES;
 
 use super::machine::{Wait, current};
+use super::stacks;
 use crate::WARP;
 use crate::hardware::Access;
 
@@ -40,6 +41,7 @@ pub fn access<T>(address: *mut T, access: Access<'_>) -> *mut T {
     if running.races.borrow().is_none() {
         return address;
     }
+    stacks::ensure_headroom();
     if running.dice(|dice| dice.u8(..8) == 0).unwrap_or_default() {
         running.suspend(Wait::Idle(0));
     }
@@ -71,6 +73,7 @@ pub fn access<T>(address: *mut T, access: Access<'_>) -> *mut T {
 }
 
 fn with_races(note: impl FnOnce(&mut Races)) {
+    stacks::ensure_headroom();
     current().races.borrow_mut().iter_mut().next().map(note);
 }
 

@@ -53,7 +53,7 @@ extern "C" fn build<S: Service>(workers: usize, seed: Option<&u64>) -> *mut c_vo
 unsafe extern "C" fn run<S: Service>(machine: *mut c_void, lease: &Lease) -> bool {
     // SAFETY: the caller vouches for both.
     let run = || unsafe { (*machine.cast::<Machine>()).run(crate::supervisor::run::<S>, *lease) };
-    catch_unwind(AssertUnwindSafe(run)).is_ok()
+    matches!(catch_unwind(AssertUnwindSafe(run)), Ok(Ok(())))
 }
 
 unsafe extern "C" fn scrap(machine: *mut c_void) {

@@ -1,6 +1,7 @@
 //! A simulated device: each lane is a coroutine, and all of a service's take turns on the caller's thread.
 
 use core::cell::{Cell, RefCell};
+use core::ops::Range;
 use core::ptr;
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -8,17 +9,14 @@ use std::{io, thread, thread_local, vec::Vec};
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
-use dwell_shared::mailbox::Lease;
+use dwell_shared::mailbox::{Lease, Mailbox};
 use dwell_shared::manifest::Manifest;
 
 use super::check::{self, Races, Site};
-use super::{GridEntry, link::Link, panics, turns::Turns};
+use super::{GridEntry, link::Link, panics, stacks, turns::Turns};
 use crate::WARP;
 use crate::hardware::{Chunk, Grid};
 use crate::supervisor::fault;
-
-/// Address space only: pages are taken as they are touched. Unwinding needs most of it.
-const STACK_BYTES: usize = 256 << 10;
 
 /// Why a lane is not running.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,6 +54,10 @@ pub struct Running {
     pub turns: RefCell<Option<Turns>>,
     pub link: RefCell<Link>,
     pub grids: RefCell<VecDeque<Launch>>,
+    pub mailbox: Cell<*mut Mailbox>,
+    /// The addresses that the lane reaches only by overflowing its stack.
+    pub reserve: RefCell<Range<usize>>,
+    pub has_overflowed: Cell<bool>,
     yielder: Cell<*const Yielder<(), Wait>>,
     exchanged: [Cell<u32>; WARP],
 }
@@ -130,6 +132,7 @@ impl Running {
                 if is_idle(lane) {
                     self.lane.set(first + i);
                     self.site.set(lane.site);
+                    self.reserve.replace(lane.reserve.clone());
                     lane.wait = match lane.coroutine.resume(()) {
                         CoroutineResult::Yield(wait) => wait,
                         CoroutineResult::Return(()) => Wait::Exited,
@@ -154,6 +157,7 @@ impl Running {
 
 struct Lane {
     coroutine: Coroutine<(), Wait, ()>,
+    reserve: Range<usize>,
     wait: Wait,
     site: Option<Site>,
 }
@@ -169,7 +173,7 @@ struct Block {
 
 impl Block {
     fn new(lanes: usize) -> io::Result<Self> {
-        let stacks = (0..lanes).map(|_| DefaultStack::new(STACK_BYTES)).collect::<io::Result<_>>()?;
+        let stacks = (0..lanes).map(|_| stacks::new(stacks::LEAST_BYTES)).collect::<io::Result<_>>()?;
         Ok(Self { number: 0, lanes: Vec::new(), stacks, on_chip: Vec::new() })
     }
 
@@ -181,7 +185,10 @@ impl Block {
             current().yielder.set(yielder);
             panics::report(kernel);
         };
-        let start = |stack| Lane { coroutine: Coroutine::with_stack(stack, body), wait: Wait::Idle(0), site: None };
+        let start = |stack| {
+            let reserve = stacks::reserve(&stack);
+            Lane { coroutine: Coroutine::with_stack(stack, body), reserve, wait: Wait::Idle(0), site: None }
+        };
         self.lanes.extend(self.stacks.drain(..).map(start));
         self.number = number;
     }
@@ -222,6 +229,8 @@ pub struct Machine {
     /// The supervisor's, the workers', and last the one that runs grids.
     blocks: Vec<Block>,
     running: Running,
+    /// The bytes of each lane's stack.
+    stack_bytes: usize,
 }
 
 impl Machine {
@@ -232,16 +241,30 @@ impl Machine {
         let (races, turns) = seed.map(|seed| (Races::new(workers + 2), Turns::new(seed, workers + 2))).unzip();
         let (link, races, turns) = (Link::new(seed).into(), races.into(), turns.into());
         let running = Running { link, races, turns, ..Running::default() };
-        Ok(Self { blocks: sizes.map(Block::new).collect::<io::Result<_>>()?, running })
+        let blocks = sizes.map(Block::new).collect::<io::Result<_>>()?;
+        Ok(Self { blocks, running, stack_bytes: stacks::LEAST_BYTES })
     }
 
-    /// Runs a kernel and its child grids to their end.
+    fn deepen_stacks(&mut self, bytes: usize) -> io::Result<()> {
+        if bytes > self.stack_bytes {
+            for stack in self.blocks.iter_mut().flat_map(|block| &mut block.stacks) {
+                *stack = stacks::new(bytes)?;
+            }
+            self.stack_bytes = bytes;
+        }
+        Ok(())
+    }
+
+    /// Runs a kernel and its child grids to their end. It fails only if there is no memory for stacks.
     ///
     /// # Safety
     ///
     /// `entry` must be that of a service of this machine's shape, and `lease` as it requires.
-    pub unsafe fn run(&mut self, entry: unsafe fn(Lease), lease: Lease) {
+    pub unsafe fn run(&mut self, entry: unsafe fn(Lease), lease: Lease) -> io::Result<()> {
+        self.deepen_stacks(stacks::size_for(lease.stack_bytes()))?;
+        let _watch = stacks::Watch::new()?;
         let (running, grid_block) = (&self.running, self.blocks.len() - 1);
+        running.mailbox.set(lease.mailbox as *mut Mailbox);
         for (number, block) in self.blocks[..grid_block].iter_mut().enumerate() {
             // SAFETY: the caller vouches for the lease.
             block.start(number, lease.on_chip as usize, move || unsafe { entry(lease) });
@@ -267,6 +290,7 @@ impl Machine {
         }
         RUNNING.set(ptr::null());
         running.link.borrow_mut().fence();
+        Ok(())
     }
 }
 

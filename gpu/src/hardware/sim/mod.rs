@@ -6,6 +6,7 @@ mod link;
 mod linked;
 mod machine;
 mod panics;
+mod stacks;
 mod turns;
 
 use std::sync::LazyLock;
@@ -71,6 +72,7 @@ pub fn idle(polls: u32) {
 pub type GridEntry = unsafe fn(Grid);
 
 pub unsafe fn launch_grid(entry: GridEntry, lanes: usize, on_chip: usize, grid: Grid, _words: usize) -> bool {
+    stacks::ensure_headroom();
     current().grids.borrow_mut().push_back(machine::Launch { entry, lanes, on_chip, grid, started: 0 });
     true
 }
@@ -97,7 +99,11 @@ pub fn exit() -> ! {
 
 /// The raw layer is the host's too, and the host reaches its own memory directly.
 fn on_link<T>(access: impl FnOnce(&mut Link) -> T) -> T {
-    if machine::in_lane() { access(&mut current().link.borrow_mut()) } else { access(&mut Link::default()) }
+    if !machine::in_lane() {
+        return access(&mut Link::default());
+    }
+    stacks::ensure_headroom();
+    access(&mut current().link.borrow_mut())
 }
 
 pub fn device_fence() {}

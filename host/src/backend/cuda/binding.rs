@@ -99,6 +99,8 @@ forward! {
     cuCtxDestroy_v2(context: CUcontext);
     cuCtxPushCurrent_v2(context: CUcontext);
     cuCtxPopCurrent_v2(context: *mut CUcontext);
+    cuCtxGetLimit(value: *mut usize, limit: CUlimit);
+    cuCtxSetLimit(limit: CUlimit, value: usize);
     cuCtxGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int);
     cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode);
     cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int);
@@ -120,6 +122,7 @@ forward! {
     cuLinkComplete(link: CUlinkState, cubin: *mut *mut c_void, bytes: *mut usize);
     cuLinkDestroy(link: CUlinkState);
     cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
+    cuModuleGetGlobal_v2(address: *mut CUdeviceptr, bytes: *mut usize, module: CUmodule, name: *const c_char);
     cuModuleUnload(module: CUmodule);
     cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
     cuFuncGetAttribute(value: *mut c_int, attribute: CUfunction_attribute, function: CUfunction);
@@ -130,12 +133,17 @@ forward! {
     );
 }
 
-// dwell calls none of these. With them a program can use cust's `Context` and `DeviceBuffer` and still need no toolkit.
+// dwell calls none of these. With them a program can use cust's `Context`, `DeviceBuffer`, `Module` and `Stream`, and
+// still need no toolkit.
 forward! {
     cuCtxSetCurrent(context: CUcontext);
     cuCtxSynchronize();
     cuDevicePrimaryCtxRelease_v2(device: CUdevice);
     cuGetErrorString(code: CUresult, text: *mut *const c_char);
+    cuModuleLoadDataEx(
+        module: *mut CUmodule, image: *const c_void, count: c_uint, options: *mut CUjit_option, values: *mut *mut c_void
+    );
+    cuStreamDestroy_v2(stream: CUstream);
     cuMemsetD8_v2(to: CUdeviceptr, value: u8, bytes: usize);
     cuMemcpyHtoD_v2(to: CUdeviceptr, from: *const c_void, bytes: usize);
     cuMemcpyDtoH_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize);

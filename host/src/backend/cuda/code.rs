@@ -1,47 +1,88 @@
 //! Compiling, loading and launching code.
 
+use std::collections::hash_map::Entry;
 use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
 use std::{ptr, slice};
 
 use cust::sys::{CUfunction, CUfunction_attribute, CUjit_option, CUjitInputType, CUmodule, CUresult, CUstream};
+use dwell_shared::module::Listing;
+use dwell_shared::module::ptx::Ptx;
 
 use super::context::{Context, Raw, driver};
+use super::stack::Demand;
 use crate::backend::Shape;
 use crate::module::Content;
 use crate::{Error, Module, Result};
 
-/// The module as machine code for this GPU.
-///
+/// Machine code for one GPU.
+pub struct Compiled {
+    pub cubin: Arc<[u8]>,
+    /// That of a service. A plain kernel has none.
+    pub stack: Demand,
+}
+
+/// The code of one service, without that of the others in its module.
+pub fn compile_service(context: &Context, module: &Module, service: &Listing) -> Result<Arc<Compiled>> {
+    cached(context, module, &service.entry, || {
+        let ptx = image(context, module)?.pruned(service.symbols().iter().map(String::as_str));
+        let cubin = assemble(context, module, &ptx.to_string())?;
+        let stack = Demand::of(service, &ptx, &cubin);
+        Ok(Compiled {
+            cubin,
+            stack: stack.ok_or_else(|| module.refuse("its machine code does not list its stack frames"))?,
+        })
+    })
+}
+
+/// Code that has the plain kernel `name`, if the module has it.
+pub fn compile_kernel(context: &Context, module: &Module, name: &str) -> Result<Arc<Compiled>> {
+    let plain = |cubin| Compiled { cubin, stack: Demand::default() };
+    match &module.code.content {
+        Content::Cubin(cubin) => Ok(Arc::new(plain(cubin.clone()))),
+        Content::Ptx(ptx) => cached(context, module, "", || assemble(context, module, ptx).map(plain)),
+        // The key is no service's, whose entry also says what the stack needs.
+        Content::Services(_) => cached(context, module, &format!("kernel {name}"), || {
+            assemble(context, module, &image(context, module)?.pruned([name]).to_string()).map(plain)
+        }),
+    }
+}
+
+fn image(context: &Context, module: &Module) -> Result<Ptx> {
+    let image = module.file()?.image(context.sm);
+    Ok(Ptx::parse(&image.ok_or_else(|| module.refuse(format!("it has no code for sm_{}", context.sm)))?.ptx))
+}
+
+fn cached(
+    context: &Context,
+    module: &Module,
+    key: &str,
+    compile: impl FnOnce() -> Result<Compiled>,
+) -> Result<Arc<Compiled>> {
+    let mut compiled = module.code.compiled.lock();
+    let code = match compiled.entry((context.sm, key.into())) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(place) => place.insert(Arc::new(compile()?)),
+    };
+    Ok(code.clone().downcast().expect("only this back end compiles"))
+}
+
 /// Loading PTX directly would compile it under the driver's lock, and stop every service for seconds.
 /// The linker compiles without that lock.
-pub fn compile(context: &Context, module: &Module) -> Result<Arc<[u8]>> {
-    let ptx = match &module.code.content {
-        Content::Cubin(cubin) => return Ok(cubin.clone()),
-        Content::Ptx(ptx) => ptx,
-        Content::Services(file) => {
-            &file.image(context.sm).ok_or_else(|| module.refuse(format!("it has no code for sm_{}", context.sm)))?.ptx
-        }
-    };
-    let mut compiled = module.code.compiled.lock();
-    if let Some(cubin) = compiled.get(&context.sm) {
-        return Ok(cubin.clone());
-    }
-    // The comma marks a call. A declaration alone is left by a service that was cut out of the module.
+fn assemble(context: &Context, module: &Module, ptx: &str) -> Result<Arc<[u8]>> {
+    // The comma marks a call, as against a declaration.
     let runtime = ptx.contains("__cudaCDP2LaunchDeviceV2,").then(super::device_runtime::read).transpose();
     let mut runtime = runtime.map_err(|reason| module.refuse(reason))?;
-    let ptx = CString::new(ptx.as_str()).map_err(|_| module.refuse("its PTX has a zero byte in it"))?;
+    let ptx = CString::new(ptx).map_err(|_| module.refuse("its PTX has a zero byte in it"))?;
     let mut log = vec![0; 4096];
-    let cubin =
-        context.with(|| link(&ptx, runtime.as_deref_mut(), &mut log)).map_err(
-            |error| match CStr::from_bytes_until_nul(&log) {
-                Ok(log) if !log.is_empty() && !matches!(error, Error::DeviceLost { .. }) => {
-                    module.refuse(format!("it does not compile: {}", log.to_string_lossy()))
-                }
-                _ => error,
-            },
-        )?;
-    Ok(compiled.entry(context.sm).or_insert(cubin).clone())
+    context.with(|| link(&ptx, runtime.as_deref_mut(), &mut log)).map_err(|error| {
+        match CStr::from_bytes_until_nul(&log) {
+            Ok(log) if !log.is_empty() && !matches!(error, Error::DeviceLost { .. }) => {
+                module.refuse(format!("it does not compile: {}", log.to_string_lossy()))
+            }
+            _ => error,
+        }
+    })
 }
 
 fn link(ptx: &CStr, runtime: Option<&mut [u8]>, log: &mut [u8]) -> Result<Arc<[u8]>> {
@@ -104,6 +145,16 @@ impl Loaded {
         }
         loaded.function = Raw(function);
         Ok(loaded)
+    }
+
+    /// The address of one of its module's variables.
+    pub fn variable(&self, name: &str) -> Result<u64> {
+        let name = CString::new(name).expect("a symbol has no zero byte");
+        let mut address = 0;
+        // SAFETY: the module is alive, and the pointers are to locals.
+        self.context
+            .with(|| unsafe { driver!(cuModuleGetGlobal_v2(&mut address, &mut 0, self.module.0, name.as_ptr())) })?;
+        Ok(address)
     }
 
     /// `arguments` must point to what the kernel takes, and `stream` be of the same context.

@@ -143,6 +143,16 @@ impl Context {
         Ok(left.filter(|&left| is_ours && left > 0))
     }
 
+    /// Gives every thread of this context at least this many bytes of stack. It blocks if that is more than they have.
+    pub fn ensure_stack(&self, bytes: usize) -> Result<()> {
+        let mut current = 0;
+        // SAFETY: the pointer is to a local.
+        self.with(|| unsafe {
+            driver!(cuCtxGetLimit(&mut current, sys::CUlimit::CU_LIMIT_STACK_SIZE))?;
+            if current < bytes { driver!(cuCtxSetLimit(sys::CUlimit::CU_LIMIT_STACK_SIZE, bytes)) } else { Ok(()) }
+        })
+    }
+
     /// A stream that lives as long as the context. It does not wait for the legacy stream, and has the
     /// highest priority so that foreign blocks do not take a service's place at a hand-off.
     pub fn stream(&self) -> Result<Raw<CUstream>> {

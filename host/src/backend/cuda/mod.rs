@@ -4,6 +4,7 @@ mod binding;
 mod code;
 mod context;
 mod device_runtime;
+mod stack;
 
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -14,10 +15,12 @@ use bytemuck::Zeroable;
 use cust::sys::{self, CUresult, CUstream};
 use dwell_shared::mailbox::{Lease, Mailbox};
 use dwell_shared::module::Listing;
+use dwell_shared::module::ptx::STACK_BYTES_SYMBOL;
 
 use self::code::Loaded;
 use self::context::{Context, Raw, driver};
-use super::{Addresses, Backend, Berth, Facts, Function, Loader, Owner, Shape};
+use self::stack::Demand;
+use super::{Addresses, Backend, Berth, Facts, Function, Loader, MAX_STACK, Owner, Shape};
 use crate::{Error, Module, Result};
 
 #[derive(Clone)]
@@ -45,6 +48,23 @@ impl Cuda {
     fn finish(&self, stream: Raw<CUstream>, call: impl FnOnce() -> Result<()>) -> Result<()> {
         // SAFETY: the stream is of this context.
         self.context.with(|| call().and_then(|()| unsafe { driver!(cuStreamSynchronize(stream.0)) }))
+    }
+
+    /// Makes the context's stack deep enough for a service, and tells a recursive one where to report an overflow. It
+    /// blocks.
+    fn provide_stack(&self, loaded: &Loaded, service: &str, demand: Demand, room: usize) -> Result<()> {
+        let needed = demand.total(room);
+        self.context.ensure_stack(needed).map_err(|error| {
+            let reason = match error {
+                Error::Driver { .. } if needed > MAX_STACK => format!("a lane can have {MAX_STACK} at most"),
+                Error::Driver { name, .. } => format!("the GPU cannot give that to every thread it holds ({name})"),
+                other => return other,
+            };
+            Error::StackTooLarge { service: service.into(), needed, reason }
+        })?;
+        let Some(bytes) = demand.checked_bytes(room) else { return Ok(()) };
+        // SAFETY: the variable is a `u32` of a module that no kernel has run from yet.
+        unsafe { self.upload(loaded.variable(STACK_BYTES_SYMBOL)?, &(bytes as u32).to_le_bytes()) }
     }
 
     fn reserve(&self, bytes: usize) -> Result<u64> {
@@ -82,7 +102,7 @@ impl Backend for Cuda {
         &self.context.facts
     }
 
-    fn compile_service(&self, module: &Module, service: &Listing) -> Result<Loader> {
+    fn compile_service(&self, module: &Module, service: &Listing, stack: usize) -> Result<Loader> {
         if !module.file()?.services.contains(service) {
             return Err(module.refuse(format!(
                 "it has no GPU code for this `{}`. A service belongs in a library whose build.rs calls \
@@ -90,10 +110,11 @@ impl Backend for Cuda {
                 service.name
             )));
         }
-        let cubin = code::compile(&self.context, module)?;
+        let code = code::compile_service(&self.context, module, service)?;
         let (cuda, module, service) = (self.clone(), module.clone(), service.clone());
         Ok(Box::new(move || {
-            let loaded = Loaded::new(cuda.context.clone(), &module, &cubin, &service.entry, service.lanes)?;
+            let loaded = Loaded::new(cuda.context.clone(), &module, &code.cubin, &service.entry, service.lanes)?;
+            cuda.provide_stack(&loaded, &service.name, code.stack, stack)?;
             // A kernel's first launch can block, so it must not be the keeper's.
             // SAFETY: with no mailbox the kernel returns at once.
             cuda.finish(cuda.chores, || unsafe { launch_lease(&loaded, cuda.chores, Lease::zeroed()) })?;
@@ -102,9 +123,9 @@ impl Backend for Cuda {
     }
 
     fn compile_kernel(&self, module: &Module, name: &str) -> Result<Loader> {
-        let cubin = code::compile(&self.context, module)?;
+        let code = code::compile_kernel(&self.context, module, name)?;
         let (context, module, name) = (self.context.clone(), module.clone(), name.to_owned());
-        Ok(Box::new(move || Ok(Box::new(Loaded::new(context, &module, &cubin, &name, 0)?))))
+        Ok(Box::new(move || Ok(Box::new(Loaded::new(context, &module, &code.cubin, &name, 0)?))))
     }
 
     unsafe fn run(&self, kernel: &Function, shape: Shape, arguments: &[Vec<u8>]) -> Result<()> {

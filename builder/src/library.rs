@@ -1,0 +1,132 @@
+//! The first step from source to PTX: a nested cargo builds the package's library for the GPU.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::compiler::Compiler;
+use crate::rust::TRIPLE;
+use crate::toolchain::Toolchain;
+use crate::workspace::{Package, Workspace};
+
+/// Device code is always optimised. Its panic reports hold paths, which must not be those of this machine.
+const PROFILE: [&str; 8] = [
+    "inherits='release'",
+    "opt-level=3",
+    "debug=false",
+    "debug-assertions=false",
+    "overflow-checks=false",
+    "panic='abort'",
+    "codegen-units=1",
+    "trim-paths='object'",
+];
+
+/// The package's library, compiled for the GPU.
+#[derive(Default)]
+pub struct Library {
+    /// Its crate's name.
+    pub name: String,
+    /// The files of its crate, and of `dwell-gpu`: an archive, and perhaps the metadata apart from it.
+    service: Vec<PathBuf>,
+    runtime: Vec<PathBuf>,
+    /// The folders that have all the crates which it depends on.
+    folders: BTreeSet<PathBuf>,
+    /// The files whose change calls for a new build.
+    pub inputs: BTreeSet<PathBuf>,
+}
+
+impl Library {
+    pub fn build(toolchain: &Toolchain, workspace: &Workspace, package: &Package, sm: u32) -> Result<Self> {
+        let build = toolchain.folder.join("build");
+        let mut cargo = toolchain.rust.cargo();
+        cargo.args(["rustc", "--quiet", "--lib", "--crate-type=rlib", "--profile=dwell", "--target", TRIPLE]);
+        workspace.select(&mut cargo, package);
+        cargo.args(["--message-format=json", "-Ztrim-paths", "--target-dir"]).arg(&build);
+        cargo.arg("--config").arg(format!("build.build-dir={}", toml::Value::from(build.display().to_string())));
+        cargo.args(PROFILE.map(|setting| format!("--config=profile.dwell.{setting}")));
+        // Rust-CUDA merges the crates itself.
+        cargo.arg(format!("--config=profile.dwell.lto={}", toolchain.compiler == Compiler::Rustc));
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", toolchain.flags(sm).join("\x1f"));
+        let output = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
+
+        let mut library = Self::default();
+        let mut has_errors = false;
+        for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().map_while(Result::ok) {
+            // The host's build of the same source shows the warnings.
+            if message["message"]["level"] == "error" {
+                eprint!("{}", message["message"]["rendered"].as_str().unwrap_or_default());
+                has_errors = true;
+            }
+            library.note(&message, package, &build.join(TRIPLE));
+        }
+        let name = &package.name;
+        ensure!(
+            !has_errors,
+            "`{name}` does not compile for the GPU.\nIts library must be `#![no_std]`, with host-only dependencies \
+             under `[target.'cfg(not(target_os = \"cuda\"))'.dependencies]`."
+        );
+        ensure!(output.status.success(), "cargo cannot build `{name}` for the GPU");
+        ensure!(!library.runtime.is_empty(), "`{name}` does not depend on dwell-gpu");
+        workspace.check_lock()?;
+
+        let dep_info = library.archive()?.with_extension("d");
+        let rule = fs::read_to_string(&dep_info).with_context(|| format!("cannot read {}", dep_info.display()))?;
+        library.inputs.extend(prerequisites(&rule).into_iter().chain(workspace.inputs()));
+        library.inputs.retain(|path| !path.starts_with(&toolchain.folder));
+        library.inputs.extend(toolchain.back_end.clone());
+        Ok(library)
+    }
+
+    /// Takes what it needs from one of cargo's messages. The crates under `for_gpu` are not those of build scripts.
+    fn note(&mut self, message: &Value, package: &Package, for_gpu: &Path) {
+        let Some(manifest) = message["manifest_path"].as_str().map(PathBuf::from) else { return };
+        let files = message["filenames"].as_array().into_iter().flatten().filter_map(Value::as_str).map(Path::new);
+        let is_crate = |file: &&Path| matches!(file.extension().and_then(OsStr::to_str), Some("rlib" | "rmeta" | "so"));
+        let name = message["target"]["name"].as_str().unwrap_or_default();
+        for file in files.filter(is_crate) {
+            // Procedural macros count too, though they are built for the host.
+            self.folders.extend(file.parent().map(PathBuf::from));
+            if file.starts_with(for_gpu) && manifest == package.manifest {
+                self.service.push(file.into());
+                self.name = name.into();
+            } else if file.starts_with(for_gpu) && name == "dwell_gpu" {
+                self.runtime.push(file.into());
+            }
+        }
+        self.inputs.insert(manifest);
+    }
+
+    /// Its `rlib`, which cargo writes again when anything that it uses has changed.
+    pub fn archive(&self) -> Result<&PathBuf> {
+        let archive = self.service.iter().find(|file| file.extension() == Some("rlib".as_ref()));
+        archive.context("cargo built no library of the package")
+    }
+
+    /// Lets rustc find it as the crate `service`, beside `dwell_gpu`.
+    pub fn offer_to(&self, rustc: &mut Command) {
+        for (name, files) in [("service", &self.service), ("dwell_gpu", &self.runtime)] {
+            rustc.args(files.iter().map(|file| format!("--extern={name}={}", file.display())));
+        }
+        rustc.args(self.folders.iter().map(|folder| format!("-Ldependency={}", folder.display())));
+    }
+}
+
+/// The paths in a Makefile rule, where a backslash protects a space.
+fn prerequisites(rule: &str) -> Vec<PathBuf> {
+    let paths = rule.lines().next().and_then(|line| line.split_once(": ")).unwrap_or_default().1;
+    paths.replace("\\ ", "\0").split_whitespace().map(|path| path.replace('\0', " ").into()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_path_with_a_space_stays_whole() {
+        let paths = super::prerequisites("/my\\ work/a.rlib: /my\\ work/lib.rs /b.rs\n");
+        assert_eq!(paths, ["/my work/lib.rs", "/b.rs"].map(std::path::PathBuf::from));
+    }
+}

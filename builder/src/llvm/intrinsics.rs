@@ -1,0 +1,34 @@
+//! Gives `dwell-gpu` its barriers, shuffles and votes.
+
+use super::module::Module;
+use super::value::Value;
+
+/// `dwell-gpu` declares the intrinsic `llvm.NAME` as an ordinary C function with this prefix instead. Rust's own
+/// way to name an intrinsic needs an unstable ABI, whose name differs between versions.
+const PREFIX: &str = "dwell.intrinsic.";
+
+/// Turns those functions into the intrinsics. It must come before any optimisation, which would take a barrier for
+/// an ordinary call and copy it onto divergent paths.
+pub fn bind(module: &Module) {
+    for function in module.functions() {
+        if let Some(name) = function.name().strip_prefix(PREFIX) {
+            module.redirect(function, &format!("llvm.{name}"));
+        }
+    }
+}
+
+/// Marks each function that reaches a convergent intrinsic, such as a barrier, as convergent too. rustc does not, so
+/// a call that is not inlined could be copied onto divergent paths.
+pub fn mark_convergent_callers(module: &Module) {
+    const CONVERGENT: &str = "convergent";
+    let mut open = module.functions();
+    open.retain(|function| function.has_attribute(CONVERGENT));
+    while let Some(callee) = open.pop() {
+        for caller in callee.users().into_iter().filter_map(Value::function) {
+            if !caller.has_attribute(CONVERGENT) {
+                caller.add_attribute(CONVERGENT);
+                open.push(caller);
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! From rustc's unoptimised LLVM IR to PTX.
+//!
+//! The builder runs LLVM itself, since rustc has no place for the steps between its passes. [`prepare`] does what
+//! serves every target, and [`generate`] the rest for one.
+
+mod api;
+mod atomics;
+mod builtins;
+mod intrinsics;
+mod module;
+mod source;
+#[cfg(test)]
+mod tests;
+mod unsupported;
+mod value;
+
+use std::ffi::{CStr, c_char};
+use std::path::Path;
+
+use anyhow::Result;
+
+use self::module::{Machine, Module};
+use crate::{ptx, rust};
+
+const OPTIONS: [&CStr; 2] = [
+    // A function that is not inlined takes the state out of its registers, and forgets what is on chip. A flow's
+    // body has two callers, and no attribute reaches it.
+    c"-inline-threshold=3000",
+    // Straight-line strength reduction takes `sext(x ^ MIN) - sext(x)` for a constant, which breaks `sort_unstable`.
+    c"-opt-disable=slsr",
+];
+
+/// Acts on `dwell-gpu`'s hint about which pointers are on chip. The back end runs the same pass, but without the
+/// dominator tree that it needs to trust a hint.
+const ADDRESS_SPACES: &str = "function(require<domtree>,infer-address-spaces)";
+
+/// Opens rustc's LLVM library. It must come before the rest.
+pub fn open(library: &Path) -> Result<()> {
+    api::open(library, &OPTIONS, report_fatal_error)
+}
+
+/// LLVM ends the process after this.
+extern "C" fn report_fatal_error(reason: *const c_char) {
+    // SAFETY: LLVM passes a C string.
+    let reason = unsafe { CStr::from_ptr(reason) }.to_string_lossy();
+    let readable =
+        reason.split_inclusive([' ', '\n']).map(|word| word.replace(word.trim(), &rust::demangle(word.trim())));
+    eprintln!("error: LLVM cannot compile the service for the GPU: {}", String::from_iter(readable));
+    std::process::exit(1);
+}
+
+/// Simplifies a whole program, and adds what it needs of `builtins`, the archive of `compiler_builtins`.
+pub fn prepare(program: &[u8], builtins: &[u8], oldest_sm: u32) -> Result<Vec<u8>> {
+    let mut module = Module::parse(program)?;
+    intrinsics::bind(&module);
+    intrinsics::mark_convergent_callers(&module);
+    // This pipeline folds constants and forms no vectors, which suits the next step.
+    module.optimise(&format!("thinlto-pre-link<O3>,{ADDRESS_SPACES}"), &Machine::new(oldest_sm, "")?)?;
+    builtins::call_where_needed(&mut module);
+    builtins::link(&mut module, builtins)?;
+    Ok(module.bitcode())
+}
+
+/// The PTX of a prepared program for one compute capability. Errors name lines of the crate `krate`.
+pub fn generate(prepared: &[u8], sm: u32, krate: &str) -> Result<String> {
+    let mut module = Module::parse(prepared)?;
+    let machine = Machine::new(sm, if has_unaligned_address(&module) { "+ptx71" } else { "" })?;
+    define_sm(&mut module, sm)?;
+    module.optimise(&format!("lto<O3>,{ADDRESS_SPACES}"), &machine)?;
+    atomics::repair(&mut module)?;
+    module.optimise("always-inline,globaldce", &machine)?;
+    unsupported::refuse(&module, krate)?;
+    let note = |function| source::definition(function).map(|at| ptx::source_note(&function.name(), &at.file, at.line));
+    let notes = String::from_iter(module.functions().into_iter().filter_map(note));
+    Ok(module.into_ptx(&machine)? + &notes)
+}
+
+/// Defines the function that tells `dwell-gpu` its target, so that the optimiser keeps the branch that fits.
+fn define_sm(module: &mut Module, sm: u32) -> Result<()> {
+    const NAME: &str = "__dwell_sm";
+    module.define(&format!("define i32 @{NAME}() {{ ret i32 {sm} }}"))?;
+    module.functions().into_iter().filter(|function| function.name() == NAME).for_each(value::Value::make_private);
+    Ok(())
+}
+
+/// Whether a packed constant holds an address. That needs PTX 7.1, which is more than the oldest drivers know.
+fn has_unaligned_address(module: &Module) -> bool {
+    let addresses = module.functions().into_iter().chain(module.variables());
+    addresses.flat_map(unsupported::holders).any(|holder| (1..8).contains(&holder.alignment()))
+}
