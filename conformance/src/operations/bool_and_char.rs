@@ -1,0 +1,97 @@
+//! `bool`, `char`, and the methods that take a `u8` for a character.
+
+use crate::data::{digest, digest_all};
+
+shard! {
+    BoolAndChar, "bool_and_char";
+
+    bool_not(a: bool) => !a;
+    bool_and(a: bool, b: bool) => a & b;
+    bool_or(a: bool, b: bool) => a | b;
+    bool_xor(a: bool, b: bool) => a ^ b;
+    bool_lazy(a: bool, b: bool, c: bool) => (a && b) || !c;
+    bool_cmp(a: bool, b: bool) => a.cmp(&b);
+    bool_then_some(a: bool, b: i16) => a.then_some(b);
+    bool_negated(a: bool) => -(a as i16);
+    bool_try_from(a: i8) => bool::try_from(a).ok();
+    bool_as_i8(a: bool) => a as i8;
+    bool_as_i16(a: bool) => a as i16;
+    bool_as_i32(a: bool) => a as i32;
+    bool_as_i64(a: bool) => a as i64;
+    bool_as_i128(a: bool) => a as i128;
+    bool_as_isize(a: bool) => a as isize;
+    bool_as_u8(a: bool) => a as u8;
+    bool_as_u16(a: bool) => a as u16;
+    bool_as_u32(a: bool) => a as u32;
+    bool_as_u64(a: bool) => a as u64;
+    bool_as_u128(a: bool) => a as u128;
+    bool_as_usize(a: bool) => a as usize;
+
+    char_as_i8(a: char) => a as i8;
+    char_as_i16(a: char) => a as i16;
+    char_as_i32(a: char) => a as i32;
+    char_as_i64(a: char) => a as i64;
+    char_as_i128(a: char) => a as i128;
+    char_as_isize(a: char) => a as isize;
+    char_as_u8(a: char) => a as u8;
+    char_as_u16(a: char) => a as u16;
+    char_as_u32(a: char) => a as u32;
+    char_as_u64(a: char) => a as u64;
+    char_as_u128(a: char) => a as u128;
+    char_as_usize(a: char) => a as usize;
+    u8_as_char(a: u8) => a as char;
+    char_try_into_u8(a: char) => u8::try_from(a).ok();
+    char_try_into_u16(a: char) => u16::try_from(a).ok();
+    from_u32(a: u32) => char::from_u32(a);
+    from_digit(a: u8, radix: u32) => char::from_digit(a.into(), 2 + radix % 35);
+    to_digit(a: char, radix: u32) => a.to_digit(2 + radix % 35);
+    is_digit(a: char, radix: u32) => a.is_digit(2 + radix % 35);
+    char_cmp(a: char, b: char) => a.cmp(&b);
+    eq_ignore_ascii_case(a: char, b: char) => a.eq_ignore_ascii_case(&b);
+    encode_utf8(a: char) => digest(a.encode_utf8(&mut [0; 4]));
+    encode_utf16(a: char) => digest(a.encode_utf16(&mut [0; 2]));
+    decode_utf16(a: u16, b: u16) => digest_all(char::decode_utf16([a | 0xd000, b | 0xd000]).map(Result::ok));
+    to_lowercase(a: char) => digest_all(a.to_lowercase());
+    to_uppercase(a: char) => digest_all(a.to_uppercase());
+    escape_debug(a: char) => digest_all(a.escape_debug());
+    escape_default(a: char) => digest_all(a.escape_default());
+    escape_unicode(a: char) => digest_all(a.escape_unicode());
+    len_utf8(a: char) => a.len_utf8();
+    len_utf16(a: char) => a.len_utf16();
+    is_alphabetic(a: char) => a.is_alphabetic();
+    is_alphanumeric(a: char) => a.is_alphanumeric();
+    is_control(a: char) => a.is_control();
+    is_lowercase(a: char) => a.is_lowercase();
+    is_numeric(a: char) => a.is_numeric();
+    is_uppercase(a: char) => a.is_uppercase();
+    is_whitespace(a: char) => a.is_whitespace();
+    is_ascii(a: char) => a.is_ascii();
+    is_ascii_alphabetic(a: char) => a.is_ascii_alphabetic();
+    is_ascii_alphanumeric(a: char) => a.is_ascii_alphanumeric();
+    is_ascii_control(a: char) => a.is_ascii_control();
+    is_ascii_digit(a: char) => a.is_ascii_digit();
+    is_ascii_graphic(a: char) => a.is_ascii_graphic();
+    is_ascii_hexdigit(a: char) => a.is_ascii_hexdigit();
+    is_ascii_lowercase(a: char) => a.is_ascii_lowercase();
+    is_ascii_punctuation(a: char) => a.is_ascii_punctuation();
+    is_ascii_uppercase(a: char) => a.is_ascii_uppercase();
+    is_ascii_whitespace(a: char) => a.is_ascii_whitespace();
+    to_ascii_lowercase(a: char) => a.to_ascii_lowercase();
+    to_ascii_uppercase(a: char) => a.to_ascii_uppercase();
+
+    u8_is_ascii(a: u8) => a.is_ascii();
+    u8_is_ascii_alphabetic(a: u8) => a.is_ascii_alphabetic();
+    u8_is_ascii_alphanumeric(a: u8) => a.is_ascii_alphanumeric();
+    u8_is_ascii_control(a: u8) => a.is_ascii_control();
+    u8_is_ascii_digit(a: u8) => a.is_ascii_digit();
+    u8_is_ascii_graphic(a: u8) => a.is_ascii_graphic();
+    u8_is_ascii_hexdigit(a: u8) => a.is_ascii_hexdigit();
+    u8_is_ascii_lowercase(a: u8) => a.is_ascii_lowercase();
+    u8_is_ascii_punctuation(a: u8) => a.is_ascii_punctuation();
+    u8_is_ascii_uppercase(a: u8) => a.is_ascii_uppercase();
+    u8_is_ascii_whitespace(a: u8) => a.is_ascii_whitespace();
+    u8_to_ascii_lowercase(a: u8) => a.to_ascii_lowercase();
+    u8_to_ascii_uppercase(a: u8) => a.to_ascii_uppercase();
+    u8_eq_ignore_ascii_case(a: u8, b: u8) => a.eq_ignore_ascii_case(&b);
+    u8_escape_ascii(a: u8) => digest_all(a.escape_ascii());
+}
