@@ -107,6 +107,34 @@ fn the_doctor_finds_an_old_compiler_and_installs_missing_sources() {
 }
 
 #[test]
+fn the_doctor_warns_of_an_untested_compiler_and_examines_the_one_chosen_for_device_code() {
+    let mut machine = with_rust("1.100.0");
+    machine.write("lib/rustlib/src/rust/library/core/Cargo.toml", "");
+    machine.assert_says(&["doctor"], true, &["and not with 1.100.0", "set DWELL_TOOLCHAIN=1.95.0"]);
+
+    machine.write("other/bin/rustc", format!("#!/bin/sh\nPATH=/usr/bin:/bin\n{}", rustc_script("1.96.0")));
+    machine.mock("rustup", r#"[ "$3" = 1.96.0 ] && echo "$PWD/other/bin/$4""#);
+    machine.variables.push(("DWELL_TOOLCHAIN", "1.96.0".into()));
+    machine.assert_says(&["doctor"], false, &["Rust 1.96.0 for device code", "(rust-src) are missing"]);
+    machine.variables.push(("DWELL_TOOLCHAIN", "absent".into()));
+    machine.assert_says(&["doctor"], false, &["DWELL_TOOLCHAIN is `absent`, which is no installed toolchain"]);
+}
+
+#[test]
+fn the_doctor_and_inspect_look_where_a_build_with_another_folder_or_target_writes() {
+    let mut machine = with_rust("1.95.0");
+    machine.mock("cargo", r#"echo '{"target_directory": "target", "build_directory": "elsewhere"}'"#);
+    machine
+        .mock("micromamba", r#"core=$6/lib/rustlib/src/rust/library/core; mkdir -p "$core"; touch "$core/Cargo.toml""#);
+    machine.assert_says(&["doctor", "--fix"], true, &["Rust's sources, in elsewhere/dwell/rust-src-1.95.0"]);
+
+    machine.assert_says(&["inspect"], false, &["elsewhere/dwell has no module"]);
+    let stored = fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/src/module/format-1.dwell")).unwrap();
+    machine.write("elsewhere/x86_64-unknown-linux-gnu/dwell/a.dwell", stored);
+    machine.assert_says(&["inspect"], true, &["service Scores"]);
+}
+
+#[test]
 fn the_doctor_warns_of_old_gpus_watchdogs_and_risky_variables() {
     const DRIVER: &str = r#"#include <string.h>
         int cuInit(int flags) { return 0; }

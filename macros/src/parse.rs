@@ -80,7 +80,6 @@ pub fn refuse<T>(tokens: impl ToTokens, message: &str) -> Result<T> {
     Err(Error::new_spanned(tokens, message))
 }
 
-/// Also marks the functions for inlining, which keeps `self` and the block in registers.
 /// On a GPU the user's functions are inlined, which keeps the state in registers. On the simulator each has a frame of
 /// its own, so that a large local overflows the stack in that function, and not before the kernel has started.
 pub fn inlining() -> [Attribute; 2] {
@@ -90,6 +89,7 @@ pub fn inlining() -> [Attribute; 2] {
     ]
 }
 
+/// Also gives each function its [`inlining`], unless it has its own.
 pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
     let mut options = options::parse(options)?;
     if let Some((path, _)) = &item.trait_ {

@@ -22,7 +22,9 @@ const FOLDERS: [(&str, &str); 8] = [
 
 pub fn write(sh: &Shell, target: &Path, home: &Path) -> Result<()> {
     let (bundle, release) = (target.join("bundle"), target.join("release"));
-    let build = cmd!(sh, "cargo build --release --workspace --exclude xtask --exclude cargo-dwell");
+    // The conformance suite is larger than all the rest, and its binary needs no other file.
+    let left_out = ["xtask", "cargo-dwell", "dwell-conformance"].map(|package| format!("--exclude={package}"));
+    let build = cmd!(sh, "cargo build --release --workspace {left_out...}");
     let build =
         build.args(["--lib", "--bins", "--examples", "--test=suite", "--message-format=json-render-diagnostics"]);
     let messages = build.read()?;

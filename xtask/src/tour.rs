@@ -36,6 +36,8 @@ pub fn all(checkout: &Shell, target: &Path, sources: &Path) -> Result<()> {
         tour.sh.set_var(format!("CARGO_PROFILE_{setting}"), "0");
     }
     tour.sh.set_var("DWELL_RUST_SRC", sources);
+    // The builder's nested cargo obeys this even on stable Rust. All other checks use the old layout.
+    tour.sh.set_var("CARGO_UNSTABLE_BUILD_DIR_NEW_LAYOUT", "true");
     tour.tutorial().context("the tutorial cannot be followed")?;
     tour.readme().context("the README's plain project fails")?;
     tour.against_git().context("the project against a git URL fails")?;

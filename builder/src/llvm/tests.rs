@@ -1,1 +1,120 @@
+//! Each pass on the input that goes wrong without it.
 
+use super::*;
+use crate::rust::Rust;
+
+fn module(ir: &str) -> Module {
+    open(&Rust::for_device().unwrap().llvm().unwrap()).unwrap();
+    Module::parse(format!("target triple = \"{}\"\n{ir}", rust::TRIPLE).as_bytes()).unwrap()
+}
+
+/// What the back end alone makes of a module.
+fn ptx(module: Module) -> String {
+    module.into_ptx(&Machine::new(80, "").unwrap()).unwrap()
+}
+
+/// A function that returns one instruction's result.
+fn function(result: &str, parameter: &str, instruction: &str) -> Module {
+    module(&format!("define {result} @f({parameter} %x) {{ %y = {instruction}\nret {result} %y }}"))
+}
+
+fn callees(module: &Module) -> Vec<String> {
+    module.instructions().filter_map(|instruction| Some(instruction.callee()?.name())).collect()
+}
+
+#[test]
+fn a_float_remainder_calls_the_exact_function_even_with_a_constant_divisor() {
+    for (ty, exact) in [("float", "fmodf"), ("double", "fmod")] {
+        let mut module = function(ty, ty, &format!("frem {ty} %x, 360.0"));
+        builtins::call_where_needed(&mut module);
+        assert_eq!(callees(&module), [exact]);
+        assert!(!ptx(module).contains("div."));
+    }
+}
+
+#[test]
+fn casts_between_floats_and_128_bits_become_calls_and_narrower_ones_stay() {
+    for (from, to, instruction, builtin) in [
+        ("i128", "double", "sitofp i128 %x to double", Some("__floattidf")),
+        ("i128", "float", "uitofp i128 %x to float", Some("__floatuntisf")),
+        ("float", "i128", "call i128 @llvm.fptosi.sat.i128.f32(float %x)", Some("__fixsfti")),
+        ("double", "i128", "call i128 @llvm.fptoui.sat.i128.f64(double %x)", Some("__fixunsdfti")),
+        ("double", "i128", "fptosi double %x to i128", Some("__fixdfti")),
+        ("i64", "double", "sitofp i64 %x to double", None),
+    ] {
+        let mut module = function(to, from, instruction);
+        builtins::call_where_needed(&mut module);
+        assert_eq!(callees(&module), Vec::from_iter(builtin), "{instruction}");
+    }
+}
+
+/// The two addresses are 2^33 bytes apart in one direction or the other, depending on the sign of `%x`.
+#[test]
+fn an_index_with_its_top_bit_flipped_is_not_a_constant_away() {
+    let code = ptx(module(
+        "define void @f(ptr %p, i32 %x) {
+            %index = sext i32 %x to i64
+            %first = getelementptr i32, ptr %p, i64 %index
+            store volatile i32 1, ptr %first
+            %flipped = xor i32 %x, -2147483648
+            %other = sext i32 %flipped to i64
+            %second = getelementptr i32, ptr %p, i64 %other
+            store volatile i32 2, ptr %second
+            ret void
+        }",
+    ));
+    assert!(code.contains("xor.b32") && !code.contains("8589934592"), "{code}");
+}
+
+#[test]
+fn an_atomic_looks_whether_it_is_on_the_stack_and_keeps_its_ordering() {
+    for (result, instruction, fences) in [
+        ("i32", "atomicrmw add ptr %x, i32 1 monotonic", 0),
+        ("i8", "atomicrmw nand ptr %x, i8 1 acquire", 1),
+        ("i64", "atomicrmw umax ptr %x, i64 1 release", 1),
+        ("ptr", "atomicrmw xchg ptr %x, ptr null seq_cst", 2),
+        ("{i32, i1}", "cmpxchg ptr %x, i32 1, i32 2 acq_rel monotonic", 2),
+    ] {
+        let code = generate(&function(result, "ptr", instruction).bitcode(), 80, "sample").unwrap();
+        assert!(code.contains("isspacep.local") && code.contains("atom."), "{code}");
+        assert_eq!(code.matches("fence.").count(), fences, "{code}");
+    }
+}
+
+#[test]
+fn a_declared_barrier_becomes_the_instruction_and_all_its_callers_are_convergent() {
+    let module = module(
+        "declare void @dwell.intrinsic.nvvm.barrier.cta.sync.all(i32)
+        define void @inner() { call void @dwell.intrinsic.nvvm.barrier.cta.sync.all(i32 0)\nret void }
+        define void @outer() { call void @inner()\nret void }
+        define void @apart() { ret void }",
+    );
+    intrinsics::bind(&module);
+    intrinsics::mark_convergent_callers(&module);
+    let defined = module.functions().into_iter().filter(|function| !function.is_declaration());
+    let convergent = defined.filter(|function| function.has_attribute("convergent")).map(value::Value::name);
+    assert_eq!(Vec::from_iter(convergent), ["inner", "outer"]);
+    assert!(ptx(module).contains("barrier.sync \t0;"));
+}
+
+#[test]
+fn what_cannot_be_compiled_or_linked_is_refused_by_name() {
+    let circle = "@ring = global ptr @link\n@link = global ptr @ring\ndefine ptr @f() { ret ptr @ring }";
+    for (module, complaint) in [
+        (function("float", "float", "call float @llvm.sin.f32(float %x)"), "needs `sin`"),
+        (function("fp128", "fp128", "fadd fp128 %x, %x"), "uses `f128`"),
+        (function("half", "half", "frem half %x, %x"), "no exact remainder"),
+        (module("declare i32 @rand()\ndefine i32 @f() { %y = call i32 @rand()\nret i32 %y }"), "needs `rand`"),
+        (module(circle), "points to itself"),
+    ] {
+        let refusal = generate(&module.bitcode(), 70, "sample").unwrap_err().to_string();
+        assert!(refusal.contains(complaint), "{refusal}");
+    }
+}
+
+#[test]
+fn a_packed_constant_with_an_address_gets_the_version_of_ptx_that_it_needs() {
+    let ir = "@text = constant i8 7\n@packed = constant <{i8, ptr}> <{i8 1, ptr @text}>, align 1";
+    assert!(generate(&module(ir).bitcode(), 70, "sample").unwrap().contains(".version 7.1"));
+    assert!(generate(&module("@text = constant i8 7").bitcode(), 70, "sample").unwrap().contains(".version 6.0"));
+}

@@ -2,6 +2,7 @@
 
 pub mod collectives;
 pub mod counter;
+pub mod deep;
 pub mod echo;
 pub mod ledger;
 pub mod numbers;

@@ -21,6 +21,7 @@ mod raw;
 mod rig;
 mod searching;
 mod sequences;
+mod stacks;
 mod strict;
 mod watching;
 
@@ -34,7 +35,11 @@ use crate::rig::{Rig, Test};
 
 fn main() -> anyhow::Result<()> {
     if let Ok(role) = std::env::var(lifecycle::ROLE) {
-        return if role == faults::KILLER { faults::kill_the_context() } else { lifecycle::play(&role) };
+        return match &*role {
+            faults::KILLER => faults::kill_the_context(),
+            stacks::HOARDER => stacks::ask_for_large_stacks(),
+            _ => lifecycle::play(&role),
+        };
     }
     let gpu = Some(Device::best()?).filter(|device| !device.is_simulator());
     let both = [
@@ -54,12 +59,13 @@ fn main() -> anyhow::Result<()> {
         deadlines::TESTS,
         watching::TESTS,
         sequences::TESTS,
+        stacks::TESTS,
     ];
     let both = both.concat();
-    let on_simulator = both.iter().chain(calls::SIMULATOR_TESTS).chain(strict::SIMULATOR_TESTS);
-    let on_simulator = on_simulator.map(|test| trial("sim", test, None));
-    let on_gpu = both.iter().chain(foreign::GPU_TESTS).chain(faults::GPU_TESTS).chain(mixed::GPU_TESTS);
-    let on_gpu = on_gpu.map(|test| trial("gpu", test, gpu.clone()).with_ignored_flag(gpu.is_none()));
+    let on_simulator = [&both, calls::SIMULATOR_TESTS, strict::SIMULATOR_TESTS, stacks::SIMULATOR_TESTS].concat();
+    let on_simulator = on_simulator.iter().map(|test| trial("sim", test, None));
+    let on_gpu = [&both, foreign::GPU_TESTS, faults::GPU_TESTS, mixed::GPU_TESTS, stacks::GPU_TESTS].concat();
+    let on_gpu = on_gpu.iter().map(|test| trial("gpu", test, gpu.clone()).with_ignored_flag(gpu.is_none()));
 
     // Tests measure the whole process, and each keeps cores busy.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };

@@ -72,6 +72,7 @@ pub fn assert_says<T: Debug, E: Display>(result: Result<T, E>, parts: &[&str]) {
 /// The first line of a service's source that has `text`.
 pub fn line_of(service: &str, text: &str) -> usize {
     let source = match service {
+        "deep" => include_str!("../../src/services/deep.rs"),
         "unruly" => include_str!("../../src/services/unruly.rs"),
         _ => include_str!("../../src/services/witness.rs"),
     };

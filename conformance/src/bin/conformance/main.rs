@@ -11,6 +11,7 @@ mod report;
 mod run;
 mod shrink;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -114,7 +115,8 @@ fn act(arguments: Arguments) -> Result<bool> {
             if let Some(journal) = arguments.journal {
                 run::on_device(selection, &journal)?;
             } else if arguments.list {
-                run::plan(selection)?.iter().flat_map(|work| &work.cases).for_each(|(_, name)| println!("{name}"));
+                let cases = run::plan(selection)?.into_iter().flat_map(|work| work.cases);
+                BTreeSet::from_iter(cases.map(|(_, name)| name)).iter().for_each(|name| println!("{name}"));
             } else {
                 return report::run_and_report(selection, arguments.failures.as_deref());
             }
