@@ -28,14 +28,23 @@ pub fn image(module: &ModuleFile, sm: u32) -> Result<&Image> {
     module.image(sm).with_context(|| format!("the module has no PTX for sm_{sm}"))
 }
 
-/// What each kernel takes, by its symbol.
+/// What each of the services' kernels takes, by its symbol. Each service is compiled as the host has it compiled: by
+/// itself, and for the linker.
 pub fn assemble(sh: &Shell, module: &ModuleFile, sm: u32) -> Result<BTreeMap<String, Usage>> {
-    let (image, scratch) = (image(module, sm)?, sh.create_temp_dir()?);
-    let (ptx, arch) = (scratch.path().join("module.ptx"), format!("--gpu-name=sm_{sm}"));
+    let mut kernels = BTreeMap::new();
+    for own in module.split() {
+        kernels.extend(assemble_image(sh, image(&own, sm)?, sm, own.services[0].max_registers())?);
+    }
+    Ok(kernels)
+}
+
+fn assemble_image(sh: &Shell, image: &Image, sm: u32, max_registers: u32) -> Result<BTreeMap<String, Usage>> {
+    let scratch = sh.create_temp_dir()?;
+    let ptx = scratch.path().join("module.ptx");
     sh.write_file(&ptx, &image.ptx)?;
-    // Child grids call the device runtime, which is linked later.
-    let relocatable = image.ptx.contains("__cudaCDP2").then_some("--compile-only");
-    let output = cmd!(sh, "ptxas --verbose {relocatable...} {arch} {ptx} -o {ptx}.cubin").ignore_status().output()?;
+    let limits = [format!("--gpu-name=sm_{sm}"), format!("--maxrregcount={max_registers}")];
+    let output =
+        cmd!(sh, "ptxas --verbose --compile-only {limits...} {ptx} -o {ptx}.cubin").ignore_status().output()?;
     let log = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "the module does not assemble for sm_{sm}:\n{log}");
 

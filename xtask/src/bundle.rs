@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-const LIMIT_MIB: u64 = 40;
+const LIMIT_MIB: u64 = 56;
 
 /// The folders whose files are copied, and where to. The tests of C and Python find theirs as in the repository.
 const FOLDERS: [(&str, &str); 8] = [

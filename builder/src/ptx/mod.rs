@@ -5,6 +5,7 @@ mod checks;
 mod launch_bounds;
 mod narrow_stores;
 mod negation;
+mod recursion;
 mod rotations;
 mod stack_guard;
 mod traps;
@@ -48,6 +49,7 @@ pub fn finish(text: &str) -> Result<(Image, Vec<Listing>)> {
     traps::report_instead(&mut ptx, &of_services)?;
     stack_guard::insert(&mut ptx, &services, &sources(text))?;
     launch_bounds::insert(&mut ptx, &services)?;
+    recursion::repair(&mut ptx);
 
     let kernels = ptx.functions().filter(|function| function.is_kernel()).map(|kernel| &kernel.name);
     let mut ptx = ptx.pruned(kernels.chain(&symbols).map(String::as_str));

@@ -63,6 +63,14 @@ impl Listing {
         (self.team.grid_lanes > 0).then(|| format!("grid_of_{}", self.entry))
     }
 
+    /// The most registers that a lane can have in every one of its kernels. The assembler must be told, since it does
+    /// not apply a kernel's block size to a function whose address is taken.
+    pub fn max_registers(&self) -> u32 {
+        // A multiprocessor has four parts, each with 16,384 registers for a quarter of the warps, handed out in eights.
+        let warps_in_a_part = self.lanes.max(self.team.grid_lanes as u32).div_ceil(4 * 32).max(1);
+        (16_384 / 32 / warps_in_a_part / 8 * 8).min(255)
+    }
+
     /// The symbols of its kernels and of its manifest, which lead to all else that it needs of the PTX.
     pub fn symbols(&self) -> Vec<String> {
         [self.entry.clone(), format!("{SYMBOL_PREFIX}{}", self.entry)].into_iter().chain(self.grid_entry()).collect()

@@ -170,6 +170,14 @@ mod tests {
         children: &[],
     };
 
+    #[test]
+    fn the_larger_block_of_a_service_decides_its_registers() {
+        for (lanes, grid_lanes, registers) in [(32, 0, 255), (288, 0, 168), (768, 64, 80), (64, 1024, 64)] {
+            let manifest = Manifest { lanes, team: Team { flows: 1, workers: 0, grid_lanes }, ..SAMPLE };
+            assert_eq!(Listing::of(&manifest).max_registers(), registers);
+        }
+    }
+
     fn sample() -> ModuleFile {
         ModuleFile {
             services: vec![Listing::of(&SAMPLE)],

@@ -110,6 +110,37 @@ impl DeepGrid {
     }
 }
 
+/// Sorts 40 pairs that depend on `seed`, and sums them in that order. The sort wants over 100 registers.
+pub fn sorted_digest(seed: u32) -> u32 {
+    let mut pairs = [(0i16, 0u8); 40];
+    let mut state = seed;
+    for pair in &mut pairs {
+        state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        *pair = ((state >> 16) as i16, (state >> 8) as u8);
+    }
+    pairs.sort_unstable_by_key(|&(number, tag)| (tag, number));
+    pairs.iter().fold(0u32, |sum, &(number, _)| sum.wrapping_mul(31).wrapping_add(number as u32))
+}
+
+/// Its many lanes leave each of them 64 registers.
+#[derive(State)]
+pub struct Crowded;
+
+#[dwell_gpu::service(lanes = 1024)]
+impl Crowded {
+    fn init(_: &mut Block) -> Self {
+        Self
+    }
+
+    pub fn sort(&self, seed: u32) -> u32 {
+        sorted_digest(seed)
+    }
+
+    pub fn rally(&self, depth: u32) -> u32 {
+        rally(depth)
+    }
+}
+
 #[derive(State)]
 pub struct Bottomless {
     found: u32,

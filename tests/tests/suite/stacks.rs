@@ -5,13 +5,15 @@ use dwell::{Client, Device, Error, Options};
 use dwell_gpu::Service;
 use dwell_tests::services::counter::Counter;
 use dwell_tests::services::deep::{
-    Bottomless, Deep, DeepGrid, HUGE, HugeArray, MODEST, ModestArray, TOP, descend, rally, wander,
+    Bottomless, Crowded, Deep, DeepGrid, HUGE, HugeArray, MODEST, ModestArray, TOP, descend, rally, sorted_digest,
+    wander,
 };
 
 use crate::rig::{Rig, Test, assert_says, eventually, leased, line_of, under_load};
 
 pub const TESTS: &[Test] = crate::tests![
     recursion_gives_the_hosts_answer_wherever_it_runs,
+    lanes_of_a_full_block_each_recurse_in_their_own_way,
     an_overflow_names_the_function_and_ends_only_its_service,
     an_overflow_through_trait_objects_in_a_grid_or_in_init_is_reported,
     a_larger_stack_allows_deeper_recursion,
@@ -55,6 +57,14 @@ fn recursion_gives_the_hosts_answer_wherever_it_runs(rig: &Rig) -> Result<()> {
         let leases = deep.stats().leases;
         eventually("it has handed over", || deep.in_handler(0).is_ok() && deep.stats().leases > leases)?;
     }
+    Ok(())
+}
+
+fn lanes_of_a_full_block_each_recurse_in_their_own_way(rig: &Rig) -> Result<()> {
+    let crowded = rig.device.start::<Crowded>()?;
+    assert_eq!(crowded.map().sort(0..3000)?, Vec::from_iter((0..3000).map(sorted_digest)));
+    let depths = || (0..3000).map(|i| i % 47);
+    assert_eq!(crowded.map().rally(depths())?, Vec::from_iter(depths().map(rally)));
     Ok(())
 }
 

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Mutex;
+use std::thread;
 use std::time::Duration;
-use std::{process, thread};
 
 use anyhow::{Context, Result, ensure};
 use dwell::{Device, Error, Module, Options};
@@ -180,6 +180,8 @@ impl Run {
 /// After a timeout too, since no service can start beside a handler that never returns.
 fn leave_if_lost(error: &Error) {
     if matches!(error, Error::DeviceLost { .. } | Error::Timeout { .. }) {
-        process::exit(DEVICE_LOST);
+        // `process::exit` would tear the driver down under the threads that are compiling.
+        // SAFETY: the call takes only a number, and the journal has no buffer to lose.
+        unsafe { libc::_exit(DEVICE_LOST) }
     }
 }

@@ -26,7 +26,7 @@ pub struct Compiled {
 pub fn compile_service(context: &Context, module: &Module, service: &Listing) -> Result<Arc<Compiled>> {
     cached(context, module, &service.entry, || {
         let ptx = image(context, module)?.pruned(service.symbols().iter().map(String::as_str));
-        let cubin = assemble(context, module, &ptx.to_string())?;
+        let cubin = assemble(context, module, &ptx.to_string(), Some(service.max_registers()))?;
         let stack = Demand::of(service, &ptx, &cubin);
         Ok(Compiled {
             cubin,
@@ -40,10 +40,10 @@ pub fn compile_kernel(context: &Context, module: &Module, name: &str) -> Result<
     let plain = |cubin| Compiled { cubin, stack: Demand::default() };
     match &module.code.content {
         Content::Cubin(cubin) => Ok(Arc::new(plain(cubin.clone()))),
-        Content::Ptx(ptx) => cached(context, module, "", || assemble(context, module, ptx).map(plain)),
+        Content::Ptx(ptx) => cached(context, module, "", || assemble(context, module, ptx, None).map(plain)),
         // The key is no service's, whose entry also says what the stack needs.
         Content::Services(_) => cached(context, module, &format!("kernel {name}"), || {
-            assemble(context, module, &image(context, module)?.pruned([name]).to_string()).map(plain)
+            assemble(context, module, &image(context, module)?.pruned([name]).to_string(), None).map(plain)
         }),
     }
 }
@@ -69,13 +69,13 @@ fn cached(
 
 /// Loading PTX directly would compile it under the driver's lock, and stop every service for seconds.
 /// The linker compiles without that lock.
-fn assemble(context: &Context, module: &Module, ptx: &str) -> Result<Arc<[u8]>> {
+fn assemble(context: &Context, module: &Module, ptx: &str, max_registers: Option<u32>) -> Result<Arc<[u8]>> {
     // The comma marks a call, as against a declaration.
     let runtime = ptx.contains("__cudaCDP2LaunchDeviceV2,").then(super::device_runtime::read).transpose();
     let mut runtime = runtime.map_err(|reason| module.refuse(reason))?;
     let ptx = CString::new(ptx).map_err(|_| module.refuse("its PTX has a zero byte in it"))?;
     let mut log = vec![0; 4096];
-    context.with(|| link(&ptx, runtime.as_deref_mut(), &mut log)).map_err(|error| {
+    context.with(|| link(&ptx, runtime.as_deref_mut(), max_registers, &mut log)).map_err(|error| {
         match CStr::from_bytes_until_nul(&log) {
             Ok(log) if !log.is_empty() && !matches!(error, Error::DeviceLost { .. }) => {
                 module.refuse(format!("it does not compile: {}", log.to_string_lossy()))
@@ -85,15 +85,19 @@ fn assemble(context: &Context, module: &Module, ptx: &str) -> Result<Arc<[u8]>> 
     })
 }
 
-fn link(ptx: &CStr, runtime: Option<&mut [u8]>, log: &mut [u8]) -> Result<Arc<[u8]>> {
-    let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-    let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
+fn link(ptx: &CStr, runtime: Option<&mut [u8]>, max_registers: Option<u32>, log: &mut [u8]) -> Result<Arc<[u8]>> {
+    let mut options = vec![CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values = vec![log.as_mut_ptr().cast(), ptr::without_provenance_mut(log.len() - 1)];
+    if let Some(registers) = max_registers {
+        options.push(CUjit_option::CU_JIT_MAX_REGISTERS);
+        values.push(ptr::without_provenance_mut(registers as usize));
+    }
     let (mut state, mut cubin, mut len) = (ptr::null_mut(), ptr::null_mut(), 0);
     let source = (CUjitInputType::CU_JIT_INPUT_PTX, ptx.as_ptr().cast_mut().cast(), ptx.count_bytes() + 1);
     let library = runtime.map(|bytes| (CUjitInputType::CU_JIT_INPUT_LIBRARY, bytes.as_mut_ptr().cast(), bytes.len()));
     // SAFETY: the options, the log and the inputs outlive the state, and the cubin is copied before that goes.
     unsafe {
-        driver!(cuLinkCreate_v2(2, options.as_mut_ptr(), values.as_mut_ptr(), &mut state))?;
+        driver!(cuLinkCreate_v2(options.len() as u32, options.as_mut_ptr(), values.as_mut_ptr(), &mut state))?;
         let add = |(kind, data, bytes)| {
             driver!(cuLinkAddData_v2(state, kind, data, bytes, c"module".as_ptr(), 0, ptr::null_mut(), ptr::null_mut()))
         };

@@ -46,19 +46,22 @@ impl<'a> CallGraph<'a> {
             let own = References::of(items[name], &items);
             mentioned.extend(own.addressed.iter().chain([&name]));
             open.extend(&own.called);
+            // A call through a pointer and a function that fits it can be found in either order.
+            for &arity in &own.pointer_calls {
+                if arities_called.insert(arity) {
+                    open.extend(pointed_to.get(&arity).into_iter().flatten());
+                }
+            }
             for &other in &own.addressed {
-                if items[other].has_word(".func") {
-                    pointed_to.entry(arity(items[other])).or_default().insert(other);
-                } else {
+                let arity = items[other].has_word(".func").then(|| arity(items[other]));
+                if let Some(arity) = arity {
+                    pointed_to.entry(arity).or_default().insert(other);
+                }
+                if arity.is_none_or(|arity| arities_called.contains(&arity)) {
                     open.push(other);
                 }
             }
-            arities_called.extend(own.pointer_calls.iter().copied());
             references.insert(name, own);
-            if open.is_empty() {
-                let targets = arities_called.iter().filter_map(|arity| pointed_to.get(arity)).flatten();
-                open.extend(targets.filter(|target| !references.contains_key(*target)));
-            }
         }
 
         let callees = references.into_iter().filter(|(name, _)| items[name].body.is_some()).map(|(name, own)| {
@@ -164,6 +167,18 @@ mod tests {
         assert_eq!(Vec::from_iter(graph.functions()), ["dispatch", "through_pointers", "unary"]);
         assert_eq!(Vec::from_iter(graph.recursive()), ["dispatch", "unary"]);
         assert!(graph.mentions("binary") && !graph.mentions("unnamed"));
+    }
+
+    #[test]
+    fn a_target_is_found_whatever_the_order_of_the_call_the_address_and_other_calls() {
+        let [calls, takes, other] = ["call (r), %rd2, (x), prototype;", "mov.b64 %rd1, unnamed;", "call leaf;"];
+        for [first, second] in [[calls, takes], [takes, calls]] {
+            let ptx = Ptx::parse(&alloc::format!(
+                "{SAMPLE} .func inner() {{ {other} {second} {other} }}
+                .entry outer() {{ {other} {first} call inner; {other} }}"
+            ));
+            assert!(CallGraph::new(&ptx, ["outer"]).runs("unnamed"), "{first} {second}");
+        }
     }
 
     #[test]
