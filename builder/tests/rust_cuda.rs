@@ -108,7 +108,7 @@ fn ptx_that_is_handed_in_becomes_a_module_with_its_manifest_and_no_trap() {
         let module = ModuleFile::decode(&fs::read(file).unwrap()).unwrap();
         let ([service], [image]) = (&module.services[..], &module.images[..]) else { panic!("{module:?}") };
         assert_eq!((&*service.entry, image.sm), ("dwell_sample_Answer", 86));
-        let body = ".maxntid 32, 1, 1\n.minnctapersm 1\n{\nbarrier.sync 0;\ncall dwell_report_trap; exit;\n}";
+        let body = ".maxntid 32,1,1 .minnctapersm 1\n{\nbarrier.sync 0;\ncall dwell_report_trap;\nexit;\n}";
         assert!(image.ptx.contains(body), "{}", image.ptx);
     }
 }
@@ -120,10 +120,27 @@ fn ptx_that_is_handed_in_gets_the_same_checks() {
     script.assert_refused("ptx", &[], &["cannot read sample.ptx"]);
     script.write_ptx("", "bar.sync 0;");
     script.assert_refused("ptx", &[], &["aligned barrier `bar.sync`"]);
-    script.write_ptx(".extern .func (.param .b64 func_retval0) malloc\n(\n.param .b64 size\n)\n;", "");
+    script.write_ptx(".extern .func (.param .b64 func_retval0) malloc\n(\n.param .b64 size\n)\n;", "call malloc;");
     script.assert_refused("ptx", &[], &["needs `malloc`"]);
     fs::write(script.0.path().join("sample.ptx"), PTX.replace("manifest_of_", "")).unwrap();
     script.assert_refused("ptx", &[], &["has no `#[dwell_gpu::service]`"]);
+}
+
+#[test]
+fn an_aligned_barrier_is_refused_only_where_a_service_reaches_it() {
+    const CALL: &str = "call.uni _ZN6sample8exchange17h0123456789abcdefE, ();";
+    let plain_kernel = format!(
+        ".func _ZN6sample8exchange17h0123456789abcdefE()\n{{\nbar.sync 0;\nret;\n}}\n\
+         .visible .entry plain()\n{{\n{CALL}\nret;\n}}"
+    );
+    let script = Script::new();
+    script.write_ptx(&plain_kernel, CALL);
+    script.assert_refused("ptx", &[], &["`sample::exchange` has the aligned barrier `bar.sync`"]);
+
+    script.write_ptx(&plain_kernel, "");
+    script.run("ptx", &[]).unwrap();
+    let module = ModuleFile::decode(&fs::read(script.module_file()).unwrap()).unwrap();
+    assert!(module.images[0].ptx.contains(".entry plain"));
 }
 
 #[test]
