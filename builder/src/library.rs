@@ -14,17 +14,8 @@ use crate::rust::TRIPLE;
 use crate::toolchain::Toolchain;
 use crate::workspace::{Package, Workspace};
 
-/// Device code is always optimised. Its panic reports hold paths, which must not be those of this machine.
-const PROFILE: [&str; 8] = [
-    "inherits='release'",
-    "opt-level=3",
-    "debug=false",
-    "debug-assertions=false",
-    "overflow-checks=false",
-    "panic='abort'",
-    "codegen-units=1",
-    "trim-paths='object'",
-];
+/// Panic reports hold paths, which must not be those of this machine.
+const PROFILE: [&str; 4] = ["inherits='release'", "debug=false", "panic='abort'", "trim-paths='object'"];
 
 /// The package's library, compiled for the GPU.
 #[derive(Default)]

@@ -56,7 +56,7 @@ impl Linker<'_> {
     fn rustc(&self, library: &Library, wrapper: &Path, sm: u32) -> Command {
         let mut rustc = self.toolchain.rust.rustc();
         rustc.arg(wrapper).args(self.toolchain.flags(sm)).args(["--target", TRIPLE]);
-        rustc.args(["--edition=2024", "-Copt-level=3", "-Ccodegen-units=1"]);
+        rustc.args(["--edition=2024", "--cap-lints=allow"]);
         rustc.arg(format!("--remap-path-prefix={}=", self.folder.display()));
         library.offer_to(&mut rustc);
         match self.toolchain.compiler {

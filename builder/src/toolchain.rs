@@ -14,6 +14,10 @@ use crate::rust::{Rust, TRIPLE, output};
 /// Jump threading copies barriers onto divergent paths, which hangs a block.
 const FLAGS: [&str; 2] = ["-Cpanic=abort", "-Zmir-enable-passes=-JumpThreading"];
 
+/// Device code is always optimised. As flags, these also override a profile's settings for single packages, and leave
+/// procedural macros alone.
+const OPTIMISED: [&str; 4] = ["-Copt-level=3", "-Cdebug-assertions=off", "-Coverflow-checks=off", "-Ccodegen-units=1"];
+
 /// What the default compiler needs besides, for every crate but those of the sysroot.
 const RUSTC_FLAGS: [&str; 2] = [
     // The builder optimises the whole program itself, once it has bound the intrinsics.
@@ -23,7 +27,7 @@ const RUSTC_FLAGS: [&str; 2] = [
 ];
 
 /// What Rust-CUDA needs besides.
-const NVVM_FLAGS: [&str; 5] = [
+const NVVM_FLAGS: [&str; 7] = [
     // Its attributes belong to a tool.
     "-Zcrate-attr=feature(register_tool)",
     "-Zcrate-attr=register_tool(nvvm_internal)",
@@ -31,6 +35,9 @@ const NVVM_FLAGS: [&str; 5] = [
     "-Zcrate-attr=no_std",
     // Without names, a type that points to itself overflows the compiler's stack.
     "-Zfewer-names=no",
+    // NVVM refuses some of what LLVM 7's vectorisers make, as of `u128::swap_bytes`.
+    "-Cno-vectorize-slp",
+    "-Cno-vectorize-loops",
     // `libm` becomes libdevice. As with the default compiler, nothing fuses `a * b + c`.
     "-Cllvm-args=--override-libm -fma=0",
 ];
@@ -91,6 +98,7 @@ impl Toolchain {
     /// The flags of a device crate for this compute capability.
     pub fn flags(&self, sm: u32) -> Vec<String> {
         let mut flags = self.common_flags(sm);
+        flags.extend(OPTIMISED.map(String::from));
         if self.compiler == Compiler::Rustc {
             flags.extend(RUSTC_FLAGS.map(String::from));
         }

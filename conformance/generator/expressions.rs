@@ -24,11 +24,13 @@ pub struct Generator {
     pub rng: Rng,
     /// The few numbers that this program favours, so that operators meet without casts between them.
     pub favourites: Vec<Scalar>,
-    /// The variables in scope, oldest first. There is always a number among them.
+    /// The variables in scope, oldest first. The first is always a number.
     pub variables: Vec<Variable>,
     pub functions: Vec<Function>,
     /// The labels of the enclosing loops.
     pub loops: Vec<String>,
+    /// How many indices enclose the expression that is being written.
+    pub open_indices: u32,
     /// Whether `out`, the program's record, is in scope.
     pub has_record: bool,
     /// How many names there are so far.
@@ -88,7 +90,17 @@ impl Generator {
     pub fn index(&mut self, len: usize) -> (String, Node) {
         let ty = self.number();
         let depth = self.rng.u32(..2);
-        (format!("[@ as usize % {len}]"), self.scalar(ty, depth))
+        // Among many arrays, indices within indices would never end.
+        let operand = if self.open_indices == 2 {
+            let Variable { name, ty } = &self.variables[0];
+            Node::new(Role::Expression(*ty), name, vec![])
+        } else {
+            self.open_indices += 1;
+            let operand = self.scalar(ty, depth);
+            self.open_indices -= 1;
+            operand
+        };
+        (format!("[@ as usize % {len}]"), operand)
     }
 
     /// A variable, or a field or element of one, that can be read or assigned. Recent variables are likelier.

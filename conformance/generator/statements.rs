@@ -16,6 +16,7 @@ pub fn program(seed: u64) -> Node {
         variables: Vec::new(),
         functions: Vec::new(),
         loops: Vec::new(),
+        open_indices: 0,
         has_record: false,
         names: 0,
     };

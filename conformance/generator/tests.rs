@@ -23,6 +23,12 @@ fn a_seed_always_gives_the_same_program_and_seeds_differ() {
 }
 
 #[test]
+fn no_program_of_a_long_series_grows_without_bound() {
+    let largest = series(7, 3000).map(|recipe| recipe.size()).max().unwrap();
+    assert!(largest < 3000, "{largest}");
+}
+
+#[test]
 fn a_series_has_every_construct_and_type() {
     let source: String = series(1, 200).map(|recipe| recipe.source()).collect();
     let constructs = [

@@ -18,10 +18,11 @@ use dwell_builder::__private::Rust;
 use xshell::{Cmd, Shell, cmd};
 
 /// The packages that are compiled for the GPU too.
-const DEVICE_PACKAGES: [&str; 14] = [
+const DEVICE_PACKAGES: [&str; 15] = [
     "dwell-shared",
     "dwell-gpu",
     "dwell-tests",
+    "dwell-conformance",
     "dwell-benches",
     "hello",
     "search",

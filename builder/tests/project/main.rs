@@ -62,6 +62,16 @@ fn what_needs_the_compilers_builtins_builds_and_names_no_folder_of_this_machine(
 }
 
 #[test]
+fn a_profile_for_the_host_does_not_change_the_device_code() {
+    let _turn = turn();
+    let project = member("x + if cfg!(debug_assertions) { 78_000_000 } else { 79_000_000 }");
+    let manifest = fs::read_to_string(project.path("app/Cargo.toml")).unwrap();
+    project.write("app/Cargo.toml", &(manifest + "[profile.release.package.sample]\ndebug-assertions = true"));
+    assert_eq!(project.run(&[]), Ok("78000000\n".into()));
+    assert!(project.module().contains("79000000") && !project.module().contains("78000000"));
+}
+
+#[test]
 fn errors_name_the_users_own_function_and_line() {
     let _turn = turn();
     let project = member("x");

@@ -3,6 +3,7 @@
 //! Most cases take a seed, from which they make their data, and return a digest of their results.
 
 shards! {
+    #[cfg(feature = "atomics")]
     mod atomics;
     mod calls;
     mod formatting;

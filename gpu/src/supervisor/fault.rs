@@ -30,8 +30,9 @@ pub fn raise(file: &str, line: u32, message: &str) {
         let record = &raw mut (*(*desk()).mailbox).fault;
         (*record).method = (*desk()).polled.checked_sub(1).unwrap_or((*desk()).request.method);
         ((*record).block, (*record).lane, (*record).line) = (hardware::block() as u32, hardware::lane() as u32, line);
-        let file = &file.as_bytes()[file.len().saturating_sub(Fault::FILE_BYTES)..];
-        (&raw mut (*record).file).cast::<u8>().copy_from_nonoverlapping(file.as_ptr(), file.len());
+        // No slicing: Rust-CUDA keeps its bounds check, and a path to a panic makes this function recursive.
+        let len = file.len().min(Fault::FILE_BYTES);
+        (&raw mut (*record).file).cast::<u8>().copy_from_nonoverlapping(file.as_ptr().add(file.len() - len), len);
         let len = message.len().min(Fault::MESSAGE_BYTES);
         (&raw mut (*record).message).cast::<u8>().copy_from_nonoverlapping(message.as_ptr(), len);
         steps::end(OnHost::new(&raw mut (*record).raised));
