@@ -201,7 +201,8 @@ mod tests {
     #[test]
     fn only_stable_versions_in_the_range_are_tested() {
         let is_tested = |release: &str| {
-            let report = format!("rustc {release}\nhost: any\nrelease: {release}");
+            let report =
+                format!("rustc {release}\nhost: any\ncommit-hash: unknown\ncommit-date: unknown\nrelease: {release}");
             let version = rustc_version::version_meta_for(&report).unwrap();
             Rust { version, ..Rust::for_device().unwrap() }.untested().is_none()
         };

@@ -80,7 +80,7 @@ fn new_never_overwrites_and_writes_nothing_for_a_wrong_source() {
 fn rustc_script(version: &str) -> String {
     format!(
         r#"case "$*" in
-            -vV) printf 'rustc {version}\nhost: any\nrelease: {version}\n';;
+            -vV) printf 'rustc {version}\nhost: any\ncommit-hash: unknown\ncommit-date: unknown\nrelease: {version}\n';;
             *sysroot) dirname "$(dirname "$0")";;
             *) echo sm_70;;
         esac"#

@@ -89,7 +89,7 @@ shard! {
         front[a % 8..][..b / 3].swap_with_slice(&mut back[a % 5..][..b / 3]);
     });
     move_words(seed: u64, by: usize) => {
-        let mut words = Random(seed).bytes::<60>().map(|byte| u32::from(byte) * 0x0101_0301);
+        let mut words = Random(seed).bytes::<60>().map(|byte| u32::from(byte).wrapping_mul(0x0101_0301));
         words.rotate_right(by % 61);
         words.copy_within(3..40, by % 20);
         digest(words)

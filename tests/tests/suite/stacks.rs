@@ -27,6 +27,7 @@ pub const SIMULATOR_TESTS: &[Test] =
 
 pub const GPU_TESTS: &[Test] = crate::tests![large_stacks_are_given_or_refused_with_the_numbers];
 
+const DEPTHS: [u32; 4] = [0, 1, 11, 60];
 const ENDLESS: u32 = 50_000_000;
 
 type Method = fn(&Client<Deep>, u32) -> dwell::Result<u32>;
@@ -47,15 +48,18 @@ fn expected(depth: u32) -> u32 {
 
 fn recursion_gives_the_hosts_answer_wherever_it_runs(rig: &Rig) -> Result<()> {
     let deep = rig.device.start_with::<Deep>(leased(200))?;
-    let grid = rig.device.start::<DeepGrid>()?;
-    for depth in [0, 1, 11, 60] {
+    for depth in DEPTHS {
         for (name, method) in PLACES {
             assert_eq!(method(&deep, depth)?, expected(depth), "{name} at depth {depth}");
         }
         assert_eq!(deep.through_objects(depth)?, rally(depth));
-        assert_eq!(grid.in_grid(depth)?, expected(depth));
         let leases = deep.stats().leases;
         eventually("it has handed over", || deep.in_handler(0).is_ok() && deep.stats().leases > leases)?;
+    }
+    deep.stop()?;
+    let grid = rig.device.start::<DeepGrid>()?;
+    for depth in DEPTHS {
+        assert_eq!(grid.in_grid(depth)?, expected(depth));
     }
     Ok(())
 }

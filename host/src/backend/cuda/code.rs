@@ -155,9 +155,10 @@ impl Loaded {
     pub fn variable(&self, name: &str) -> Result<u64> {
         let name = CString::new(name).expect("a symbol has no zero byte");
         let mut address = 0;
-        // SAFETY: the module is alive, and the pointers are to locals.
-        self.context
-            .with(|| unsafe { driver!(cuModuleGetGlobal_v2(&mut address, &mut 0, self.module.0, name.as_ptr())) })?;
+        self.context.with(|| {
+            // SAFETY: the module is alive, and the pointers are to locals.
+            unsafe { driver!(cuModuleGetGlobal_v2(&mut address, &mut 0, self.module.0, name.as_ptr())) }
+        })?;
         Ok(address)
     }
 
