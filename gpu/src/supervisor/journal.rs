@@ -26,7 +26,7 @@ pub unsafe fn write(journal: Journal, pen: *mut Pen, words: &[u32]) {
         let [written, taken, lost] =
             [&raw mut (*pen).written, &raw mut (*pen).taken, &raw mut (*pen).lost].map(|at| AtomicU64::from_ptr(at));
         let mut end = taken.load(Relaxed) + journal.lines;
-        let reserve = |end| written.fetch_update(Relaxed, Relaxed, |line| (line < end).then_some(line + 1));
+        let reserve = |end| written.try_update(Relaxed, Relaxed, |line| (line < end).then_some(line + 1));
         let reserved = reserve(end).or_else(|_| {
             end = hardware::bus_load(&raw const (*mailbox).signals.lines_taken[journal.index]);
             taken.fetch_max(end, Relaxed);

@@ -16,7 +16,7 @@ impl Flows {
     }
 
     pub fn try_enter(&self) -> bool {
-        self.counts.fetch_update(SeqCst, SeqCst, |counts| (counts < self.limit).then_some(counts + 1)).is_ok()
+        self.counts.try_update(SeqCst, SeqCst, |counts| (counts < self.limit).then_some(counts + 1)).is_ok()
     }
 
     pub fn leave(&self) {

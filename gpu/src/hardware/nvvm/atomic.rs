@@ -89,7 +89,7 @@ macro_rules! atomics {
             }
 
             #[inline(always)]
-            pub fn fetch_update(
+            pub fn try_update(
                 &self,
                 set: Ordering,
                 get: Ordering,
