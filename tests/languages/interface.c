@@ -68,6 +68,7 @@ static void bad_starts_are_refused(void) {
     FAILS(dwell_start(device, library, "Ohce", NULL, 0, &service), LIBRARY, "only `Echo`");
     FAILS(dwell_start(device, library, "Echo", &(DwellSetting){99, 0}, 1, &service), ARGUMENT, "key 99");
     FAILS(dwell_start(device, library, "Echo", &(DwellSetting){DWELL_SET_SPARE_ON_CHIP, 1 << 20}, 1, &service), NO_ROOM, "on chip");
+    FAILS(dwell_start(device, library, "Deep", &(DwellSetting){DWELL_SET_STACK_SIZE, 1 << 20}, 1, &service), NO_ROOM, "stack");
 }
 
 static void calls_are_checked_against_the_manifest(void) {

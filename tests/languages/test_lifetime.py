@@ -24,6 +24,14 @@ def test_a_panic_is_an_exception_and_other_services_go_on(start: Start) -> None:
     assert echo.calls() == 0
 
 
+def test_stack_size_sets_how_deep_a_handler_may_recurse(start: Start) -> None:
+    with pytest.raises(dwell.PanicError, match="stack overflow"):
+        start("Deep").in_handler(50_000_000)
+    with pytest.raises(dwell.Error, match="524288 at most"):
+        start("Deep", stack_size=1 << 20)
+    assert start("Deep", stack_size=24 << 10).in_handler(150) == start("Deep", stack_size=32 << 10).in_handler(150)
+
+
 def test_a_closed_service_says_so(device: str) -> None:
     with dwell.load(SERVICES, "Echo", device=device) as echo:
         assert (echo.name, echo.device == "the simulator") == ("Echo", device == "sim")
