@@ -20,6 +20,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use self::module::{Machine, Module};
+use self::value::Value;
 use crate::{ptx, rust};
 
 const OPTIONS: [&CStr; 2] = [
@@ -86,5 +87,11 @@ fn define_sm(module: &mut Module, sm: u32) -> Result<()> {
 /// Whether a packed constant holds an address. That needs PTX 7.1, which is more than the oldest drivers know.
 fn has_unaligned_address(module: &Module) -> bool {
     let addresses = module.functions().into_iter().chain(module.variables());
-    addresses.flat_map(unsupported::holders).any(|holder| (1..8).contains(&holder.alignment()))
+    addresses.flat_map(holders).any(|holder| (1..8).contains(&holder.alignment()))
+}
+
+/// The variables whose initial value holds this address.
+fn holders(address: Value<'_>) -> Vec<Value<'_>> {
+    let constants = address.users().into_iter().filter(|user| !user.is_instruction() && !user.is_function());
+    constants.flat_map(|user| if user.is_variable() { vec![user] } else { holders(user) }).collect()
 }

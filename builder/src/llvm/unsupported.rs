@@ -1,7 +1,5 @@
 //! Refuses, at the user's own line, what the back end cannot compile or the driver cannot link.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Result, bail};
 
 use super::module::Module;
@@ -32,13 +30,8 @@ fn symbol_problem(symbol: Value<'_>) -> Option<String> {
     if let Some(intrinsic) = name.strip_prefix("llvm.") {
         let stem = intrinsic.split('.').next().unwrap_or_default();
         LIBRARY_INTRINSICS.contains(&stem).then(|| symbols::undefined(stem))
-    } else if symbol.is_declaration() {
-        (!symbols::is_linked_by_host(&name)).then(|| symbols::undefined(&name))
     } else {
-        (symbol.is_variable() && leads_to_itself(symbol)).then(|| {
-            let name = crate::rust::demangle(&name);
-            format!("uses the static `{name}`, which points to itself. PTX cannot express that; link by index instead")
-        })
+        (symbol.is_declaration() && !symbols::is_linked_by_host(&name)).then(|| symbols::undefined(&name))
     }
 }
 
@@ -50,22 +43,4 @@ fn instruction_problem(instruction: Value<'_>) -> Option<&'static str> {
     } else {
         None
     }
-}
-
-/// Whether a variable's initial value holds its own address, at any depth.
-fn leads_to_itself(variable: Value<'_>) -> bool {
-    let mut open = holders(variable);
-    let mut seen = BTreeSet::new();
-    while let Some(holder) = open.pop() {
-        if seen.insert(holder) {
-            open.extend(holders(holder));
-        }
-    }
-    seen.contains(&variable)
-}
-
-/// The variables whose initial value holds this address.
-pub fn holders(address: Value<'_>) -> Vec<Value<'_>> {
-    let constants = address.users().into_iter().filter(|user| !user.is_instruction() && !user.is_function());
-    constants.flat_map(|user| if user.is_variable() { vec![user] } else { holders(user) }).collect()
 }

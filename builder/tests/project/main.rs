@@ -82,7 +82,7 @@ fn errors_name_the_users_own_function_and_line() {
         ("\"text\"", &["error[E0308]: mismatched types", "src/lib.rs:8:", "expected `u32`"][..]),
         ("extern crate std; x", &["can't find crate for `std`", "`#![no_std]`"]),
         ("unsafe extern \"C\" { safe fn rand() -> u32; } rand()", &["get` at src/lib.rs:8 needs `rand`"]),
-        (circle, &["get` at src/lib.rs:8 uses the static", "RING`, which points to itself"]),
+        (circle, &["a cycle involving `RING`", "src/lib.rs:8:"]),
         (barrier, &["service `Answer`", "aligned barrier `bar.sync`"]),
     ] {
         project.set_handler("app", body);
