@@ -55,10 +55,8 @@ impl<T: Pod> Cells<'_, T> {
     #[inline(always)]
     #[track_caller]
     pub fn get(self, index: usize) -> T {
-        let (from, mut value) = (self.at(index, Access::Get), T::zeroed());
         // SAFETY: it is in bounds.
-        unsafe { copy::<T, true>(from, &raw mut value) };
-        value
+        unsafe { hardware::racy_load(self.at(index, Access::Get)) }
     }
 
     /// Writes an element.
@@ -66,32 +64,7 @@ impl<T: Pod> Cells<'_, T> {
     #[track_caller]
     pub fn set(self, index: usize, value: T) {
         // SAFETY: as in `get`.
-        unsafe { copy::<T, false>(&raw const value, self.at(index, Access::Set(bytemuck::bytes_of(&value)))) }
-    }
-}
-
-/// Copies a value out of shared memory if it `LOADS`, and otherwise into it. Both must be valid.
-///
-/// PTX treats volatile as relaxed, and simulated lanes take turns. It goes by whole numbers, since a
-/// volatile array or struct would pass through the stack.
-#[inline(always)]
-unsafe fn copy<T, const LOADS: bool>(from: *const T, to: *mut T) {
-    macro_rules! by {
-        ($unit:ty) => {
-            for i in 0..size_of::<T>() / size_of::<$unit>() {
-                // SAFETY: the caller's promise, and a size is a multiple of its alignment.
-                unsafe {
-                    let (from, to) = (from.cast::<$unit>().add(i), to.cast::<$unit>().add(i));
-                    if LOADS { to.write(from.read_volatile()) } else { to.write_volatile(from.read()) }
-                }
-            }
-        };
-    }
-    match align_of::<T>() {
-        1 => by!(u8),
-        2 => by!(u16),
-        4 => by!(u32),
-        _ => by!(u64),
+        unsafe { hardware::racy_store(self.at(index, Access::Set(bytemuck::bytes_of(&value))), value) }
     }
 }
 

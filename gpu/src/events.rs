@@ -46,12 +46,12 @@ pub struct Events<'a, T>(pub(crate) PhantomData<&'a T>);
 /// The device's end of the ring, which only the first lane uses.
 #[repr(C)]
 pub struct Counts {
-    written: u64,
-    lost: u64,
+    pub(crate) written: u64,
+    pub(crate) lost: u64,
     /// What the host had taken when it was last asked.
-    taken: u64,
+    pub(crate) taken: u64,
     /// `taken` plus one at the last wait that ran out. There is no second wait until the host reads on.
-    stalled: u64,
+    pub(crate) stalled: u64,
 }
 
 impl<T: Pod> Events<'_, T> {

@@ -170,8 +170,10 @@ fn arm(service: &Service, index: usize, handler: &Handler) -> TokenStream {
     }
     let values = values(&listed, handler);
     let acquire = handler.has_buffers().then(|| quote!(call.acquire();));
-    let (block, release) =
-        (handler.takes_block.then(|| quote!(block,)), handler.has(Kind::Write) || handler.has(Kind::Share));
+    // `Call::early` lends the block itself.
+    let block = if handler.replies_early { quote!(block,) } else { quote!(call.lend(block),) };
+    let block = handler.takes_block.then_some(block);
+    let release = handler.has(Kind::Write) || handler.has(Kind::Share);
     let mut passed: Vec<_> = locals.iter().map(|local| quote!(#local)).collect();
     let events = handler.events.as_ref().map(|(_, place)| {
         passed.insert(*place, quote!(events));

@@ -44,4 +44,8 @@ pub struct Flags {
     pub faulted: u32,
     /// All the blocks' end of the log.
     pub log: Pen,
+    /// The supervisor's request to end the lease.
+    pub proposal: u64,
+    /// The workers' answers to it.
+    pub tally: u64,
 }

@@ -19,6 +19,8 @@ pub mod manifest;
 #[cfg(feature = "module")]
 pub mod module;
 pub mod packet;
+#[cfg(not(target_os = "cuda"))]
+pub mod relaxed;
 pub mod ring;
 pub mod steps;
 pub mod transport;

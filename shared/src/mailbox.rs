@@ -20,6 +20,9 @@ pub const MAX_CLIENTS: usize = 64;
 pub const RUN: u64 = 0;
 /// The value of [`Signals::command`] that makes the service save its state and leave the GPU.
 pub const LEAVE: u64 = 1;
+/// The value of [`Signals::command`] that ends the lease as its deadline would: the service serves on until its workers
+/// can leave too. Code from the first release takes it for [`LEAVE`].
+pub const YIELD: u64 = 2;
 /// Stands for `init` where a method's number is expected.
 pub const INIT: u32 = u32::MAX;
 
@@ -52,7 +55,7 @@ pub struct Signals {
     /// Each client's [`Position::bell`](crate::ring::Position::bell). A bell only says where to
     /// look; the packet's own tags say when it is whole.
     pub bells: [u8; MAX_CLIENTS],
-    /// [`RUN`] or [`LEAVE`].
+    /// [`RUN`], [`LEAVE`] or [`YIELD`].
     pub command: u64,
     /// How many events the host has read.
     pub events_taken: u64,

@@ -31,5 +31,8 @@ fn what_host_and_device_share_keeps_the_layout_of_version_1() {
         [0, 8, 16, 24, 32, 40, 48, 56, 64, 72]
     );
     assert_eq!(layout!(Hub: flags waiting slices results), [0, 8576, 41344, 106880, 631168]);
-    assert_eq!(layout!(Flags: board home leave faulted log), [0, 8192, 8448, 8456, 8464, 8576]);
+    assert_eq!(
+        layout!(Flags: board home leave faulted log proposal tally),
+        [0, 8192, 8448, 8456, 8464, 8488, 8496, 8576]
+    );
 }

@@ -1,6 +1,7 @@
 //! The block: the handle through which a handler makes its lanes work.
 
 mod checksummed;
+mod convergence;
 mod exchange;
 mod pool;
 mod reduce;
@@ -34,13 +35,18 @@ pub struct Block {
     scratch: usize,
     /// Which half of the scratch space was lent last.
     half: usize,
+    /// Whether this lane has passed an odd number of barriers in this request.
+    has_odd_barriers: bool,
+    /// Whether the user's code has had the block in this request. If not, it has passed no barrier.
+    pub(crate) is_lent: bool,
     pub(crate) pool: Pool,
 }
 
 impl Block {
     #[inline(always)]
     pub(crate) fn new(lanes: usize, layout: Layout) -> Self {
-        Self { lanes, scratch: layout.scratch, half: 0, pool: Pool::UNCHANGED }
+        let pool = Pool::new(layout.pool);
+        Self { lanes, scratch: layout.scratch, half: 0, has_odd_barriers: false, is_lent: false, pool }
     }
 
     /// The number of lanes.
@@ -124,7 +130,7 @@ impl Block {
         let _inside = hardware::collective();
         targets.touch(self);
         if T::SHARED {
-            hardware::barrier();
+            self.barrier();
         }
         let result = work(self, targets);
         if T::SHARED {
@@ -143,10 +149,17 @@ impl Block {
         }
     }
 
+    /// Every barrier that the user's code can reach comes through here, so that it is counted.
+    #[inline(always)]
+    pub(crate) fn barrier(&mut self) {
+        self.has_odd_barriers = !self.has_odd_barriers;
+        hardware::barrier();
+    }
+
     /// A barrier after which no lane goes on if one has panicked.
     #[inline(always)]
     pub(crate) fn sync(&mut self) {
-        hardware::barrier();
+        self.barrier();
         self.leave_if_faulted();
     }
 

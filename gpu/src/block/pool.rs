@@ -3,20 +3,26 @@
 use core::ops::Range;
 
 use bytemuck::Pod;
+use dwell_shared::manifest::MAX_ALIGN;
 
 use super::Block;
 use crate::array::RUN_TIME;
 use crate::supervisor::workspace::desk;
 use crate::{OnChip, state};
 
-/// The bytes of on-chip memory that differ from their saved copy.
+/// The service's part of on-chip memory.
 pub struct Pool {
+    start: u32,
+    /// The bytes that differ from their saved copy.
     changed_from: u32,
     changed_to: u32,
 }
 
 impl Pool {
-    pub const UNCHANGED: Self = Self { changed_from: u32::MAX, changed_to: 0 };
+    #[inline(always)]
+    pub fn new(start: usize) -> Self {
+        Self { start: start as u32, changed_from: u32::MAX, changed_to: 0 }
+    }
 
     #[inline(always)]
     pub fn touch(&mut self, offset: u32, bytes: u32) {
@@ -54,15 +60,19 @@ impl Block {
     #[track_caller]
     fn fill<T: Pod, const N: usize>(&mut self, len: usize, element: impl Fn(usize) -> T + Sync) -> OnChip<T, N> {
         let bytes = state::padded::<T>(len.min(u32::MAX as usize));
-        // SAFETY: only the first lane uses these fields of the desk.
-        let [offset, limit] = self.once((), |()| unsafe {
+        // SAFETY: only the first lane uses this field of the desk.
+        let offset = self.once((), |()| unsafe {
             let offset = (*desk()).used;
             (*desk()).used = offset.wrapping_add(bytes as u32);
-            [offset, (*desk()).limit]
+            offset
         });
+        // A lane that has diverged gets the offset from some other collective, so it may be any number.
+        assert!(offset >= self.pool.start && offset.is_multiple_of(MAX_ALIGN as u32), "lanes have diverged");
+        // SAFETY: the limit does not change once `init` has begun.
+        let limit = unsafe { (*desk()).limit };
         let fits = len <= u32::MAX as usize && offset as usize + bytes <= limit as usize;
         assert!(fits, "out of on-chip memory; grant more with `Options::spare_on_chip`");
-        // SAFETY: these bytes were unused, and they are in bounds.
+        // SAFETY: these bytes are within the pool, and were unused.
         let mut array = unsafe { OnChip::new(offset as usize, len) };
         self.update(&mut array, |i, _| element(i));
         array

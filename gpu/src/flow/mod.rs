@@ -3,15 +3,16 @@
 //! The supervisor's second warp runs them. Its first lane polls a flow's future and launches children.
 //! The whole warp watches for their ends, and speaks to the host.
 
+pub mod agreement;
 mod arguments;
 mod callback;
 mod child;
 mod homecoming;
 mod launch;
-mod record;
+pub(crate) mod record;
 mod scheduler;
 mod turn;
-mod worker;
+pub(crate) mod worker;
 
 use core::future::poll_fn;
 use core::marker::PhantomData;

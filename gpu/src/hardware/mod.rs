@@ -19,6 +19,8 @@ mod compiler;
 #[cfg(target_os = "cuda")]
 mod grid;
 #[cfg(target_os = "cuda")]
+mod racy;
+#[cfg(target_os = "cuda")]
 mod reports;
 #[cfg(target_os = "cuda")]
 mod unchecked;

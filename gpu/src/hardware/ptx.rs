@@ -10,6 +10,7 @@ pub use super::arithmetic::*;
 use super::compiler::{barrier_sync, intrinsic, redux, sm};
 pub use super::compiler::{begin, on_chip};
 pub use super::grid::*;
+pub use super::racy::*;
 pub use super::unchecked::*;
 use super::{Chunk, Fold};
 

@@ -23,14 +23,14 @@ impl Flag {
         // Pairs with the fence in `get`.
         hardware::bus_fence();
         // SAFETY: the reference is valid.
-        unsafe { hardware::bus_store(self.0.as_ptr(), value) }
+        unsafe { hardware::raw_store(self.0.as_ptr(), value) }
     }
 
     /// Reads the flag afresh.
     #[inline(always)]
     pub fn get(&self) -> u64 {
         // SAFETY: the reference is valid.
-        let value = unsafe { hardware::bus_load(self.0.as_ptr()) };
+        let value = unsafe { hardware::raw_load(self.0.as_ptr()) };
         // Pairs with the fence in `set`.
         hardware::bus_fence();
         value

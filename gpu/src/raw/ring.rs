@@ -71,7 +71,7 @@ impl Sender {
         let is_full = |sender: &Self| sender.sent.wrapping_sub(sender.taken) >= N as u64;
         if is_full(self) {
             // SAFETY: the reference is valid.
-            self.taken = unsafe { hardware::bus_load(ring.taken.0.as_ptr()) };
+            self.taken = unsafe { hardware::raw_load(ring.taken.0.as_ptr()) };
             if is_full(self) {
                 return Err(value);
             }
@@ -79,7 +79,7 @@ impl Sender {
         let (words, tag) = ring.place(self.sent);
         for i in 0..size_of::<T>().div_ceil(4) {
             // SAFETY: a slot has a word for every 4 bytes.
-            unsafe { hardware::bus_store(words.add(i), u64::from(tag) << 32 | u64::from(warp::word_of(&value, i))) };
+            unsafe { hardware::raw_store(words.add(i), u64::from(tag) << 32 | u64::from(warp::word_of(&value, i))) };
         }
         self.sent += 1;
         Ok(())
@@ -100,7 +100,7 @@ impl Receiver {
         let ((mut words, tag), mut stale) = (ring.place(self.taken), 0);
         let value = warp::map_words(T::zeroed(), |_| {
             // SAFETY: a slot has a word for every 4 bytes.
-            let word = unsafe { hardware::bus_load(words) };
+            let word = unsafe { hardware::raw_load(words) };
             (words, stale) = (words.wrapping_add(1), stale | (word >> 32) as u32 ^ tag);
             word as u32
         });
@@ -109,7 +109,7 @@ impl Receiver {
         }
         self.taken += 1;
         // SAFETY: the reference is valid. The store depends on every load, so it cannot pass them.
-        unsafe { hardware::bus_store(ring.taken.0.as_ptr(), self.taken) };
+        unsafe { hardware::raw_store(ring.taken.0.as_ptr(), self.taken) };
         Some(value)
     }
 }

@@ -36,6 +36,13 @@ impl<'a> Call<'a> {
         self.method
     }
 
+    /// Hands the block to a handler, whose lanes must then be checked before the reply.
+    #[inline(always)]
+    pub fn lend<'b>(&self, block: &'b mut Block) -> &'b mut Block {
+        block.is_lent = true;
+        block
+    }
+
     /// An inline value.
     #[inline(always)]
     pub unsafe fn value<T: Message>(&self, offset: usize) -> &'a T {
@@ -167,10 +174,22 @@ impl<'a> Call<'a> {
     }
 
     /// Replies with a buffer. That must be the method's reply.
+    ///
+    /// Each lane has its own handle to a buffer. One that gave up another than the first lane's might still hold the buffer
+    /// that the host gets, so that is a panic.
     #[inline(always)]
+    #[track_caller]
     pub unsafe fn give_back<T: Message>(self, block: &mut Block, buffer: Kept<T>) {
-        // SAFETY: a buffer travels as its span.
-        unsafe { self.reply(block, buffer.span, true) }
+        let place = workspace::at::<Span>(self.layout.reply);
+        if hardware::lane() == 0 {
+            // SAFETY: the reply's place fits a span, and no lane reads it before the barrier.
+            unsafe { place.write(buffer.span) };
+        }
+        block.converge();
+        // SAFETY: the first lane has written it, and writes nothing else there in this request.
+        assert!(unsafe { place.read() } == buffer.span, "lanes have diverged: they return different buffers");
+        // SAFETY: a buffer travels as its span, which is in the reply's place.
+        unsafe { self.send::<Span>(block, true) }
     }
 
     /// Serves a batch, with a request to each lane at a time. `stride` and `R` must be the method's.
@@ -200,13 +219,21 @@ impl<'a> Call<'a> {
     /// `R` must be the method's reply.
     #[inline(always)]
     pub unsafe fn reply<R: Message>(self, block: &mut Block, value: R, release: bool) {
+        if hardware::lane() == 0 {
+            // SAFETY: the method's reply fits its place, which is read only after the next barrier.
+            unsafe { write_words(workspace::at(self.layout.reply), &value) };
+        }
+        // SAFETY: the caller vouches for the type.
+        unsafe { self.send::<R>(block, release) }
+    }
+
+    /// As `reply`, for a value that the first lane has put in the reply's place.
+    #[inline(always)]
+    unsafe fn send<R>(self, block: &mut Block, release: bool) {
         let lane = hardware::lane();
         // SAFETY: the caller vouches for the size. The reply's place is read only after the barrier, and
         // the desk is written only after it.
         unsafe {
-            if lane == 0 {
-                write_words(workspace::at(self.layout.reply), &value);
-            }
             let mut request = (*desk()).request;
             if self.layout.flows > 0 {
                 // A flow may have replied to this client since the poll began.
@@ -214,7 +241,8 @@ impl<'a> Call<'a> {
             }
             let header = Header { method: self.method as u16, bytes: size_of::<R>() as u16, id: request.id };
             let ring = (&raw mut (*workspace::rings(self.mailbox, request.client.into())).replies).cast::<u64>();
-            hardware::barrier();
+            let arrivals = block.is_lent.then(|| block.arrive());
+            block.barrier();
 
             // One word to a lane. The first are read before the check, so that the two reads overlap.
             let words = packet::lines(size_of::<R>()) * LINE_WORDS;
@@ -224,7 +252,10 @@ impl<'a> Call<'a> {
                 hardware::bus_store(ring.add(request.reply_at.slot(i)), word.0);
             };
             let first = payload(lane % words.min(WARP));
-            block.leave_if_faulted();
+            match arrivals {
+                Some(arrivals) => block.leave_unless_converged(arrivals),
+                None => block.leave_if_faulted(),
+            }
             if release && lane < WARP {
                 // Pairs with the host's acquiring fence after such a reply.
                 hardware::bus_fence();
@@ -253,8 +284,8 @@ impl<'a> Call<'a> {
         block: &mut Block,
         handler: impl FnOnce(&mut Block, Reply<'a, R>) -> Replied,
     ) {
-        let _ = handler(block, Reply { call: self, value: PhantomData });
-        block.sync();
+        let _ = handler(self.lend(block), Reply { call: self, value: PhantomData });
+        block.converge();
     }
 }
 

@@ -35,15 +35,17 @@ pub unsafe fn enter<S: Service>(block: &mut Block, lease: &Lease, layout: Layout
                     (lease.hub as *mut Hub, lease.workers as u32, workspace::desk().cast());
             }
             hardware::barrier();
-            S::start(block)
+            let service = S::start(block);
+            block.converge();
+            service
         } else {
             let (to, from) = (workspace::at::<Chunk>(0), lease.saved as *const Chunk);
             block.stride(lease.on_chip as usize / CHUNK, |i| hardware::fetch(to.add(i), from.add(i)));
             let service = S::restore(&mut fields(block, lease));
             hardware::await_fetches();
+            block.sync();
             service
         };
-        block.sync();
         assert!(
             layout.flows == 0 || (*desk()).home == desk().cast(),
             "on-chip memory has moved under the service's flows"
@@ -90,6 +92,8 @@ pub unsafe fn announce_leaving(lease: &Lease, layout: Layout) {
 pub unsafe fn leave<S: Service>(service: &S, block: &Block, lease: &Lease, layout: Layout) {
     // SAFETY: the caller vouches for the lease, and only handles to the pool widen the changed range.
     unsafe {
+        // The desk has this block's address too, which spares two registers for the whole lease.
+        let lease = &Lease { saved: (&raw const (*desk()).saved).read_volatile() as u64, ..*lease };
         save(block, lease, 0..layout.scratch);
         save(block, lease, block.pool.changed());
         service.save(&mut fields(block, lease));

@@ -7,8 +7,11 @@ pub mod journal;
 pub mod pacer;
 mod poller;
 pub mod profile;
+#[cfg(test)]
+mod saved_layout;
 pub mod workspace;
 
+use dwell_shared::hub::Hub;
 use dwell_shared::mailbox::{Lease, Mailbox};
 
 use self::call::Call;
@@ -53,6 +56,10 @@ pub unsafe fn run<S: Service>(mut lease: Lease) {
 pub unsafe fn serve<S: Service>(service: &mut S, block: &mut Block, lease: &Lease) {
     let layout = const { Layout::of::<S>() };
     let (mailbox, mut signal) = (lease.mailbox as *mut Mailbox, None);
+    if layout.flows > 0 && hardware::lane() == 0 {
+        // SAFETY: the lease of a service with flows has a hub.
+        unsafe { flow::agreement::begin(lease.hub as *mut Hub, lease.number) };
+    }
     loop {
         // SAFETY: the host vouches for each request. Barriers separate the first warp's writes to the
         // desk from the others' reads: the one here, and the one that ends a call.
@@ -81,6 +88,7 @@ pub unsafe fn serve<S: Service>(service: &mut S, block: &mut Block, lease: &Leas
             if is_timed() {
                 profile::start();
             }
+            block.begin_request();
             service.dispatch(block, call);
             if is_timed() {
                 profile::finish(layout);

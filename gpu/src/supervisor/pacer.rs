@@ -23,8 +23,8 @@ pub const UNPACED: u32 = 2;
 pub struct Pacer {
     /// Polls that have found nothing since the last reply.
     pub misses: u32,
-    delay: u32,
-    replied_at: u32,
+    pub(super) delay: u32,
+    pub(super) replied_at: u32,
 }
 
 impl Pacer {
@@ -54,11 +54,11 @@ impl Pacer {
 #[repr(C)]
 pub struct Forecast {
     /// Whether a flow has started alone, and the poller has yet to note it.
-    alone: bool,
-    replied: bool,
-    started_at: u32,
+    pub(super) alone: bool,
+    pub(super) replied: bool,
+    pub(super) started_at: u32,
     /// The cycles from a start to the last reply.
-    took: u32,
+    pub(super) took: u32,
 }
 
 /// What a [`Forecast`] tells the poller.

@@ -6,7 +6,7 @@
 //!
 //! Between requests almost everything is kept on the desk, which leaves the registers to the handler.
 
-use dwell_shared::mailbox::{MAX_CLIENTS, Mailbox, RUN, Taken};
+use dwell_shared::mailbox::{LEAVE, MAX_CLIENTS, Mailbox, RUN, Taken};
 use dwell_shared::packet::{self, EXPIRED, EXPIRES, Header, LINE_WORDS, SIDE_BITS, WORD_PAYLOAD, Word};
 use dwell_shared::ring::Position;
 use dwell_shared::steps::{self, Atom};
@@ -48,7 +48,7 @@ pub unsafe fn await_request(mailbox: *mut Mailbox, layout: Layout, lease_length:
     // SAFETY: the caller vouches for the desk, and the barrier publishes the first lane's writes to it.
     unsafe {
         let Request { client, bytes, .. } = (*desk()).request;
-        let (lane, mut pacer, deadline) = (hardware::lane() as u32, (*desk()).pacer, (*desk()).deadline);
+        let (lane, mut pacer, mut deadline) = (hardware::lane() as u32, (*desk()).pacer, (*desk()).deadline);
         let flags = (&raw const (*mailbox).signals).cast::<u32>().add(lane.min(BELL_LANES) as usize);
         let mut poller =
             Poller { mailbox, layout, lane, client: 0, position: Position(0), reply_at: Position(0), window: 0 };
@@ -77,6 +77,12 @@ pub unsafe fn await_request(mailbox: *mut Mailbox, layout: Layout, lease_length:
             match heard {
                 Heard::Leave => return poller.post_leaving(),
                 Heard::Bell => misses = UNPACED,
+                Heard::Overtime => {
+                    // The workers now wait for the lease to end, so it must, even if the host takes its command back.
+                    deadline = 0;
+                    (*desk()).deadline = 0;
+                    misses = UNPACED;
+                }
                 Heard::Nothing if misses == 0 => pacer.wait(),
                 Heard::Nothing => {}
             }
@@ -114,6 +120,8 @@ pub unsafe fn await_request(mailbox: *mut Mailbox, layout: Layout, lease_length:
 enum Heard {
     Nothing,
     Bell,
+    /// The lease has run out, and its workers have yet to agree.
+    Overtime,
     Leave,
 }
 
@@ -248,7 +256,8 @@ impl Poller {
                 nearest = nearest.min(client.wrapping_sub(self.client) % MAX_CLIENTS as u32);
             }
         }
-        let over = signal.expired | (self.lane >= BELL_LANES) & (u64::from(signal.word) != RUN);
+        let reads_command = self.lane >= BELL_LANES;
+        let over = signal.expired | reads_command & (u64::from(signal.word) != RUN);
         if hardware::ballot(over | (nearest != NOBODY)) == 0 {
             return Heard::Nothing;
         }
@@ -258,7 +267,15 @@ impl Poller {
             // SAFETY: the mailbox is valid.
             unsafe { hardware::bus_store(&raw mut (*self.mailbox).activity.client, self.client.into()) };
         }
-        if hardware::ballot(over) == 0 { Heard::Bell } else { Heard::Leave }
+        if hardware::ballot(over) == 0 {
+            return Heard::Bell;
+        }
+        if self.layout.flows == 0 || hardware::ballot(reads_command & (u64::from(signal.word) == LEAVE)) != 0 {
+            return Heard::Leave;
+        }
+        // SAFETY: a service with flows has a hub, and `serve` has begun the agreement on this lane.
+        let is_agreed = self.lane == 0 && unsafe { flow::agreement::is_reached((*desk()).hub) };
+        if hardware::ballot(is_agreed) == 0 { Heard::Overtime } else { Heard::Leave }
     }
 
     /// Tells the host that the request has been taken, and puts it on the desk. `word` is this lane's from

@@ -14,7 +14,7 @@ use super::pacer::Pacer;
 use crate::flow::{Record, Schedule};
 use crate::{WARP, hardware};
 
-/// What the supervisor knows. A hand-off saves it whole.
+/// What the supervisor knows. A hand-off saves it whole, so `saved_layout.rs` pins its layout.
 #[repr(C, align(16))]
 pub struct Desk {
     /// Seldom read, so it takes offset 0, which `hardware::begin` does not speed up.
@@ -28,6 +28,8 @@ pub struct Desk {
     /// Where the pool's unused part starts, and where it ends.
     pub used: u32,
     pub limit: u32,
+    /// With `odd_arrivals`, the counts by which lanes check that they have converged. Both are zero between requests.
+    pub even_arrivals: u32,
     /// When this lease runs out, and when the previous one stopped serving.
     pub deadline: u64,
     pub left_at: u64,
@@ -37,6 +39,7 @@ pub struct Desk {
     pub posted: u32,
     /// The method of the flow that is being polled, plus one.
     pub polled: u32,
+    pub odd_arrivals: u32,
     /// The address of this desk in the first lease. Suspended flows point into on-chip memory.
     pub home: *mut (),
     /// The lease's `watch`.

@@ -39,6 +39,7 @@ pub fn divergence(lanes: [(usize, Option<Site>); 2]) -> String {
 pub fn access<T>(address: *mut T, access: Access<'_>) -> *mut T {
     let running = current();
     if running.races.borrow().is_none() {
+        running.count_access();
         return address;
     }
     stacks::ensure_headroom();

@@ -17,7 +17,7 @@ impl Link {
         Self { rng: seed.map(fastrand::Rng::with_seed), ..Self::default() }
     }
 
-    /// `from` must be valid and aligned for as long as the link is used.
+    /// `from` must be valid and aligned until the lease ends.
     pub unsafe fn load(&mut self, from: *const u64, acquires: bool) -> u64 {
         // SAFETY: the caller vouches for the address.
         let newest = unsafe { newest(from) };
@@ -57,6 +57,12 @@ impl Link {
         // What the host wrote before a flag that has been seen is now seen too.
         self.catch_up();
         fence(Ordering::AcqRel);
+    }
+
+    /// Lands every store, and forgets every address. The host frees memory only between leases.
+    pub fn end_lease(&mut self) {
+        self.fence();
+        self.arrived.clear();
     }
 
     /// Has all the host's stores arrive.

@@ -58,6 +58,8 @@ pub struct Running {
     /// The addresses that the lane reaches only by overflowing its stack.
     pub reserve: RefCell<Range<usize>>,
     pub has_overflowed: Cell<bool>,
+    /// Accesses to memory that others may write, modulo 256.
+    accesses: Cell<u8>,
     yielder: Cell<*const Yielder<(), Wait>>,
     exchanged: [Cell<u32>; WARP],
 }
@@ -81,6 +83,14 @@ impl Running {
         // SAFETY: a lane sets the pointer to its own yielder whenever it starts or resumes.
         unsafe { &*yielder }.suspend(wait);
         self.yielder.set(yielder);
+    }
+
+    /// Gives the other lanes a turn at every 256th access, since this one may be spinning on what they will write.
+    pub fn count_access(&self) {
+        self.accesses.set(self.accesses.get().wrapping_add(1));
+        if self.accesses.get() == 0 {
+            self.suspend(Wait::Idle(0));
+        }
     }
 
     /// Offers a value to the warp, and gives every lane's. A lane that has exited offers 0.
@@ -289,7 +299,7 @@ impl Machine {
             }
         }
         RUNNING.set(ptr::null());
-        running.link.borrow_mut().fence();
+        running.link.borrow_mut().end_lease();
         Ok(())
     }
 }

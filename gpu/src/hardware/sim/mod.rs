@@ -9,8 +9,12 @@ mod panics;
 mod stacks;
 mod turns;
 
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::LazyLock;
 use std::time::Instant;
+
+use dwell_shared::mailbox::Mailbox;
+pub use dwell_shared::relaxed::{load as racy_load, store as racy_store};
 
 pub use self::arithmetic::*;
 pub use self::check::{access, collective, finished, launched, running, taken};
@@ -153,14 +157,35 @@ pub unsafe fn bus_store(to: *mut u64, word: u64) {
     on_link(|link| unsafe { link.store(to, word) })
 }
 
+/// Whether a lane reaches this word over the simulated bus. The bus keeps addresses, so it must not get one on a stack.
+fn crosses_bus(word: *const u64) -> bool {
+    machine::in_lane() && word.addr().wrapping_sub(current().mailbox.get().addr()) < size_of::<Mailbox>()
+}
+
+pub unsafe fn raw_load(from: *const u64) -> u64 {
+    if machine::in_lane() {
+        current().count_access();
+    }
+    // SAFETY: the caller vouches for the address, and a mailbox outlives its machine's leases.
+    unsafe { if crosses_bus(from) { bus_load(from) } else { racy_load(from) } }
+}
+
+pub unsafe fn raw_store(to: *mut u64, word: u64) {
+    // SAFETY: the caller vouches for the address, and a mailbox outlives its machine's leases.
+    unsafe { if crosses_bus(to) { bus_store(to, word) } else { racy_store(to, word) } }
+}
+
+// Another service runs on another thread, and may share the element.
 pub unsafe fn add_f32(to: *mut f32, value: f32) -> f32 {
-    // SAFETY: the caller vouches for the address, and lanes take turns.
-    unsafe { to.replace(*to + value) }
+    let add = |bits| (f32::from_bits(bits) + value).to_bits();
+    // SAFETY: the caller vouches for the address.
+    f32::from_bits(unsafe { AtomicU32::from_ptr(to.cast()) }.update(Relaxed, Relaxed, add))
 }
 
 pub unsafe fn add_f64(to: *mut f64, value: f64) -> f64 {
-    // SAFETY: the caller vouches for the address, and lanes take turns.
-    unsafe { to.replace(*to + value) }
+    let add = |bits| (f64::from_bits(bits) + value).to_bits();
+    // SAFETY: the caller vouches for the address.
+    f64::from_bits(unsafe { AtomicU64::from_ptr(to.cast()) }.update(Relaxed, Relaxed, add))
 }
 
 pub unsafe fn fetch(to: *mut Chunk, from: *const Chunk) {
