@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
 use syn::{Attribute, Expr, FnArg, Ident, ImplItem, ImplItemFn, Meta, Pat, Result, ReturnType, Type, parse_quote};
 
-use crate::parse::{Handler, Kind, Service, is_named, refuse};
+use crate::parse::{Handler, Kind, Service, is_named, refuse, require_safe, ungrouped};
 
 pub struct Child {
     pub name: Ident,
@@ -16,6 +16,25 @@ pub struct Child {
     /// Whether the function returns a `Result` for `result` to wrap.
     wraps: bool,
     combine: TokenStream,
+}
+
+impl Child {
+    /// The function that gives what combines two results.
+    fn combiner(&self) -> Ident {
+        format_ident!("__combine_{}", self.name)
+    }
+
+    /// That function. It is safe and stands alone, so the user's expression can use neither `unsafe` nor the caller's locals.
+    pub fn combiner_item(&self) -> ImplItem {
+        let (name, Self { result, combine, .. }) = (self.combiner(), self);
+        parse_quote! {
+            #[inline(always)]
+            #[allow(clippy::all)]
+            fn #name() -> impl ::core::ops::Fn(#result, #result) -> #result {
+                #combine
+            }
+        }
+    }
 }
 
 pub fn take_attribute(function: &mut ImplItemFn, name: &str) -> Option<Attribute> {
@@ -37,6 +56,7 @@ fn inputs(function: &ImplItemFn) -> Vec<(Ident, Type)> {
 
 pub fn child(function: &ImplItemFn, attribute: &Attribute) -> Result<Child> {
     let (signature, mut arguments) = (&function.sig, inputs(function));
+    require_safe(signature, "a child")?;
     if signature.asyncness.is_some() || !arguments.get(1).is_some_and(|(_, ty)| is_named(ty, "Part")) {
         return refuse(signature, "a child is `fn name([&mut self,] block: &mut Block, part: Part, ..)`");
     }
@@ -158,9 +178,9 @@ fn list(items: impl IntoIterator<Item: ToTokens>) -> TokenStream {
     items.into_iter().fold(quote!(()), |earlier, last| quote!((#earlier, #last)))
 }
 
-/// Names the lifetime of a `Slice` or `Cells`, which the source may leave out.
+/// Gives a `Slice` or `Cells` the lifetime `'a`, whichever the source has or leaves out.
 fn with_lifetime(ty: &Type) -> Type {
-    let mut ty = ty.clone();
+    let mut ty = ungrouped(ty).clone();
     if (is_named(&ty, "Slice") || is_named(&ty, "Cells"))
         && let Type::Path(path) = &mut ty
         && let Some(syn::PathArguments::AngleBracketed(generics)) =
@@ -175,16 +195,19 @@ fn with_lifetime(ty: &Type) -> Type {
 /// The items of the `Service` implementation that run flows and children. `polls` has an arm for each flow.
 pub fn hooks(service: &Service, entry: &str, polls: &[TokenStream]) -> TokenStream {
     let numbered = || service.children.iter().zip(0u32..);
-    let runs = numbered().map(|(Child { name, has_state, context, arguments, result, wraps, combine }, number)| {
-        let (locals, types): (Vec<_>, Vec<_>) =
-            arguments.iter().zip(0..).map(|((_, ty), i)| (format_ident!("argument_{i}", i = i as u32), ty)).unzip();
+    let runs = numbered().map(|(child, number)| {
+        let (Child { name, has_state, context, arguments, result, wraps, .. }, combiner) = (child, child.combiner());
+        let locals = Vec::from_iter((0..arguments.len()).map(|i| format_ident!("argument_{i}")));
+        // A buffer gets the share's lifetime, so a child that asks for a longer one does not compile.
+        let types = arguments.iter().map(|(_, ty)| with_lifetime(ty));
         let (pattern, state) = if *has_state { (quote!(Some(state)), quote!(state,)) } else { (quote!(_), quote!()) };
         let (types, all, call) = (list(types), list(&locals), quote!(Self::#name(#state #context #(#locals),*)));
         let call = if *wraps { quote!(<#result>::new(#call)) } else { call };
-        quote!((#number, #pattern) => share.run::<#types, #result>(block, |block, part, #all| #call, #combine),)
+        quote!((#number, #pattern) => share.run::<#types, #result>(block, |block, part, #all| #call, Self::#combiner()),)
     });
-    let gathers = numbered().map(|(Child { result, combine, .. }, number)| {
-        quote!(#number if ::core::mem::size_of::<#result>() > 0 => gather.with::<#result>(#combine),)
+    let gathers = numbered().map(|(child, number)| {
+        let (result, combiner) = (&child.result, child.combiner());
+        quote!(#number if ::core::mem::size_of::<#result>() > 0 => gather.with::<#result>(Self::#combiner()),)
     });
     let name = &service.name;
     let grid = (service.options.grid_lanes > 0).then(|| {
@@ -208,10 +231,10 @@ pub fn hooks(service: &Service, entry: &str, polls: &[TokenStream]) -> TokenStre
         }
 
         #attributes
-        unsafe fn run_child(
+        unsafe fn run_child<'a>(
             state: ::core::option::Option<&mut Self>,
             block: &mut ::dwell_gpu::Block,
-            share: ::dwell_gpu::__private::Share<'_>,
+            share: ::dwell_gpu::__private::Share<'a>,
         ) {
             unsafe { match (share.child(), state) { #(#runs)* _ => ::core::panic!("no such child") } }
         }

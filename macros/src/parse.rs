@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
 use syn::{
     Attribute, Error, FnArg, GenericArgument, Ident, ImplItem, ImplItemFn, ItemImpl, Pat, PathArguments, ReceiverKind,
-    Result, ReturnType, Safety, Type, Visibility, parse_quote,
+    Result, ReturnType, Safety, Signature, Type, Visibility, parse_quote,
 };
 
 use crate::flows::{self, Child};
@@ -80,6 +80,16 @@ pub fn refuse<T>(tokens: impl ToTokens, message: &str) -> Result<T> {
     Err(Error::new_spanned(tokens, message))
 }
 
+/// Generated code calls `what` inside `unsafe`, with values from a safe caller, so nobody would meet its requirements.
+pub fn require_safe(signature: &Signature, what: &str) -> Result<()> {
+    match signature.safety {
+        Safety::Unsafe(_) => {
+            refuse(signature, &format!("{what} is a safe Rust `fn`; put an `unsafe` block in its body"))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// On a GPU the user's functions are inlined, which keeps the state in registers. On the simulator each has a frame of
 /// its own, so that a large local overflows the stack in that function, and not before the kernel has started.
 pub fn inlining() -> [Attribute; 2] {
@@ -120,7 +130,10 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
             glue.push(flows::keyed(function, &mut handler, &mut children)?);
             handlers.push(handler);
         } else if options.raw.is_some() {
-            has_run |= function.sig.ident == "run";
+            if function.sig.ident == "run" {
+                require_safe(&function.sig, "a raw kernel's `run`")?;
+                has_run = true;
+            }
         } else if matches!(function.vis, Visibility::Public(_)) {
             handlers.push(handler(function)?);
         }
@@ -131,7 +144,7 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
     if !has_init {
         return refuse(&name, "a service needs `fn init(block: &mut Block) -> Self`");
     }
-    item.items.append(&mut glue);
+    item.items.extend(glue.into_iter().chain(children.iter().map(Child::combiner_item)));
     let has_flows = handlers.iter().any(|handler| handler.flow.is_some());
     if has_flows && options.lanes < 64 {
         return refuse(&name, "flows need `lanes = 64` or more: the second warp runs them");
@@ -155,8 +168,9 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
 
 fn handler(function: &ImplItemFn) -> Result<Handler> {
     let signature = &function.sig;
-    if matches!(signature.safety, Safety::Unsafe(_)) || signature.abi.is_some() {
-        return refuse(signature, "a handler is a safe Rust `fn`");
+    require_safe(signature, "a handler")?;
+    if let Some(abi) = &signature.abi {
+        return refuse(abi, "a handler is a Rust `fn`, with no `extern`");
     }
     if !signature.generics.params.is_empty() {
         return refuse(&signature.generics, "a handler cannot be generic: its packet has one layout");
@@ -276,7 +290,7 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
 }
 
 /// A type that came through `macro_rules!` is wrapped in an invisible group.
-fn ungrouped(ty: &Type) -> &Type {
+pub fn ungrouped(ty: &Type) -> &Type {
     match ty {
         Type::Group(group) => ungrouped(&group.elem),
         _ => ty,
