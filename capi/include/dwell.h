@@ -62,6 +62,8 @@ enum DwellStatus
   DWELL_ERROR_DEVICE_LOST = 11,
   // The driver, the system or dwell itself has failed.
   DWELL_ERROR_SYSTEM = 12,
+  // This process was forked while a device was open, so every function fails in it. Nothing was done.
+  DWELL_ERROR_FORKED = 13,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -141,12 +143,13 @@ DwellStatus dwell_call(struct DwellService *service,
                        void *reply,
                        size_t reply_bytes);
 
-// Opens `cuda:N`, `sim` or `strict:SEED`. With a null name it opens the one in `DWELL_DEVICE`, or else the first
+// Opens `cuda:N`, `sim`, `sim:GPU` or `strict:SEED`. With a null name it opens the one in `DWELL_DEVICE`, or else the first
 // GPU, or else the simulator.
 //
 // Libraries that open the same device share it. A GPU is used through its primary context, and no function
 // changes a thread's current one.
-DwellStatus dwell_open(const char *name, struct DwellDevice **device);
+DwellStatus dwell_open(const char *name,
+                       struct DwellDevice **device);
 
 // Frees a device's handle. Its buffers and services go on.
 DwellStatus dwell_close(struct DwellDevice *device);

@@ -20,7 +20,7 @@ impl Handle for DwellDevice {
     const NAME: &str = "device";
 }
 
-/// Opens `cuda:N`, `sim` or `strict:SEED`. With a null name it opens the one in `DWELL_DEVICE`, or else the first
+/// Opens `cuda:N`, `sim`, `sim:GPU` or `strict:SEED`. With a null name it opens the one in `DWELL_DEVICE`, or else the first
 /// GPU, or else the simulator.
 ///
 /// Libraries that open the same device share it. A GPU is used through its primary context, and no function

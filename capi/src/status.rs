@@ -38,6 +38,8 @@ pub enum DwellStatus {
     DWELL_ERROR_DEVICE_LOST = 11,
     /// The driver, the system or dwell itself has failed.
     DWELL_ERROR_SYSTEM = 12,
+    /// This process was forked while a device was open, so every function fails in it. Nothing was done.
+    DWELL_ERROR_FORKED = 13,
 }
 
 pub struct Failure(pub DwellStatus, pub String);
@@ -70,6 +72,7 @@ impl From<Error> for Failure {
             Error::Panicked(_) => DWELL_ERROR_PANIC,
             Error::Stopped { .. } => DWELL_ERROR_STOPPED,
             Error::DeviceLost { .. } => DWELL_ERROR_DEVICE_LOST,
+            Error::Forked { .. } => DWELL_ERROR_FORKED,
             _ => DWELL_ERROR_SYSTEM,
         };
         Self(status, error.to_string())
@@ -83,6 +86,8 @@ thread_local! {
 /// Runs the body of a function of the interface, which no panic may leave.
 #[inline]
 pub fn guard(body: impl FnOnce() -> Result<()>) -> DwellStatus {
+    // In a forked child the table of handles may be locked for good.
+    let body = || runtime::__private::check_not_forked().map_err(Failure::from).and_then(|()| body());
     let Failure(status, message) = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => return DwellStatus::DWELL_OK,
         Ok(Err(failure)) => failure,

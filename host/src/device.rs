@@ -2,14 +2,16 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use dwell_gpu::Service;
 use parking_lot::Mutex;
 
 use crate::backend::{Backend, Berth, Function, Loader, sim::Simulator};
-use crate::buffer::pinned::Pool;
-use crate::janitor::Janitor;
+use crate::buffer::Pools;
+use crate::clearance::{Holder, Scope};
+use crate::driver_thread::{DriverThread, PATIENCE};
+use crate::fork::{self, OpenDevice};
 use crate::roster::Roster;
 use crate::{Client, Error, Handle, Options, Result};
 
@@ -21,26 +23,42 @@ pub(crate) struct Parts {
     pub backend: Arc<dyn Backend>,
     pub roster: Arc<Roster>,
     pub spare_berths: Mutex<Vec<Arc<dyn Berth>>>,
-    pub pinned: Pool,
-    /// Last, so that the janitor's thread is what drops the back end, which can block.
-    pub janitor: Janitor,
+    pub pools: Pools,
+    /// These come after the back end, so that one of their threads is what drops it, which can block.
+    pub copier: DriverThread,
+    pub janitor: DriverThread,
+    _open: OpenDevice,
 }
 
 impl Drop for Parts {
     fn drop(&mut self) {
-        // SAFETY: every buffer holds its device.
-        unsafe { self.pinned.release(&self.janitor) }
+        // Every buffer holds its device, so all the pieces are idle.
+        self.empty_pools();
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        if fork::is_child() {
+            std::mem::forget(self.0.clone());
+        }
     }
 }
 
 impl Device {
-    /// The device that `DWELL_DEVICE` names (`sim`, `strict:SEED`, `cuda` or `cuda:N`). Without that variable, the
-    /// first GPU if there is one, and otherwise the simulator.
+    /// The device that `DWELL_DEVICE` names, as [`from_str`](Self::from_str) reads it. Without that variable it is the
+    /// first GPU. If that cannot be used it is the simulator, and the reason goes to standard error, once.
     pub fn best() -> Result<Self> {
+        static SAY_WHY: Once = Once::new();
         match std::env::var_os("DWELL_DEVICE").filter(|name| !name.is_empty()) {
             Some(name) => name.to_string_lossy().parse(),
             None => match Self::cuda(0) {
-                Err(Error::NoDevice { .. }) => Self::simulator(),
+                Err(Error::NoDevice { reason }) => {
+                    SAY_WHY.call_once(|| {
+                        eprintln!("dwell: using the simulator, since {reason}. DWELL_DEVICE=sim chooses it")
+                    });
+                    Self::simulator()
+                }
                 other => other,
             },
         }
@@ -50,6 +68,8 @@ impl Device {
     pub fn cuda(ordinal: u32) -> Result<Self> {
         // One for each GPU, since an operation must know of every service that it could wait for.
         static OPEN: Mutex<Vec<(u32, Device)>> = Mutex::new(Vec::new());
+        // A fork from here on could leave the lock held in the child.
+        let _opening = OpenDevice::new()?;
         let mut open = OPEN.lock();
         if let Some((_, device)) = open.iter().find(|(known, _)| *known == ordinal) {
             return Ok(device.clone());
@@ -62,6 +82,7 @@ impl Device {
     /// A GPU, through a context of its own. Other libraries cannot stall its services by holding the
     /// driver's lock, but the GPU is time-sliced between the contexts, and buffers are not shared.
     pub fn cuda_private(ordinal: u32) -> Result<Self> {
+        let _opening = OpenDevice::new()?;
         Self::new(cuda(ordinal, true)?)
     }
 
@@ -77,9 +98,12 @@ impl Device {
     }
 
     fn new(backend: Arc<dyn Backend>) -> Result<Self> {
+        let _open = OpenDevice::new()?;
         let roster = Arc::new(Roster::default());
-        let janitor = Janitor::spawn(backend.clone(), roster.clone())?;
-        Ok(Self(Arc::new(Parts { backend, roster, spare_berths: Mutex::default(), pinned: Pool::default(), janitor })))
+        let janitor = DriverThread::spawn(Holder::Janitor, backend.clone(), roster.clone())?;
+        let copier = DriverThread::spawn(Holder::Copier, backend.clone(), roster.clone())?;
+        let (spare_berths, pools) = Default::default();
+        Ok(Self(Arc::new(Parts { backend, roster, spare_berths, pools, copier, janitor, _open })))
     }
 
     /// Whether this is the simulator.
@@ -94,6 +118,9 @@ impl Device {
 
     /// The most workers that a service could be started with now.
     pub fn spare_workers(&self) -> usize {
+        if fork::is_child() {
+            return 0;
+        }
         self.0.roster.free_blocks(self.0.backend.facts()).saturating_sub(1).min(dwell_shared::hub::MAX_SHARES)
     }
 
@@ -107,22 +134,33 @@ impl Device {
         Handle::<S>::start(self, options)
     }
 
-    pub(crate) fn load(&self, loader: Loader) -> Result<Arc<Loaded>> {
-        let device = self.clone();
-        self.0
-            .janitor
-            .run("loading a module", true, move |_| Ok(Arc::new(Loaded { function: Some(loader()?), device })))
+    /// Compiles code, on this thread, and has the janitor load it.
+    pub(crate) fn load(&self, compile: impl Fn(&dyn Backend) -> Result<Loader>) -> Result<Arc<Loaded>> {
+        fork::check()?;
+        self.0.with_room(PATIENCE, || {
+            let (loader, device) = (compile(&*self.0.backend)?, self.clone());
+            let load = move |_: &dyn Backend| Ok(Arc::new(Loaded { function: Some(loader()?), device }));
+            self.0.janitor.submit(Scope::All, load).wait("loading a module", PATIENCE)
+        })
     }
 
-    /// A berth whose saved state can be `bytes` long.
+    /// A berth whose saved state can be `bytes` long. The caller must put it back among the spare ones.
     pub(crate) fn berth(&self, bytes: usize) -> Result<Arc<dyn Berth>> {
-        let mut spare = self.0.spare_berths.lock();
-        if let Some(i) = spare.iter().position(|berth| berth.addresses().saved_bytes >= bytes) {
-            return Ok(spare.swap_remove(i));
+        loop {
+            let mut spare = self.0.spare_berths.lock();
+            if let Some(i) = spare.iter().position(|berth| berth.addresses().saved_bytes >= bytes) {
+                return Ok(spare.swap_remove(i));
+            }
+            drop(spare);
+            self.0.with_room(PATIENCE, || {
+                let device = self.clone();
+                // It becomes a spare one, so that it is not lost if this wait ends first. Few sizes make those likely to fit.
+                let make = move |backend: &dyn Backend| {
+                    backend.berth(bytes.next_multiple_of(1 << 20)).map(|berth| device.0.spare_berths.lock().push(berth))
+                };
+                self.0.janitor.submit(Scope::All, make).wait("pinning a mailbox", PATIENCE)
+            })?;
         }
-        drop(spare);
-        // Few sizes make a spare berth likely to fit.
-        self.0.janitor.run("pinning a mailbox", true, move |backend| backend.berth(bytes.next_multiple_of(1 << 20)))
     }
 }
 
@@ -136,18 +174,26 @@ fn cuda(_ordinal: u32, _private: bool) -> Result<Arc<dyn Backend>> {
     Err(Error::NoDevice { reason: "dwell was built without its `cuda` feature".into() })
 }
 
-/// Opens `sim`, `strict`, `strict:SEED`, `cuda` or `cuda:N`.
+/// Opens `cuda`, `cuda:N`, `sim`, `strict` or `strict:SEED`.
+///
+/// `sim:GPU` and `strict:SEED:GPU` give a simulator the on-chip memory of a GPU such as `t4`, `a100` or `sm_86`.
 impl FromStr for Device {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
         let unknown = || Error::DeviceName { name: name.into() };
-        match name.split_once(':').unwrap_or((name, "0")) {
-            _ if name == "sim" => Self::simulator(),
-            ("strict", seed) => Self::strict_simulator(seed.parse().map_err(|_| unknown())?),
-            ("cuda", ordinal) => Self::cuda(ordinal.parse().map_err(|_| unknown())?),
-            _ => Err(unknown()),
-        }
+        let strict = |seed: &str| seed.parse().ok().map(|seed| Simulator::new(Some(seed)));
+        let simulator = match name.split(':').collect::<Vec<_>>()[..] {
+            ["cuda"] => return Self::cuda(0),
+            ["cuda", ordinal] => return Self::cuda(ordinal.parse().map_err(|_| unknown())?),
+            ["sim"] => Some(Simulator::new(None)),
+            ["sim", gpu] => Simulator::new(None).imitating(gpu),
+            ["strict"] => strict("0"),
+            ["strict", seed] => strict(seed),
+            ["strict", seed, gpu] => strict(seed).and_then(|simulator| simulator.imitating(gpu)),
+            _ => None,
+        };
+        Self::new(Arc::new(simulator.ok_or_else(unknown)?))
     }
 }
 
@@ -188,6 +234,9 @@ impl Loaded {
 impl Drop for Loaded {
     fn drop(&mut self) {
         let function = self.function.take();
-        self.device.0.janitor.defer(|_| drop(function));
+        if fork::is_child() {
+            return std::mem::forget(function);
+        }
+        self.device.0.janitor.defer(Scope::All, |_| drop(function));
     }
 }

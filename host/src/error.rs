@@ -15,7 +15,10 @@ pub enum Error {
     #[non_exhaustive]
     NoDevice { reason: String },
 
-    #[error("{name:?} names no device; use `sim`, `strict:SEED`, `cuda` or `cuda:N`")]
+    #[error(
+        "{name:?} names no device; use `cuda`, `cuda:N`, `sim`, `strict:SEED`, or `sim:GPU` with one of {}",
+        crate::backend::sim::known_gpus()
+    )]
     #[non_exhaustive]
     DeviceName { name: String },
 
@@ -128,6 +131,14 @@ pub enum Error {
     #[error("the buffer belongs to another device or context")]
     #[non_exhaustive]
     WrongDevice,
+
+    /// This process was forked from one that had a device open. It can use neither its parent's handles nor new ones.
+    #[error(
+        "this process was forked while a device was open, so it cannot use dwell; fork before opening one, or start a new \
+         process, as with Python's `spawn` method"
+    )]
+    #[non_exhaustive]
+    Forked,
 }
 
 /// The message, since this is what `main` and `unwrap` print.

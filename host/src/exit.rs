@@ -1,10 +1,13 @@
-//! Letting the process exit while services are live.
+//! Letting the process exit while services are live, or are being compiled.
 //!
-//! The driver's own clean-up must not wait for a resident kernel, nor run under a keeper's feet.
+//! The driver's own clean-up must not wait for a resident kernel, nor run under the feet of a thread that is in the driver.
+//! So a handler of ours runs first, stops the services, and waits for such threads.
 #![cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "the simulator's threads just end"))]
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Weak};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -12,22 +15,19 @@ use parking_lot::Mutex;
 use crate::service::Core;
 use crate::{Error, Result};
 
-/// How long an exit waits for driver calls in progress.
-const GRACE: Duration = Duration::from_millis(200);
+/// How long an exit waits for an ordinary driver call, which may be stuck for good.
+const CALL_GRACE: Duration = Duration::from_secs(1);
+/// How long it waits for the driver to start or to compile, which takes long but always ends.
+const SET_UP_GRACE: Duration = Duration::from_secs(120);
+/// How often the handler is registered again meanwhile.
+const RENEWAL: Duration = Duration::from_millis(2);
 
-static PROCESS: OnceLock<u32> = OnceLock::new();
+/// The process that registered the handler.
+static PROCESS: AtomicU32 = AtomicU32::new(0);
 static SERVICES: Mutex<Vec<Weak<Core>>> = Mutex::new(Vec::new());
 static EXITING: AtomicBool = AtomicBool::new(false);
 static IN_DRIVER: AtomicUsize = AtomicUsize::new(0);
-
-/// Call this once the driver is initialised: exit handlers run in reverse, so ours comes before its own.
-pub fn watch() {
-    PROCESS.get_or_init(|| {
-        // SAFETY: the handler takes nothing and does not unwind.
-        unsafe { libc::atexit(on_exit) };
-        std::process::id()
-    });
-}
+static SETTING_UP: AtomicUsize = AtomicUsize::new(0);
 
 /// Has a service stopped at exit.
 pub fn enlist(service: &Arc<Core>) {
@@ -37,34 +37,71 @@ pub fn enlist(service: &Arc<Core>) {
 }
 
 /// Delays an exit while it lives.
-pub struct InDriver(());
+pub struct Delay(&'static AtomicUsize);
 
-/// Grants the right to call the driver, unless the process is exiting.
-pub fn hold_off() -> Result<InDriver> {
-    IN_DRIVER.fetch_add(1, SeqCst);
-    let guard = InDriver(());
-    if EXITING.load(SeqCst) {
-        return Err(Error::System { what: "call the driver", reason: "the process is exiting".into() });
+impl Delay {
+    fn new(count: &'static AtomicUsize) -> Result<Self> {
+        count.fetch_add(1, SeqCst);
+        let delay = Self(count);
+        if EXITING.load(SeqCst) {
+            return Err(Error::System { what: "call the driver", reason: "the process is exiting".into() });
+        }
+        Ok(delay)
     }
-    Ok(guard)
 }
 
-impl Drop for InDriver {
+impl Drop for Delay {
     fn drop(&mut self) {
-        IN_DRIVER.fetch_sub(1, SeqCst);
+        self.0.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Grants the right to call the driver, unless the process is exiting.
+pub fn hold_off() -> Result<Delay> {
+    Delay::new(&IN_DRIVER)
+}
+
+/// Starts the driver or has it compile, which an exit then waits for.
+///
+/// In such work the driver loads further libraries, and they register exit handlers of their own. Handlers run in
+/// reverse order, so ours is registered again and again until the work is done.
+pub fn set_up<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let _delay = Delay::new(&SETTING_UP)?;
+    register();
+    let result = thread::scope(|scope| {
+        let (_working, done) = mpsc::channel::<()>();
+        let renew = move || {
+            while done.recv_timeout(RENEWAL) == Err(RecvTimeoutError::Timeout) {
+                register();
+            }
+        };
+        let thread = thread::Builder::new().name("dwell-exit".into());
+        thread.spawn_scoped(scope, renew).map_err(Error::system("start a thread"))?;
+        work()
+    });
+    register();
+    result
+}
+
+fn register() {
+    PROCESS.store(std::process::id(), SeqCst);
+    if !EXITING.load(SeqCst) {
+        // SAFETY: the handler takes nothing and does not unwind.
+        unsafe { libc::atexit(on_exit) };
     }
 }
 
 extern "C" fn on_exit() {
     // A forked child has neither the threads nor the mailboxes.
-    if PROCESS.get() != Some(&std::process::id()) {
+    if PROCESS.load(SeqCst) != std::process::id() || EXITING.swap(true, SeqCst) {
         return;
     }
-    EXITING.store(true, SeqCst);
     let services: Vec<_> = SERVICES.lock().iter().filter_map(Weak::upgrade).collect();
     services.iter().for_each(|service| service.request_stop());
-    let start = Instant::now();
-    while IN_DRIVER.load(SeqCst) > 0 && start.elapsed() < GRACE {
-        std::thread::sleep(Duration::from_micros(100));
+    for (count, grace) in [(&SETTING_UP, SET_UP_GRACE), (&IN_DRIVER, CALL_GRACE)] {
+        let start = Instant::now();
+        while count.load(SeqCst) > 0 && start.elapsed() < grace {
+            thread::sleep(Duration::from_micros(100));
+        }
     }
 }

@@ -2,13 +2,16 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::Pod;
 
 use crate::backend::Shape;
 use crate::buffer::Memory;
+use crate::clearance::Scope;
 use crate::device::Loaded;
-use crate::{Buffer, Device, Module, Result};
+use crate::driver_thread::PATIENCE;
+use crate::{Buffer, Device, Module, Result, fork};
 
 /// An ordinary kernel, loaded from PTX or a cubin.
 ///
@@ -23,12 +26,14 @@ use crate::{Buffer, Device, Module, Result};
 pub struct Kernel {
     name: String,
     loaded: Arc<Loaded>,
+    has_run: AtomicBool,
 }
 
 impl Device {
     /// Compiles and loads the kernel with this symbol. Services keep answering meanwhile.
     pub fn kernel(&self, module: &Module, name: &str) -> Result<Kernel> {
-        Ok(Kernel { name: name.into(), loaded: self.load(self.0.backend.compile_kernel(module, name)?)? })
+        let loaded = self.load(|backend| backend.compile_kernel(module, name))?;
+        Ok(Kernel { name: name.into(), loaded, has_run: AtomicBool::new(false) })
     }
 }
 
@@ -89,6 +94,7 @@ impl<'a> Launch<'a> {
     ///
     /// The arguments must be those that the kernel declares, and it must stay within them.
     pub unsafe fn run(self) -> Result<()> {
+        fork::check()?;
         let (loaded, shape, mut loans) = (self.kernel.loaded.clone(), self.shape, Vec::new());
         let device = &self.kernel.loaded.device;
         let arguments = self.arguments.into_iter().map(|argument| match argument {
@@ -100,10 +106,23 @@ impl<'a> Launch<'a> {
             }
         });
         let arguments = arguments.collect::<Result<Vec<_>>>()?;
-        device.0.janitor.run(&format!("kernel `{}`", self.kernel.name), true, move |backend| {
-            let _loans = loans;
-            // SAFETY: the caller vouches for the arguments, and the loans keep the buffers.
-            unsafe { backend.run(loaded.function(), shape, &arguments) }
-        })
+        // A first launch can wait for every kernel, as when it needs a larger stack.
+        let scope = if self.kernel.has_run.load(Relaxed) { Scope::Exclusive } else { Scope::All };
+        let code = loaded.clone();
+        // SAFETY: the caller vouches for the arguments, and the next job keeps the code and the buffers.
+        let launched = device
+            .0
+            .janitor
+            .submit(scope, move |backend| unsafe { backend.launch(code.function(), shape, &arguments) });
+        let finished = device.0.janitor.submit(Scope::Exclusive, move |backend| {
+            let _kept = (loaded, loans);
+            backend.await_launches()
+        });
+        let what = format!("kernel `{}`", self.kernel.name);
+        // The second job follows the first, so only one of these waits.
+        finished.wait(&what, PATIENCE)?;
+        launched.wait(&what, PATIENCE)?;
+        self.kernel.has_run.store(true, Relaxed);
+        Ok(())
     }
 }

@@ -33,12 +33,14 @@ compile_error!("dwell needs Linux on x86-64 or AArch64");
 
 mod backend;
 mod buffer;
+mod clearance;
 mod client;
 mod device;
+mod driver_thread;
 mod error;
 mod exit;
 mod exported;
-mod janitor;
+mod fork;
 mod kernel;
 mod log;
 mod module;
@@ -64,5 +66,6 @@ pub mod __private {
     pub use crate::buffer::Memory;
     pub use crate::client::Untyped;
     pub use crate::exported::Exported;
+    pub use crate::fork::check as check_not_forked;
     pub use crate::wait::{Watcher, set_watcher};
 }

@@ -1,12 +1,12 @@
 //! The services of one device, as blocking operations need to know them.
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use dwell_shared::hub::MAX_SHARES;
 use parking_lot::Mutex;
 
 use crate::backend::Facts;
+use crate::clearance::{Holder, Scope};
 use crate::service::{Core, LEAVING};
 use crate::wait::Waiter;
 use crate::{Error, Result};
@@ -17,8 +17,9 @@ pub struct Roster(Mutex<Entries>);
 #[derive(Default)]
 struct Entries {
     services: Vec<Weak<Core>>,
-    /// How many [`Clearance`]s exist.
-    clearances: usize,
+    /// The services that each holder is keeping off the device.
+    scopes: [Option<Scope>; 2],
+    has_warned_of_queues: bool,
 }
 
 impl Entries {
@@ -73,40 +74,35 @@ impl Roster {
     pub fn admit(&self, core: &Arc<Core>, facts: &Facts) -> Result<()> {
         let mut entries = self.0.lock();
         entries.check_room(&core.listing.name, core.workers, facts)?;
-        core.keep_clear(entries.clearances > 0);
+        for holder in [Holder::Janitor, Holder::Copier] {
+            core.hold(holder, entries.scopes[holder as usize].is_some_and(|scope| scope.covers(core)));
+        }
         entries.services.push(Arc::downgrade(core));
+        let running = entries.live().iter().filter(|core| !core.has_ended()).count();
+        let is_first_past = running > facts.queues && !std::mem::replace(&mut entries.has_warned_of_queues, true);
+        drop(entries);
+        if is_first_past {
+            eprintln!(
+                "dwell: warning: with `{}`, {running} services share the GPU's {} hardware queues, so a slow handler in one \
+                 stalls others. Set CUDA_DEVICE_MAX_CONNECTIONS=32 before the process starts",
+                core.listing.name, facts.queues
+            );
+        }
         Ok(())
     }
 
-    /// Makes sure that an operation which waits for the device will return: exclusive services are
-    /// off it, and leased ones are handing over.
-    pub fn clear(&self, timeout: Duration) -> Result<Clearance<'_>> {
-        let (services, clearance) = (self.count(1), Clearance(self));
-        services.iter().try_for_each(|core| core.await_clear(timeout))?;
-        Ok(clearance)
-    }
-
-    /// Like [`clear`](Self::clear), for an operation that waits only behind an exclusive service.
-    pub fn clear_exclusive(&self, timeout: Duration) -> Result<Clearance<'_>> {
-        let (services, clearance) = (self.count(1), Clearance(self));
-        services.iter().filter(|core| core.makes_way()).try_for_each(|core| core.await_clear(timeout))?;
-        Ok(clearance)
-    }
-
-    fn count(&self, change: isize) -> Vec<Arc<Core>> {
-        let mut entries = self.0.lock();
-        entries.clearances = entries.clearances.wrapping_add_signed(change);
-        let services = entries.live();
-        services.iter().for_each(|core| core.keep_clear(entries.clearances > 0));
+    /// The services in a scope that may still be on the device.
+    pub fn in_scope(&self, scope: Scope) -> Vec<Arc<Core>> {
+        let mut services = self.0.lock().live();
+        services.retain(|core| scope.covers(core));
         services
     }
-}
 
-/// Keeps exclusive services off the device while it lives.
-pub struct Clearance<'a>(&'a Roster);
-
-impl Drop for Clearance<'_> {
-    fn drop(&mut self) {
-        self.0.count(-1);
+    /// Has services that start from now on held if they are in the scope. With `None`, it lets every service back.
+    pub fn set_scope(&self, holder: Holder, scope: Option<Scope>) {
+        let mut entries = self.0.lock();
+        if let Some(ended) = std::mem::replace(&mut entries.scopes[holder as usize], scope) {
+            entries.live().iter().filter(|core| ended.covers(core)).for_each(|core| core.hold(holder, false));
+        }
     }
 }

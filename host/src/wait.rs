@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::{Error, Result};
+use crate::{Error, Result, fork};
 
 /// How long a waiter keeps its core before it starts to sleep.
 const EAGER: Duration = Duration::from_millis(1);
@@ -61,6 +61,8 @@ impl Waiter {
         if waited >= self.timeout || WATCHER.get().is_some_and(|(goes_on, data)| !unsafe { goes_on(data) }) {
             return Err(Error::timeout(what(), waited.min(self.timeout)));
         }
+        // The watcher may have run a signal handler that forked.
+        fork::check()?;
         Self::nap(waited).filter(|_| self.sleeps).map_or_else(thread::yield_now, thread::sleep);
         Ok(())
     }

@@ -43,13 +43,13 @@ pub fn generate(service: &Service) -> TokenStream {
         }
 
         #allow
-        impl<Link: ::dwell_gpu::__private::Transport> #client<Link> { #(#calls)* }
+        impl<Link: ::dwell_gpu::__private::Transport<Service = #name>> #client<Link> { #(#calls)* }
 
         #allow
-        impl<Link: ::dwell_gpu::__private::Transport> #requests<'_, Link> { #(#makes)* }
+        impl<Link: ::dwell_gpu::__private::Transport<Service = #name>> #requests<'_, Link> { #(#makes)* }
 
         #allow
-        impl<Link: ::dwell_gpu::__private::Transport> #maps<'_, Link> { #(#mapped)* }
+        impl<Link: ::dwell_gpu::__private::Transport<Service = #name>> #maps<'_, Link> { #(#mapped)* }
     }
 }
 

@@ -5,7 +5,7 @@ with dwell.load("libscores.so") as scores:
 """
 
 from . import _runtime  # noqa: F401
-from ._errors import DeviceLostError, Error, HandlerError, PanicError, StoppedError, TimedOutError
+from ._errors import DeviceLostError, Error, ForkedError, HandlerError, PanicError, StoppedError, TimedOutError
 from ._service import Service, load
 
-__all__ = ["DeviceLostError", "Error", "HandlerError", "PanicError", "Service", "StoppedError", "TimedOutError", "load"]
+__all__ = ["DeviceLostError", "Error", "ForkedError", "HandlerError", "PanicError", "Service", "StoppedError", "TimedOutError", "load"]

@@ -74,6 +74,9 @@ class Buffers:
         array = field.type.to_array(value, many=True)
         if writes and (isinstance(value, list | tuple | range) or not array.flags.writeable):
             raise TypeError("the method writes it, so it must be an array that can be written")
+        # Two copies of a value share no memory, and two views of it do.
+        if writes and array.size and not np.may_share_memory(array, field.type.to_array(value, many=True)):
+            raise TypeError(f"the method writes it, and NumPy can only copy a {type(value).__name__}; pass an array")
         handle = _native.allocate(self._device.handle, array.nbytes, field.kind != "keep")
         self._owners[handle] = None
         _native.write(handle, _bytes(np.ascontiguousarray(array)))

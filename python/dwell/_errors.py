@@ -21,6 +21,10 @@ class DeviceLostError(Error):
     """The GPU's context has died, for every library in the process."""
 
 
+class ForkedError(Error):
+    """This process was forked while a device was open. Use the `spawn` or `forkserver` method, or fork first."""
+
+
 class HandlerError(Error):
     """The method returned an `Err` of its own."""
 
@@ -32,7 +36,7 @@ class HandlerError(Error):
 
 # By the codes of dwell.h.
 _HANDLE = 2
-_CLASSES = {1: ValueError, 7: TimedOutError, 9: PanicError, 10: StoppedError, 11: DeviceLostError}
+_CLASSES = {1: ValueError, 7: TimedOutError, 9: PanicError, 10: StoppedError, 11: DeviceLostError, 13: ForkedError}
 
 
 def make(status: int, message: str) -> Exception:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from . import _manifest, _method, _native
 from ._buffers import open_device, release_lingering
-from ._errors import PanicError
+from ._errors import ForkedError, PanicError
 
 # The keys of the settings in dwell.h.
 _TIMEOUT, _LEASE, _PARK_AFTER, _SPARE_ON_CHIP, _WORKERS, _STACK_SIZE = range(1, 7)
@@ -44,8 +44,8 @@ class Service:
     def close(self) -> None:
         """Stops the service, and waits for its running handler. Closing it again does nothing."""
         if self._running.stop.detach():
-            # A call has raised any panic that a caller could see.
-            with contextlib.suppress(PanicError):
+            # A call has raised any panic that a caller could see. A forked child has nothing to stop.
+            with contextlib.suppress(PanicError, ForkedError):
                 _native.stop(self._running.handle, True)
         release_lingering()
 
@@ -87,8 +87,8 @@ def load(
     Args:
         path: The library's file.
         name: The service's type, if the library has several.
-        device: `cuda:N`, `sim` or `strict:SEED`. The default is the one in `DWELL_DEVICE`, or else the first
-            GPU, or else the simulator.
+        device: `cuda:N`, `sim`, `sim:GPU` or `strict:SEED`. The default is the one in `DWELL_DEVICE`, or else the
+            first GPU, or else the simulator.
         timeout: Seconds that the start, a call or `close` may take.
         lease: Seconds for which the service holds the GPU at a time.
         park_after: Quiet seconds after which it leaves the GPU until its next call, or `math.inf`.

@@ -24,6 +24,8 @@ pub struct Route(pub u16, pub &'static Method);
 /// it. The caller must hold exclusively each buffer that the method writes, and give up each that it keeps.
 #[allow(clippy::missing_safety_doc, reason = "the trait's documentation has it")]
 pub trait Transport {
+    /// The service that it leads to. A client has its methods only over a transport to its own service.
+    type Service;
     /// Why a call failed.
     type Error;
     /// A buffer of any element type.

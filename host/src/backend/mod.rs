@@ -31,6 +31,16 @@ pub struct Facts {
     pub blocks: usize,
     /// How many services run at once.
     pub services: usize,
+    /// How many can have work queued before two share a hardware queue, and wait for each other.
+    pub queues: usize,
+}
+
+/// A kind of memory.
+#[derive(Clone, Copy)]
+pub enum Space {
+    Device,
+    /// Host memory that the device reaches at the same address.
+    Pinned,
 }
 
 /// Code that one back end has loaded. Dropping it blocks.
@@ -51,7 +61,8 @@ pub struct Shape {
     pub on_chip: u32,
 }
 
-/// An operation that "blocks" may wait for every kernel on the device, so it belongs on the janitor.
+/// An operation that "blocks" may wait for every kernel on the device, so it belongs on the janitor, with all
+/// services off the device.
 pub trait Backend: Send + Sync {
     fn facts(&self) -> &Facts;
 
@@ -61,23 +72,23 @@ pub trait Backend: Send + Sync {
     /// Compiles a plain kernel, which disturbs no running service.
     fn compile_kernel(&self, module: &Module, name: &str) -> Result<Loader>;
 
-    /// Launches a plain kernel and waits for it. It blocks. The arguments must be the kernel's.
-    unsafe fn run(&self, kernel: &Function, shape: Shape, arguments: &[Vec<u8>]) -> Result<()>;
+    /// Launches a plain kernel. Its first launch blocks. The arguments must be the kernel's.
+    unsafe fn launch(&self, kernel: &Function, shape: Shape, arguments: &[Vec<u8>]) -> Result<()>;
+
+    /// Waits for the plain kernels that have been launched.
+    fn await_launches(&self) -> Result<()>;
 
     /// Makes what a service needs, with `saved` bytes to keep its state in. It blocks.
     fn berth(&self, saved: usize) -> Result<Arc<dyn Berth>>;
 
-    /// Allocates zeroed memory, aligned to 16 bytes or more. `bytes` is not 0.
-    fn alloc(&self, bytes: usize) -> Result<u64>;
+    /// Allocates memory that is aligned to 16 bytes or more, and zeroed if it is the device's. `bytes` is not 0.
+    fn alloc(&self, space: Space, bytes: usize) -> Result<u64>;
 
     /// It blocks. The arguments must be those of an allocation that nothing uses.
-    unsafe fn free(&self, address: u64, bytes: usize);
+    unsafe fn free(&self, space: Space, address: u64, bytes: usize);
 
-    /// Allocates host memory that the device reaches at the same address. `bytes` is not 0.
-    fn pin(&self, bytes: usize) -> Result<u64>;
-
-    /// As `free`, for what `pin` gave.
-    unsafe fn unpin(&self, address: u64, bytes: usize);
+    /// Zeroes device memory, which must be that long and in use by nothing else.
+    unsafe fn clear(&self, address: u64, bytes: usize) -> Result<()>;
 
     /// The bytes from `address` to the end of another library's allocation, if this device can reach it.
     fn extent(&self, address: u64) -> Result<Option<usize>>;

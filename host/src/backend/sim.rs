@@ -11,7 +11,7 @@ use dwell_shared::mailbox::{Lease, Mailbox};
 use dwell_shared::manifest::MAX_ALIGN;
 use dwell_shared::module::Listing;
 
-use super::{Addresses, Backend, Berth, Facts, Function, Loader, Owner, Shape};
+use super::{Addresses, Backend, Berth, Facts, Function, Loader, Owner, Shape, Space};
 use crate::{Error, Module, Result};
 
 pub struct Simulator {
@@ -19,21 +19,46 @@ pub struct Simulator {
     seed: Option<u64>,
 }
 
+/// The GPUs that it can imitate: the names of each kind, and the KiB on chip that a block can have.
+const GPUS: [(&[&str], usize); 8] = [
+    (&["sm_70", "v100"], 96),
+    (&["sm_75", "t4"], 64),
+    (&["sm_80", "a100"], 163),
+    (&["sm_86", "a10", "rtx3090"], 99),
+    (&["sm_89", "l4", "l40", "rtx4090"], 99),
+    (&["sm_90", "h100", "h200"], HOPPER_KIB),
+    (&["sm_100", "b200"], 227),
+    (&["sm_120", "rtx5090"], 99),
+];
+const HOPPER_KIB: usize = 227;
+
+/// Their names, for a message.
+pub fn known_gpus() -> String {
+    GPUS.map(|(names, _)| names).concat().join(", ")
+}
+
 impl Simulator {
+    /// With a seed it is strict. It has Hopper's on-chip memory.
     pub fn new(seed: Option<u64>) -> Self {
-        // The on-chip limit is Hopper's.
-        Self {
-            facts: Facts {
-                name: seed.map_or("the simulator".into(), |seed| format!("the strict simulator, with seed {seed}")),
-                simulated: true,
-                launches_block: false,
-                sanitized: false,
-                on_chip: 227 << 10,
-                blocks: 4,
-                services: 4,
-            },
-            seed,
-        }
+        let facts = Facts {
+            name: seed.map_or("the simulator".into(), |seed| format!("the strict simulator, with seed {seed}")),
+            simulated: true,
+            launches_block: false,
+            sanitized: false,
+            on_chip: HOPPER_KIB << 10,
+            blocks: 4,
+            services: 4,
+            queues: usize::MAX,
+        };
+        Self { facts, seed }
+    }
+
+    /// Gives it the on-chip memory of a GPU, if it knows that name.
+    pub fn imitating(mut self, gpu: &str) -> Option<Self> {
+        let (names, kib) = GPUS.iter().find(|(names, _)| names.iter().any(|name| name.eq_ignore_ascii_case(gpu)))?;
+        self.facts.name += &format!(" (as {})", names[0]);
+        self.facts.on_chip = kib << 10;
+        Some(self)
     }
 }
 
@@ -57,8 +82,12 @@ impl Backend for Simulator {
         Err(module.refuse("the simulator cannot run plain PTX or a cubin"))
     }
 
-    unsafe fn run(&self, _: &Function, _: Shape, _: &[Vec<u8>]) -> Result<()> {
+    unsafe fn launch(&self, _: &Function, _: Shape, _: &[Vec<u8>]) -> Result<()> {
         unreachable!("the simulator loads no plain kernels")
+    }
+
+    fn await_launches(&self) -> Result<()> {
+        Ok(())
     }
 
     fn berth(&self, saved_bytes: usize) -> Result<Arc<dyn Berth>> {
@@ -74,7 +103,7 @@ impl Backend for Simulator {
         Ok(Arc::new(Thread { addresses, queue, progress }))
     }
 
-    fn alloc(&self, bytes: usize) -> Result<u64> {
+    fn alloc(&self, _: Space, bytes: usize) -> Result<u64> {
         // SAFETY: the size is not 0.
         match unsafe { alloc::alloc_zeroed(layout(bytes)?) } as u64 {
             0 => Err(Error::OutOfMemory { bytes: bytes as u128 }),
@@ -82,18 +111,15 @@ impl Backend for Simulator {
         }
     }
 
-    unsafe fn free(&self, address: u64, bytes: usize) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { release(address, bytes) }
+    unsafe fn free(&self, _: Space, address: u64, bytes: usize) {
+        // SAFETY: `alloc` used the same layout, and the caller says that nothing uses the allocation.
+        unsafe { alloc::dealloc(address as *mut u8, layout(bytes).expect("it was allocated")) }
     }
 
-    fn pin(&self, bytes: usize) -> Result<u64> {
-        self.alloc(bytes)
-    }
-
-    unsafe fn unpin(&self, address: u64, bytes: usize) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { release(address, bytes) }
+    unsafe fn clear(&self, address: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { (address as *mut u8).write_bytes(0, bytes) };
+        Ok(())
     }
 
     fn extent(&self, address: u64) -> Result<Option<usize>> {
@@ -119,12 +145,6 @@ impl Backend for Simulator {
         unsafe { ptr::copy_nonoverlapping(from as *const u8, to.as_mut_ptr(), to.len()) };
         Ok(())
     }
-}
-
-/// The arguments must be those of an allocation that nothing uses.
-unsafe fn release(address: u64, bytes: usize) {
-    // SAFETY: `alloc` used the same layout.
-    unsafe { alloc::dealloc(address as *mut u8, layout(bytes).expect("it was allocated")) }
 }
 
 /// The unit of a berth's device memory, which is aligned as the hub needs.

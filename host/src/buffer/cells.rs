@@ -1,15 +1,16 @@
 //! Memory that host and device may both use at any time.
 
 use bytemuck::Pod;
+use dwell_shared::relaxed;
 
-use super::{Buffer, Memory};
+use super::{Buffer, Memory, copy};
 use crate::Result;
 
 /// A buffer that any number of requests and the host may read and write at once. A handler, flow or
 /// child takes it as `Cells<T>`, and [`Buffer::into_cells`] makes one.
 ///
 /// Nothing orders those accesses but calls, replies, callbacks and awaited children. A copy that races
-/// with the device gives a mix of old and new bytes.
+/// with the device or with another copy gives a mix of old and new bytes.
 pub struct Cells<T>(pub(super) Buffer<T>);
 
 impl<T: Pod> Cells<T> {
@@ -32,22 +33,25 @@ impl<T: Pod> Cells<T> {
     /// Replaces the elements from `start` on with `values`. For mapped memory that takes no driver call.
     pub fn write_at(&self, start: usize, values: &[T]) -> Result<()> {
         self.0.check_fits(start, values.len())?;
-        if let Some(own) = self.mapped() {
-            // SAFETY: they fit, and nothing ever holds a reference to the elements.
-            (start..).zip(values).for_each(|(i, &value)| unsafe { own.add(i).write_volatile(value) });
-            return Ok(());
-        }
-        let (offset, bytes) = ((start * size_of::<T>()) as u64, bytemuck::cast_slice(values));
-        // SAFETY: as above.
-        self.0.copy(false, |device, to| unsafe { device.0.backend.upload(to + offset, bytes) })
+        self.0.claim(false)?;
+        let Some(own) = self.on_host() else {
+            // SAFETY: they fit, and only the device's relaxed accesses can race with the copy.
+            return unsafe {
+                copy::upload(&self.0.memory, start * size_of::<T>(), bytemuck::cast_slice(values), false)
+            };
+        };
+        // SAFETY: they fit, and every access to cells on the host is a relaxed one of `T`.
+        (start..).zip(values).for_each(|(i, &value)| unsafe { relaxed::store(own.add(i), value) });
+        Ok(())
     }
 
     /// Fills `values` with the elements from `start` on. For mapped memory that takes no driver call.
     pub fn read_at(&self, start: usize, values: &mut [T]) -> Result<()> {
-        let Some(own) = self.mapped() else { return self.0.read_at(start, values) };
+        let Some(own) = self.on_host() else { return self.0.read_at(start, values) };
         self.0.check_fits(start, values.len())?;
-        // SAFETY: as in `write_at`.
-        (start..).zip(values).for_each(|(i, value)| *value = unsafe { own.add(i).read_volatile() });
+        self.0.claim(false)?;
+        // SAFETY: they fit, and every access to cells on the host is a relaxed one of `T`.
+        (start..).zip(values).for_each(|(i, value)| *value = unsafe { relaxed::load(own.add(i)) });
         Ok(())
     }
 
@@ -58,8 +62,8 @@ impl<T: Pod> Cells<T> {
     }
 
     /// Where the elements are, if the host can reach them. No loan of cells ever excludes that.
-    fn mapped(&self) -> Option<*mut T> {
-        self.0.memory.is_mapped().then(|| self.0.address() as *mut T)
+    fn on_host(&self) -> Option<*mut T> {
+        (self.0.memory.is_mapped() || self.0.memory.device().is_simulator()).then(|| self.0.address() as *mut T)
     }
 }
 

@@ -1,18 +1,22 @@
 //! Memory and streams of other CUDA libraries.
 
+use std::time::Duration;
+
 use bytemuck::Pod;
 
+use super::allocation::Allocation;
 use super::{Buffer, Memory};
-use crate::janitor::PATIENCE;
+use crate::clearance::Scope;
+use crate::driver_thread::PATIENCE;
 use crate::wait::Waiter;
-use crate::{Device, Error, Result};
+use crate::{Device, Error, Result, fork};
 
 impl Device {
     /// Makes a buffer of `len` elements that another library has allocated, with no copy. On the simulator
     /// they are in host memory.
     ///
     /// `owner` is dropped once the buffer and its last loan have gone, on a thread that has the device's
-    /// context. Pass what frees the memory, such as cust's `DeviceBuffer`, or an `Arc` of that.
+    /// context, while the services are off the device. Pass what frees the memory, such as cust's `DeviceBuffer`, or an `Arc` of that.
     ///
     /// It fails if the driver knows no such memory on this device.
     ///
@@ -27,6 +31,7 @@ impl Device {
         len: usize,
         owner: O,
     ) -> Result<Buffer<T>> {
+        fork::check()?;
         let refuse = |reason| Err(Error::Address { address, reason });
         let Some(bytes) = len.checked_mul(size_of::<T>()).filter(|&bytes| address.checked_add(bytes as u64).is_some())
         else {
@@ -46,7 +51,7 @@ impl Device {
         }
         // Dropping an owner can block, and the janitor's work disturbs services.
         let owner = std::mem::needs_drop::<O>().then(|| Box::new(owner) as _);
-        Ok(Buffer::new(Memory::foreign(self, address, len, owner)))
+        Ok(Buffer::new(Memory::whole(Allocation::foreign(self, address, owner), len)))
     }
 
     /// Waits, for a minute at most, until another library's stream has finished its work. Calls after that
@@ -56,15 +61,20 @@ impl Device {
     ///
     /// `stream` must be a live `CUstream` of this device's context, or 0 for the default one.
     pub unsafe fn await_stream(&self, stream: usize) -> Result<()> {
-        // SAFETY: the caller's promise is passed on.
-        let is_idle = || unsafe { self.0.backend.is_stream_idle(stream) };
-        if is_idle()? {
-            return Ok(());
-        }
-        // The stream can share a hardware queue with a service's.
-        let (_clearance, waiter) = (self.0.roster.clear_exclusive(PATIENCE)?, Waiter::new(PATIENCE));
-        while !is_idle()? {
-            waiter.pause(|| format!("the work on stream {stream:#x}"))?;
+        fork::check()?;
+        let what = || format!("the work on stream {stream:#x}");
+        let waiter = Waiter::new(PATIENCE);
+        // SAFETY: the caller vouches for the stream.
+        while !unsafe { self.0.backend.is_stream_idle(stream) }? {
+            // The work can be behind an exclusive service in a hardware queue, so such services make way for a moment.
+            if !self.0.roster.in_scope(Scope::Exclusive).is_empty() {
+                let moment = self.0.copier.submit(Scope::Exclusive, |_| {
+                    std::thread::sleep(Duration::from_micros(100));
+                    Ok(())
+                });
+                moment.wait(&what(), PATIENCE)?;
+            }
+            waiter.pause(what)?;
         }
         Ok(())
     }

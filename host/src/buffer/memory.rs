@@ -6,40 +6,14 @@ use std::time::Duration;
 
 use dwell_shared::packet::Span;
 
-use crate::backend::Owner;
+use super::allocation::Allocation;
+use crate::backend::{Backend, Space};
+use crate::clearance::Scope;
 use crate::wait::Waiter;
-use crate::{Buffer, Device, Error, Result};
+use crate::{Buffer, Device, Error, Result, fork};
 
 /// How long an operation waits for a buffer that a request still has.
 const PATIENCE: Duration = Duration::from_secs(1);
-
-/// Memory that goes back to its source when its last range has gone.
-struct Allocation {
-    device: Device,
-    address: u64,
-    source: Source,
-}
-
-enum Source {
-    /// With its length in bytes.
-    Device(usize),
-    Pool(usize),
-    /// Another library.
-    Foreign(Option<Owner>),
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        let (address, parts) = (self.address, &self.device.0);
-        match std::mem::replace(&mut self.source, Source::Foreign(None)) {
-            // SAFETY: neither a buffer nor a loan is left.
-            Source::Device(bytes) => parts.janitor.defer(move |backend| unsafe { backend.free(address, bytes) }),
-            Source::Pool(bytes) => parts.pinned.give_back(&parts.janitor, address, bytes),
-            Source::Foreign(Some(owner)) => parts.janitor.defer(|backend| backend.release(owner)),
-            Source::Foreign(None) => {}
-        }
-    }
-}
 
 struct Range {
     allocation: Arc<Allocation>,
@@ -54,26 +28,42 @@ pub struct Memory {
     len: usize,
 }
 
+/// The bytes to allocate for some elements, which is never 0.
+fn total_bytes(len: usize, size: usize) -> Result<usize> {
+    let exact = len as u128 * size as u128;
+    isize::try_from(exact.max(1)).map(isize::unsigned_abs).map_err(|_| Error::OutOfMemory { bytes: exact })
+}
+
 impl Memory {
     /// Allocates `len` zeroed elements of `size` bytes.
-    pub(crate) fn new(device: &Device, len: usize, size: usize, mapped: bool) -> Result<Self> {
-        let exact = len as u128 * size as u128;
-        let bytes = isize::try_from(exact.max(1)).map_err(|_| Error::OutOfMemory { bytes: exact })? as usize;
-        let (owner, source) = (device.clone(), if mapped { Source::Pool(bytes) } else { Source::Device(bytes) });
-        let own = move |address| Self::over(Arc::new(Allocation { device: owner, address, source }), address, len);
-        if mapped {
-            return device.0.pinned.take(&device.0.janitor, bytes).map(own);
-        }
-        // It queues behind the frees so far, which may be what makes room.
-        device.0.janitor.run("allocating a buffer", false, move |backend| backend.alloc(bytes).map(own))
+    pub(crate) fn new(device: &Device, space: Space, len: usize, size: usize, timeout: Duration) -> Result<Self> {
+        let bytes = total_bytes(len, size)?;
+        let (allocation, is_new) = Allocation::take(device, space, bytes, timeout)?;
+        let address = allocation.address;
+        let allocation = match space {
+            Space::Pinned => {
+                // SAFETY: the block is host memory of at least that length, and nobody else has it.
+                unsafe { (address as *mut u8).write_bytes(0, bytes) };
+                allocation
+            }
+            Space::Device if is_new => allocation,
+            Space::Device => {
+                // SAFETY: the block is at least that long, and the job owns it.
+                let clear = move |backend: &dyn Backend| unsafe { backend.clear(address, bytes) }.map(|()| allocation);
+                device.0.copier.submit(Scope::Exclusive, clear).wait("zeroing a buffer", timeout)?
+            }
+        };
+        Ok(Self::whole(allocation, len))
     }
 
-    pub(crate) fn foreign(device: &Device, address: u64, len: usize, owner: Option<Owner>) -> Self {
-        Self::over(
-            Arc::new(Allocation { device: device.clone(), address, source: Source::Foreign(owner) }),
-            address,
-            len,
-        )
+    /// Allocates device memory that holds anything, for the caller to fill.
+    pub(crate) fn unfilled(device: &Device, len: usize, size: usize, timeout: Duration) -> Result<Self> {
+        Ok(Self::whole(Allocation::take(device, Space::Device, total_bytes(len, size)?, timeout)?.0, len))
+    }
+
+    pub(super) fn whole(allocation: Allocation, len: usize) -> Self {
+        let address = allocation.address;
+        Self::over(Arc::new(allocation), address, len)
     }
 
     fn over(allocation: Arc<Allocation>, address: u64, len: usize) -> Self {
@@ -126,12 +116,13 @@ impl Memory {
     }
 
     pub(crate) fn is_mapped(&self) -> bool {
-        matches!(self.range.allocation.source, Source::Pool(_))
+        self.range.allocation.is_pinned()
     }
 
     /// Where it lies, once no loan is in the way of reading it, or of writing it, on `device`.
     /// `meanwhile` may be able to end a loan sooner.
     pub(crate) fn claim(&self, device: &Device, write: bool, meanwhile: impl Fn()) -> Result<Span> {
+        fork::check()?;
         if self.device() != device {
             return Err(Error::WrongDevice);
         }

@@ -1,9 +1,11 @@
 //! Arrays that both host and device can reach.
 
+mod allocation;
 mod cells;
+mod copy;
 mod foreign;
 mod memory;
-pub(crate) mod pinned;
+mod pool;
 
 use std::marker::PhantomData;
 use std::{fmt, slice};
@@ -11,10 +13,12 @@ use std::{fmt, slice};
 use bytemuck::Pod;
 use dwell_shared::manifest::MAX_ALIGN;
 
+pub(crate) use self::allocation::Pools;
 pub use self::cells::Cells;
 pub(crate) use self::memory::Loan;
 pub use self::memory::Memory;
-use crate::janitor::PATIENCE;
+use crate::backend::Space;
+use crate::driver_thread::PATIENCE;
 use crate::{Device, Error, Result};
 
 /// An array in device memory, or in host memory that the device has mapped. A handler takes it as
@@ -22,7 +26,8 @@ use crate::{Device, Error, Result};
 ///
 /// A request has its buffers on loan until its reply has come, even after a timeout or a dropped ticket.
 /// Any number can read one at a time. Whatever conflicts with a loan waits a second for it to end, and
-/// then fails with [`Error::BufferBusy`]. Dropping a buffer never waits, and frees it after the last loan.
+/// then fails with [`Error::BufferBusy`]. Dropping a buffer never waits, and its memory goes back to a pool after
+/// the last loan.
 ///
 /// ```
 /// let mut buffer = dwell::Device::simulator()?.upload(&[1u32, 2, 3])?;
@@ -39,12 +44,12 @@ pub struct Buffer<T> {
 impl Device {
     /// Allocates a buffer of zeros in device memory.
     pub fn zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        Memory::new(self, len, size_of::<T>(), false).map(Buffer::new)
+        Memory::new(self, Space::Device, len, size_of::<T>(), PATIENCE).map(Buffer::new)
     }
 
     /// Allocates a buffer in device memory that holds a copy of `values`.
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
-        let mut buffer = self.zeroed(values.len())?;
+        let mut buffer = Buffer::new(Memory::unfilled(self, values.len(), size_of::<T>(), PATIENCE)?);
         buffer.write(values)?;
         Ok(buffer)
     }
@@ -52,7 +57,7 @@ impl Device {
     /// Allocates a buffer of zeros in pooled, pinned host memory. The host uses it in place, with no
     /// driver call, and a handler's every access crosses the bus.
     pub fn mapped<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        Memory::new(self, len, size_of::<T>(), true).map(Buffer::new)
+        Memory::new(self, Space::Pinned, len, size_of::<T>(), PATIENCE).map(Buffer::new)
     }
 }
 
@@ -99,15 +104,15 @@ impl<T: Pod> Buffer<T> {
     /// Replaces the elements from `start` on with `values`, which must fit. The next call sees them.
     pub fn write_at(&mut self, start: usize, values: &[T]) -> Result<()> {
         self.check_fits(start, values.len())?;
-        if self.memory.is_mapped() || values.is_empty() {
+        if self.memory.is_mapped() {
             // SAFETY: they fit, and neither a borrow nor a loan uses the buffer.
             return self
                 .claim(true)
                 .map(|to| unsafe { (to as *mut T).wrapping_add(start).copy_from(values.as_ptr(), values.len()) });
         }
-        let (offset, bytes) = ((start * size_of::<T>()) as u64, bytemuck::cast_slice(values));
-        // SAFETY: as above.
-        self.copy(true, |device, to| unsafe { device.0.backend.upload(to + offset, bytes) })
+        self.claim(true)?;
+        // SAFETY: they fit, and neither a borrow nor a loan uses the buffer.
+        unsafe { copy::upload(&self.memory, start * size_of::<T>(), bytemuck::cast_slice(values), true) }
     }
 
     /// Fills `values` with the elements from `start` on.
@@ -116,9 +121,9 @@ impl<T: Pod> Buffer<T> {
         if self.memory.is_mapped() {
             return self.as_slice().map(|own| values.copy_from_slice(&own[start..][..values.len()]));
         }
-        let (offset, bytes) = ((start * size_of::<T>()) as u64, bytemuck::cast_slice_mut(values));
+        self.claim(false)?;
         // SAFETY: they fit, and neither a borrow nor a loan writes the buffer.
-        self.copy(false, |device, from| unsafe { device.0.backend.download(bytes, from + offset) })
+        unsafe { copy::download(&self.memory, start * size_of::<T>(), bytemuck::cast_slice_mut(values)) }
     }
 
     /// A copy of the contents.
@@ -158,13 +163,6 @@ impl<T: Pod> Buffer<T> {
 
     fn in_place(&self, write: bool) -> Result<*mut T> {
         if self.memory.is_mapped() { Ok(self.claim(write)? as *mut T) } else { Err(Error::NotMapped) }
-    }
-
-    fn copy(&self, write: bool, copy: impl FnOnce(&Device, u64) -> Result<()>) -> Result<()> {
-        let (device, address) = (self.memory.device(), self.claim(write)?);
-        // The copy's stream can share a hardware queue with a service's.
-        let _clearance = device.0.roster.clear_exclusive(PATIENCE)?;
-        if self.len() * size_of::<T>() == 0 { Ok(()) } else { copy(device, address) }
     }
 }
 

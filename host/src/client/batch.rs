@@ -3,10 +3,12 @@
 //! They carry no tags. One ordinary packet announces them all, and fences publish them as any buffer.
 
 use std::slice;
+use std::time::Duration;
 
 use dwell_shared::packet;
 use dwell_shared::transport::Route;
 
+use crate::backend::Space;
 use crate::buffer::Memory;
 use crate::{Device, Result};
 
@@ -27,11 +29,11 @@ pub struct Batch {
 
 impl Batch {
     /// An empty batch, in the memory of `spare` if there is one.
-    pub fn reuse(spare: Option<Box<Self>>, device: &Device, route: Route) -> Result<Box<Self>> {
+    pub fn reuse(spare: Option<Box<Self>>, device: &Device, route: Route, timeout: Duration) -> Result<Box<Self>> {
         let stride = route.1.stride();
         let capacity = HALF / stride.max(route.1.reply_bytes()).max(size_of::<u32>());
         let Some(mut batch) = spare else {
-            let memory = Memory::new(device, 2 * HALF, 1, true)?;
+            let memory = Memory::new(device, Space::Pinned, 2 * HALF, 1, timeout)?;
             return Ok(Box::new(Self { memory, route, stride, capacity, count: 0, members: Vec::new() }));
         };
         (batch.route, batch.stride, batch.capacity, batch.count) = (route, stride, capacity, 0);

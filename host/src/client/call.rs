@@ -23,8 +23,8 @@ pub type Space = [MaybeUninit<u8>; MAX_INLINE];
 pub fn call(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>, reply: &mut [u8]) -> Result<()> {
     let (core, mut space) = (&*connection.core, [MaybeUninit::uninit(); _]);
     let request = pack(connection, route.1, arguments, &mut space)?;
-    let mut channel = connection.channel();
-    if !channel.is_clear() || core.has_ended() || route.1.is_flow && !core.flows.try_enter() {
+    let mut channel = connection.channel()?;
+    if !channel.is_clear() || core.has_ended() || route.1.is_flow && !core.try_enter_flow() {
         drop(channel);
         return queue(connection, route, arguments, reply);
     }
@@ -59,10 +59,10 @@ pub fn queue(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_
 #[cold]
 fn finish(connection: &Connection, method: &Method, arguments: Arguments<'_>, reply: &mut [u8]) -> Result<()> {
     let core = &*connection.core;
-    let is_ready = || Ok(connection.channel().is_decided(core, DIRECT).then_some(()));
+    let is_ready = || Ok(connection.channel()?.is_decided(core, DIRECT).then_some(()));
     let waited = connection.wait_patiently(|| connection.describe(method), is_ready);
     let waited = waited.map_err(|error| connection.explain(error, DIRECT));
-    let mut channel = connection.channel();
+    let mut channel = connection.channel()?;
     let slot = &mut channel.slots[DIRECT as usize];
     // The keeper marks the service retired before it ends each channel's loans, so it misses none.
     if slot.stage == Stage::Pending && !core.is_retired() {
@@ -103,7 +103,7 @@ pub fn pack<'a>(
             Argument::Inline(bytes) => bytes,
             Argument::Buffer(memory) => {
                 span = memory.claim(&core.device, matches!(field.kind, Kind::Write | Kind::Keep), || {
-                    connection.channel().pump(core)
+                    connection.channel().into_iter().for_each(|mut channel| channel.pump(core))
                 })?;
                 bytemuck::bytes_of(&span)
             }

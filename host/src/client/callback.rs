@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering, fence};
 use bytemuck::Pod;
 use dwell_shared::callback::{self, ABANDONED, FAILED, PANICKED, VALUE, WORDS};
 
+use super::Connection;
+use crate::backend::Space;
 use crate::buffer::Memory;
-use crate::{Device, Result};
+use crate::{Result, fork};
 
 type Message = [u32; WORDS];
 /// Turns a question into its answer, in place.
@@ -25,7 +27,7 @@ pub struct Callback<'a> {
 
 impl<'a> Callback<'a> {
     pub(super) fn new<Q: Pod, A: Pod>(
-        device: &Device,
+        connection: &Connection,
         mut closure: impl FnMut(Q) -> Result<A, u32> + 'a,
     ) -> Result<Self> {
         let closure = move |message: &mut Message| {
@@ -34,10 +36,9 @@ impl<'a> Callback<'a> {
             bytes[..size_of::<A>()].copy_from_slice(bytemuck::bytes_of(&answer));
             Ok(())
         };
-        let (memory, words) = (
-            Memory::new(device, 2 * WORDS, size_of::<u64>(), true)?,
-            [size_of::<Q>(), size_of::<A>()].map(callback::words),
-        );
+        let (device, timeout) = (&connection.core.device, connection.allocation_timeout());
+        let memory = Memory::new(device, Space::Pinned, 2 * WORDS, size_of::<u64>(), timeout)?;
+        let words = [size_of::<Q>(), size_of::<A>()].map(callback::words);
         Ok(Self { memory, closure: Box::new(closure), words, answered: 0 })
     }
 
@@ -78,6 +79,10 @@ impl<'a> Callback<'a> {
     }
 
     fn answer(&self, outcome: u32, message: Message) {
+        // The closure may have forked.
+        if fork::is_child() {
+            return;
+        }
         for (word, payload) in self.halves()[1].iter().zip(message) {
             word.store(callback::word(self.answered, outcome, payload), Ordering::Relaxed);
         }

@@ -5,7 +5,7 @@
 //! is not reused until the reply has come and its ticket has gone, so no reply can reach another caller.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use dwell_shared::mailbox::Taken;
 use dwell_shared::manifest::Kind;
@@ -101,8 +101,9 @@ impl Channel {
         })
     }
 
-    /// Sends a request, or takes it to send soon, and gives its slot. With `None` there is no room.
-    pub fn submit(&mut self, core: &Core, request: &mut Packed) -> Result<Option<u32>> {
+    /// Sends a request, or takes it to send soon, and gives its slot. With `None` there is no room. `timeout` is
+    /// for memory to gather it in.
+    pub fn submit(&mut self, core: &Core, request: &mut Packed, timeout: Duration) -> Result<Option<u32>> {
         core.check()?;
         self.pump(core);
         let Route(number, method) = request.route;
@@ -111,12 +112,12 @@ impl Channel {
             return Err(Refusal::Expired.error(core, method));
         }
         if method.per_lane && self.lines[0] > 0 && expiry.is_none() {
-            return self.gather(core, request);
+            return self.gather(core, request, timeout);
         }
         if !self.flush(core) || !self.has_room(core, request.bytes.len(), method.reply_bytes()) {
             return Ok(None);
         }
-        if method.is_flow && !core.flows.try_enter() {
+        if method.is_flow && !core.try_enter_flow() {
             return Ok(None);
         }
         let Buffers { mut loans, mut kept } = request.buffers.take().map_or_else(Buffers::default, |buffers| *buffers);
@@ -134,14 +135,14 @@ impl Channel {
     }
 
     /// While the device is busy, lane requests gather into a batch at no cost in latency.
-    fn gather(&mut self, core: &Core, request: &Packed) -> Result<Option<u32>> {
+    fn gather(&mut self, core: &Core, request: &Packed, timeout: Duration) -> Result<Option<u32>> {
         let joins = self.gathering.as_ref().is_some_and(|batch| batch.route.0 == request.route.0 && !batch.is_full());
         if !(joins || self.flush(core)) || self.slots.len() - self.free.len() + 3 * RING_LINES >= MAX_IDS {
             return Ok(None);
         }
         let mut batch = match self.gathering.take() {
             Some(batch) => batch,
-            None => Batch::reuse(self.spare_batches.pop(), &core.device, request.route)?,
+            None => Batch::reuse(self.spare_batches.pop(), &core.device, request.route, timeout)?,
         };
         let id = self.new_slot();
         (self.slots[id as usize].stage, self.slots[id as usize].sent_at) = (Stage::Pending, None);

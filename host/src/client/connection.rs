@@ -10,7 +10,7 @@ use parking_lot::MutexGuard;
 use super::channel::Channel;
 use crate::service::Core;
 use crate::wait::Waiter;
-use crate::{Error, Options, Result, Wait};
+use crate::{Error, Options, Result, Wait, fork};
 
 /// Looks at a flag before a waiter leaves the fast path: some tens of microseconds.
 pub const SPINS: u32 = 1 << 13;
@@ -60,12 +60,10 @@ impl Connection {
     }
 
     /// As `new`, with the same settings.
-    pub fn another(&self) -> (Arc<Self>, bool) {
-        Self::new(
-            self.owner.clone(),
-            self.timeout(),
-            if self.never_sleeps.load(Relaxed) { Wait::Spin } else { Wait::SpinThenSleep },
-        )
+    pub fn another(&self) -> Result<(Arc<Self>, bool)> {
+        fork::check()?;
+        let wait = if self.never_sleeps.load(Relaxed) { Wait::Spin } else { Wait::SpinThenSleep };
+        Ok(Self::new(self.owner.clone(), self.timeout(), wait))
     }
 
     pub fn set_timeout(&self, timeout: Duration) {
@@ -76,13 +74,24 @@ impl Connection {
         Duration::from_nanos(self.timeout_ns.load(Relaxed))
     }
 
+    /// How long a request waits for pinned memory. Even a client that never waits must get some in the end.
+    pub fn allocation_timeout(&self) -> Duration {
+        self.timeout().max(Duration::from_millis(100))
+    }
+
     pub fn set_wait(&self, wait: Wait) {
         self.never_sleeps.store(wait == Wait::Spin, Relaxed);
     }
 
+    /// The service, unless it belongs to the process that this one was forked from.
     #[inline(always)]
-    pub fn channel(&self) -> MutexGuard<'_, Channel> {
-        self.core.ports[self.client].channel.lock()
+    pub fn service(&self) -> Result<&Arc<Core>> {
+        fork::check().map(|()| &self.core)
+    }
+
+    #[inline(always)]
+    pub fn channel(&self) -> Result<MutexGuard<'_, Channel>> {
+        Ok(self.service()?.ports[self.client].channel.lock())
     }
 
     /// Repeats `look` until it finds something, the service ends or the time is up. It sees to a
@@ -128,7 +137,8 @@ impl Connection {
     /// Repeats `submit` until it finds room, and gives the request's slot.
     #[inline]
     pub fn send(&self, method: &Method, mut submit: impl FnMut(&mut Channel) -> Result<Option<u32>>) -> Result<u32> {
-        self.wait(|| self.describe(method), || submit(&mut self.channel())).map_err(|error| self.explain_unsent(error))
+        self.wait(|| self.describe(method), || submit(&mut *self.channel()?))
+            .map_err(|error| self.explain_unsent(error))
     }
 
     /// Completes the error of a request that was not sent.
@@ -142,7 +152,8 @@ impl Connection {
     #[cold]
     pub fn explain(&self, error: Error, id: u32) -> Error {
         let core = &*self.core;
-        let (retired, mut channel) = (core.is_retired(), self.channel());
+        let retired = core.is_retired();
+        let Ok(mut channel) = self.channel() else { return Error::Forked };
         let (taken, is_flow) =
             (channel.was_taken(id, core.mailbox.taken(self.client)), channel.slots[id as usize].is_flow);
         if !matches!(error, Error::Timeout { .. }) {
@@ -166,6 +177,9 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
+        if fork::is_child() {
+            return std::mem::forget(self.owner.clone());
+        }
         self.core.users.lock()[self.client] -= 1;
     }
 }

@@ -43,7 +43,7 @@ pub struct Receiver<T> {
 
 impl<T: Pod> Receiver<T> {
     pub(super) fn new(connection: &Arc<Connection>, overflow: Overflow) -> Result<Self> {
-        let core = &connection.core;
+        let core = connection.service()?;
         if core.has_receiver.swap(true, AcqRel) {
             return Err(Error::ReceiverTaken { service: core.listing.name.clone() });
         }
@@ -53,6 +53,7 @@ impl<T: Pod> Receiver<T> {
 
     /// The next event, if it has come. Once the service has ended and no event is left, this fails with the cause.
     pub fn try_receive(&mut self) -> Result<Option<Event<T>>> {
+        self.connection.service()?;
         match self.take() {
             None => {
                 self.connection.core.check_for_caller().map(|()| None).or_else(|end| self.take().map(Some).ok_or(end))
@@ -75,7 +76,7 @@ impl<T: Pod> Receiver<T> {
 
     /// How many events have been lost so far. The gaps in the sequence numbers say which.
     pub fn lost(&self) -> u64 {
-        self.connection.core.mailbox.events_lost()
+        self.connection.service().map_or(0, |core| core.mailbox.events_lost())
     }
 
     fn take(&mut self) -> Option<Event<T>> {
@@ -96,8 +97,10 @@ impl<T: Pod> Receiver<T> {
 
 impl<T> Drop for Receiver<T> {
     fn drop(&mut self) {
-        self.connection.core.set_event_patience(Duration::ZERO);
-        self.connection.core.has_receiver.store(false, Release);
+        if let Ok(core) = self.connection.service() {
+            core.set_event_patience(Duration::ZERO);
+            core.has_receiver.store(false, Release);
+        }
     }
 }
 

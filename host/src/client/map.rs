@@ -24,10 +24,12 @@ pub fn by_packets<I, R: Pod>(
     pack: impl Fn(I, &mut [u8]),
 ) -> Result<Vec<R>> {
     let (mut replies, mut tickets) = (Vec::new(), VecDeque::<Ticket<R>>::new());
+    connection.service()?;
     let mut request = Packed::new(route, &vec![0; route.1.fixed_bytes()]);
+    let timeout = connection.allocation_timeout();
     for item in items {
         pack(item, &mut request.bytes);
-        let id = connection.send(route.1, |channel| channel.submit(&connection.core, &mut request))?;
+        let id = connection.send(route.1, |channel| channel.submit(&connection.core, &mut request, timeout))?;
         tickets.push_back(Ticket::new(connection.clone(), id, route.1, |slot, _| {
             Ok(bytemuck::pod_read_unaligned(&slot.reply))
         }));
@@ -51,14 +53,14 @@ pub fn by_batches<I, R: Pod>(
     // An iterator's length is a hint, and may be endless.
     let _ = replies.try_reserve(items.size_hint().0);
     loop {
-        let spare = connection.channel().spare_batches.pop();
-        let mut batch = Batch::reuse(spare, &connection.core.device, route)?;
+        let spare = connection.channel()?.spare_batches.pop();
+        let mut batch = Batch::reuse(spare, &connection.core.device, route, connection.allocation_timeout())?;
         batch.fill(items.by_ref(), &pack);
         let last = !batch.is_full();
         if batch.len() > 0 {
             tickets.push_back(submit(connection, batch)?);
         } else {
-            connection.channel().spare_batches.push(batch);
+            connection.channel()?.spare_batches.push(batch);
         }
         while tickets.len() > if last { 0 } else { MOST_BATCHES - 1 }
             && let Some(ticket) = tickets.pop_front()
@@ -68,7 +70,7 @@ pub fn by_batches<I, R: Pod>(
                 0 => replies.resize(replies.len() + batch.len(), R::zeroed()),
                 _ => replies.extend_from_slice(bytemuck::cast_slice(batch.replies())),
             }
-            connection.channel().spare_batches.push(batch);
+            connection.channel()?.spare_batches.push(batch);
         }
         if last {
             return Ok(replies);

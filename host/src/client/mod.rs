@@ -58,7 +58,7 @@ impl<S: Service> Handle<S> {
 
     /// A clone that is sure to have rings of its own, or an error if all 64 pairs are in use.
     pub fn try_clone(&self) -> Result<Client<S>> {
-        match self.connection.another() {
+        match self.connection.another()? {
             // SAFETY: it leads to the same service.
             (connection, true) => Ok(unsafe { S::client(Self { connection, service: PhantomData }) }),
             _ => Err(Error::TooManyClients { service: self.connection.core.listing.name.clone(), limit: MAX_CLIENTS }),
@@ -103,73 +103,80 @@ impl<S: Service> Handle<S> {
     /// Takes the service off the GPU with its state saved, and waits until it has left. Calls wait for
     /// [`resume`](Self::resume).
     pub fn pause(&self) -> Result<()> {
-        self.connection.core.pause(self.connection.timeout())
+        self.connection.service()?.pause(self.connection.timeout())
     }
 
     /// Lets a paused service serve again.
     pub fn resume(&self) -> Result<()> {
-        self.connection.core.resume()
+        self.connection.service()?.resume()
     }
 
     /// Replaces the service's code, and keeps its state, its clients and their queued requests. Once
     /// this returns, every new call runs the new code.
     ///
-    /// It first waits for running flows to end, and holds new ones back meanwhile.
+    /// It first waits for running flows to end, and holds new ones back until the old code has left. If it times out after
+    /// that first wait, the new code still takes over, and the error says so.
     ///
     /// The new code must have the same methods, state layout and shape. If not, the old code goes on.
     pub fn upgrade(&self, module: &Module) -> Result<()> {
-        self.connection.core.upgrade(module, self.connection.timeout())
+        self.connection.service()?.upgrade(module, self.connection.timeout())
     }
 
     /// Ends the service for all its clients, and waits for the running handler. It makes no driver call,
     /// so it works while another thread is stuck in one. It reports a panic or driver error that ended
     /// the service earlier.
     pub fn stop(&self) -> Result<()> {
-        self.connection.core.stop(self.connection.timeout())
+        self.connection.service()?.stop(self.connection.timeout())
     }
 
     /// Ends the service if it has not ended, and starts it afresh from `init`, with its options and its
     /// latest code. The old clients keep giving the error that ended it.
     pub fn restart(&self) -> Result<Client<S>> {
-        let core = &self.connection.core;
+        let core = self.connection.service()?;
         core.device.start_with::<S>(core.end_for_restart(self.connection.timeout())?)
     }
 
     /// What the service has done so far.
     pub fn stats(&self) -> Stats {
-        self.connection.core.stats()
+        self.connection.service().map_or(Stats::NONE, |core| core.stats())
     }
 
     /// Each method's time on the device. All are zero unless the service has a [`Profile`](crate::Profile).
     pub fn method_times(&self) -> Vec<MethodTime> {
-        self.connection.core.method_times()
+        self.connection.service().map(|core| core.method_times()).unwrap_or_default()
     }
 
     /// Writes the last million calls, flows, children and hand-offs as JSON that Perfetto opens. There are
     /// none unless the service has [`Profile::Timeline`](crate::Profile::Timeline).
     pub fn write_timeline(&self, to: impl std::io::Write) -> Result<()> {
-        self.connection.core.write_timeline(to).map_err(Error::system("write the timeline"))
+        self.connection.service()?.write_timeline(to).map_err(Error::system("write the timeline"))
     }
 }
 
 impl<K: Kernel> Handle<K> {
     /// What a raw kernel shares with the host.
+    ///
+    /// # Panics
+    ///
+    /// In a forked child, where the memory is still the parent's.
     pub fn shared(&self) -> &K::Shared {
+        let core = self.connection.service().unwrap_or_else(|error| panic!("{error}"));
         // SAFETY: the space started as zeros, fits the type, and is used as nothing else.
-        unsafe { &*self.connection.core.mailbox.shared().cast() }
+        unsafe { &*core.mailbox.shared().cast() }
     }
 
     /// Repeats `look` until it finds something. It fails if the kernel has ended or the timeout has passed.
     #[inline]
     pub fn wait_for<T>(&self, mut look: impl FnMut(&K::Shared) -> Option<T>) -> Result<T> {
         let what = || format!("the wait for kernel `{}`", self.connection.core.listing.name);
-        let found = self.connection.wait(what, || Ok(look(self.shared())));
+        let found = self.connection.wait(what, || self.connection.service().map(|_| look(self.shared())));
         found.map_err(|error| error.while_doing(|| self.connection.core.hindrance()))
     }
 }
 
 #[doc(hidden)]
 impl<S: Service> Transport for Handle<S> {
+    type Service = S;
     type Error = Error;
     type Memory = Memory;
     type Buffer<T: Pod> = Buffer<T>;
@@ -212,7 +219,7 @@ impl<S: Service> Transport for Handle<S> {
     }
 
     fn callback<'a, Q: Pod, A: Pod>(&self, closure: impl FnMut(Q) -> Result<A, u32> + 'a) -> Result<Callback<'a>> {
-        Callback::new(&self.connection.core.device, closure)
+        Callback::new(&self.connection, closure)
     }
 
     fn finish_with<R>(request: Request<R>, callbacks: &mut [Callback<'_>]) -> Result<R> {
@@ -242,7 +249,10 @@ impl<S: Service> Transport for Handle<S> {
 
 impl<S> Clone for Handle<S> {
     fn clone(&self) -> Self {
-        Self { connection: self.connection.another().0, service: PhantomData }
+        // In a forked child it shares this one's connection, and fails as that does.
+        let connection =
+            self.connection.another().map_or_else(|_| self.connection.clone(), |(connection, _)| connection);
+        Self { connection, service: PhantomData }
     }
 }
 

@@ -17,7 +17,9 @@ use super::call::{self, Arguments};
 use super::connection::Connection;
 use super::slot::Slot;
 use super::ticket::{Decode, Ticket};
+use crate::backend::Space;
 use crate::buffer::{Loan, Memory};
+use crate::driver_thread::PATIENCE;
 use crate::{Buffer, Device, Error, Result};
 
 /// A request's bytes, and the buffers that they name.
@@ -108,7 +110,7 @@ impl Request<SmallVec<[u8; 128]>> {
 
 /// The buffer that a handler has given back. Only the stand-in for a buffer is unknown to the host.
 fn returned(slot: &mut Slot, device: &Device) -> Result<Memory> {
-    slot.returned.take().map_or_else(|| Memory::new(device, 0, 1, true), Ok)
+    slot.returned.take().map_or_else(|| Memory::new(device, Space::Pinned, 0, 1, PATIENCE), Ok)
 }
 
 impl<R> Request<R> {
@@ -145,14 +147,17 @@ impl<R> Request<R> {
     pub fn submit(self) -> Result<Ticket<R>> {
         let (connection, decode, mut packed) = (self.connection, self.decode, self.packed?);
         let method = packed.route.1;
-        let id = connection.send(method, |channel| channel.submit(&connection.core, &mut packed))?;
+        let timeout = connection.allocation_timeout();
+        let id = connection.send(method, |channel| channel.submit(&connection.core, &mut packed, timeout))?;
         Ok(Ticket::new(connection, id, method, decode))
     }
 
     /// Sends it, or hands it back if the ring is full.
     pub fn try_submit(mut self) -> Result<Ticket<R>, TrySubmitError<R>> {
         let packed = self.packed.as_mut().map_err(|error| TrySubmitError::Failed(error.clone()))?;
-        let submitted = self.connection.channel().submit(&self.connection.core, packed);
+        let submitted = self.connection.channel().and_then(|mut channel| {
+            channel.submit(&self.connection.core, packed, self.connection.allocation_timeout())
+        });
         match submitted.map_err(|error| TrySubmitError::Failed(error.with_never_ran(true)))? {
             Some(id) => Ok(Ticket::new(self.connection, id, packed.route.1, self.decode)),
             None => Err(TrySubmitError::Full(self)),

@@ -40,14 +40,17 @@ impl<R> Ticket<R> {
     /// Whether [`wait`](Self::wait) would return at once, with the reply or with an error.
     pub fn is_ready(&self) -> bool {
         let core = &self.connection.core;
-        self.id.is_none_or(|id| self.connection.channel().is_decided(core, id)) || core.check_for_caller().is_err()
+        let is_decided = |id| self.connection.channel().map_or(true, |mut channel| channel.is_decided(core, id));
+        self.id.is_none_or(is_decided) || core.check_for_caller().is_err()
     }
 
     /// Cancels a flow or a keyed request. It is dropped at the `await` where it is suspended, and its
     /// children's remaining logical blocks are left out. The ticket then gives [`Error::Cancelled`] once
     /// they have ended, or the reply if that came first. A handler cannot be cancelled.
     pub fn cancel(&self) {
-        self.id.into_iter().for_each(|id| self.connection.channel().cancel(&self.connection.core, id));
+        if let (Some(id), Ok(mut channel)) = (self.id, self.connection.channel()) {
+            channel.cancel(&self.connection.core, id);
+        }
     }
 
     /// Waits for the reply, up to the client's timeout.
@@ -63,7 +66,7 @@ impl<R> Ticket<R> {
         loop {
             let look = || match (0..looks).any(|_| serve()) {
                 true => Ok(Some(None)),
-                false => Ok(take(connection, id, self.method, self.decode).map(Some)),
+                false => Ok(take(connection, id, self.method, self.decode)?.map(Some)),
             };
             let waited = connection.wait(|| connection.describe(self.method), look);
             if let Some(reply) = waited.map_err(|error| connection.explain(error, id))? {
@@ -78,15 +81,15 @@ const TAKEN: &str = "a ticket gives its reply once";
 
 /// Gives the outcome and gives up the slot, if the request is decided.
 #[inline]
-fn take<R>(connection: &Connection, id: u32, method: &Method, decode: Decode<R>) -> Option<Result<R>> {
-    let (core, mut channel) = (&*connection.core, connection.channel());
+fn take<R>(connection: &Connection, id: u32, method: &Method, decode: Decode<R>) -> Result<Option<Result<R>>> {
+    let (core, mut channel) = (&*connection.core, connection.channel()?);
     if !channel.is_decided(core, id) {
-        return None;
+        return Ok(None);
     }
     let slot = &mut channel.slots[id as usize];
     let reply = slot.refusal.map_or_else(|| decode(slot, &core.device), |refusal| Err(refusal.error(core, method)));
     release(channel, id);
-    Some(reply)
+    Ok(Some(reply))
 }
 
 #[inline]
@@ -102,14 +105,14 @@ impl<R> Future for Ticket<R> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<R>> {
         let Self { connection, id, method, decode } = self.get_mut();
-        let (going, number) = (connection.core.check_for_caller(), id.expect(TAKEN));
-        if let Some(reply) = take(connection, number, method, *decode) {
+        let (going, number) = (connection.service()?.check_for_caller(), id.expect(TAKEN));
+        if let Some(reply) = take(connection, number, method, *decode)? {
             *id = None;
             return Poll::Ready(reply);
         }
         going.map_err(|error| connection.explain(error, number))?;
         let (now, after) = (Instant::now(), connection.timeout());
-        let (waker, mut channel) = (context.waker().clone(), connection.channel());
+        let (waker, mut channel) = (context.waker().clone(), connection.channel()?);
         let slot = &mut channel.slots[number as usize];
         let deadline = slot.waker.as_ref().map_or(now.checked_add(after), |(_, deadline)| *deadline);
         let _earlier = slot.waker.replace((waker, deadline));
@@ -128,8 +131,10 @@ impl<R> Future for Ticket<R> {
 impl<R> Drop for Ticket<R> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(id) = self.id {
-            release(self.connection.channel(), id);
+        if let Some(id) = self.id
+            && let Ok(channel) = self.connection.channel()
+        {
+            release(channel, id);
         }
     }
 }

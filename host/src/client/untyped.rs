@@ -42,6 +42,6 @@ impl Untyped {
 
     /// As [`Handle::stop`](crate::Handle::stop).
     pub fn stop(&self) -> Result<()> {
-        self.0.core.stop(self.0.timeout())
+        self.0.service()?.stop(self.0.timeout())
     }
 }

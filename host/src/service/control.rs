@@ -1,13 +1,11 @@
 //! Pausing, upgrading and stopping a service.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::core::Core;
+use crate::clearance::Holder;
 use crate::wait::Waiter;
 use crate::{Error, Module, Options, Result};
-
-/// How far past its lease a handler may run before blocking operations are held back.
-const OVERRUN: Duration = Duration::from_millis(100);
 
 impl Core {
     pub fn pause(&self, timeout: Duration) -> Result<()> {
@@ -41,9 +39,9 @@ impl Core {
             return Err(module.mismatch(&new, reason.into()));
         }
         let stack = self.current.lock().0.stack_size;
-        let code = self.device.load(self.device.0.backend.compile_service(module, &new, stack)?)?;
+        let code = self.device.load(|backend| backend.compile_service(module, &new, stack))?;
         // A future's layout belongs to one build.
-        let _closed = self.flows.close();
+        let closed = self.flows.close();
         self.until("draining the flows of", timeout, || self.check().map(|()| self.flows.is_empty()))?;
         let leases = self.change(|control| {
             if let Some(current) = &mut control.code {
@@ -52,10 +50,14 @@ impl Core {
             control.superseded = control.launched;
             control.launched
         });
+        closed.until_left(leases);
         let mut current = self.current.lock();
         (current.0.module, current.1) = (Some(module.clone()), new);
         drop(current);
-        self.await_left("upgrading", timeout, leases)
+        self.await_left("upgrading", timeout, leases).map_err(|error| {
+            let outlook = "the new code takes over when the old leases end, and flows wait until then";
+            error.while_doing(|| Some(self.hindrance().map_or(outlook.into(), |cause| format!("{cause}; {outlook}"))))
+        })
     }
 
     pub fn request_stop(&self) {
@@ -98,24 +100,23 @@ impl Core {
         Ok(self.current.lock().0.clone())
     }
 
-    /// Whether it must leave the device for the janitor's work, instead of just handing over.
-    pub fn makes_way(&self) -> bool {
-        self.is_exclusive() || self.device.0.backend.facts().sanitized
+    /// Keeps the service off the device for a driver call, or lets it back.
+    pub fn hold(&self, holder: Holder, holds: bool) {
+        self.change(|control| control.holds.set(holder, holds, Instant::now()));
     }
 
-    /// Keeps such a service off the device, or lets it back.
-    pub fn keep_clear(&self, cleared: bool) {
-        if self.makes_way() {
-            self.change(|control| control.cleared = cleared);
-        }
+    /// Whether driver calls have kept it off the device for so long that the next should wait.
+    pub fn is_owed_a_turn(&self) -> bool {
+        let control = self.control.lock();
+        !(control.paused || control.parked || self.has_ended()) && control.holds.is_owed_a_turn(Instant::now())
     }
 
-    /// Waits until an operation that waits for this service's kernel is sure to return.
-    pub fn await_clear(&self, timeout: Duration) -> Result<()> {
-        self.until("the running handler of", timeout, || {
-            let control = self.control.lock();
-            let handing_over = !self.makes_way() && control.progress_at.elapsed() < self.lease.saturating_add(OVERRUN);
-            Ok(handing_over || self.is_retired() || self.mailbox.left() >= control.launched)
-        })
+    /// Whether a service that is held has nothing on the device, workers and grids included. It calls the driver.
+    pub fn is_off_device(&self) -> bool {
+        let control = self.control.lock();
+        let is_launching = control.launched > control.queued;
+        drop(control);
+        // A dead context runs nothing.
+        !is_launching && self.berth.is_idle().unwrap_or(true)
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
-use dwell_shared::mailbox::{MAX_CLIENTS, Taken};
+use dwell_shared::mailbox::{LEAVE, MAX_CLIENTS, RUN, Taken, YIELD};
 use dwell_shared::manifest::Method;
 use dwell_shared::module::Listing;
 use dwell_shared::packet::Span;
@@ -16,6 +16,7 @@ use dwell_shared::steps;
 use parking_lot::{Condvar, Mutex};
 
 use super::flows::Flows;
+use super::holds::Holds;
 use super::mailbox::Mailbox;
 use super::scribe::Scribe;
 use crate::backend::Berth;
@@ -96,8 +97,8 @@ pub(super) struct Control {
     pub superseded: u64,
     pub paused: bool,
     pub parked: bool,
-    /// Whether a blocking operation needs it out of the way.
-    pub cleared: bool,
+    /// The driver calls that need it off the device.
+    pub holds: Holds,
     /// Whether a client has waited since the last launch.
     pub wanted: bool,
     pub parks: u64,
@@ -145,7 +146,7 @@ impl Core {
                 superseded: 0,
                 paused: false,
                 parked: false,
-                cleared: false,
+                holds: Holds::new(),
                 wanted: true,
                 parks: 0,
                 progress_at: Instant::now(),
@@ -182,12 +183,16 @@ impl Core {
     pub(super) fn may_run(&self, control: &Control) -> bool {
         // An exclusive lease has no other reason to make way for its upgrade.
         let upgrading = self.is_exclusive() && self.mailbox.left() < control.superseded;
-        !(control.paused || control.parked || control.cleared || upgrading || self.ended.get().is_some())
+        !(control.paused || control.parked || control.holds.is_held() || upgrading || self.ended.get().is_some())
     }
 
     /// Tells the device and the clients what `control` now says.
     pub(super) fn publish(&self, control: &Control) {
-        self.mailbox.command(self.may_run(control));
+        self.mailbox.command(match self.may_run(control) {
+            true => RUN,
+            false if control.paused || self.has_ended() => LEAVE,
+            false => YIELD,
+        });
         self.parked.store(control.parked.into(), Relaxed);
     }
 
@@ -244,6 +249,12 @@ impl Core {
     pub fn advance_clock(&self, client: usize) -> Taken {
         let (_writer, (clock, taken)) = (self.born.1.lock(), self.mailbox.clock_and_taken(client));
         bytemuck::cast(steps::advance_clock(clock, self.clock_at(Instant::now()), taken))
+    }
+
+    /// Counts one more flow, unless the service has no room for it or is being upgraded.
+    #[inline]
+    pub fn try_enter_flow(&self) -> bool {
+        self.flows.try_enter(|| self.mailbox.left())
     }
 
     /// Takes back a buffer that a handler has returned, or never got.

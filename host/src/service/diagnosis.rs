@@ -44,7 +44,7 @@ impl Core {
         if entered == 0 {
             return Some(format!("`init` has been running, or waiting for the GPU, for {since_hand_off:.0?}"));
         } else if entered == self.mailbox.left() {
-            return Some(match (control.paused, control.cleared) {
+            return Some(match (control.paused, control.holds.is_held()) {
                 (true, _) => "the service is paused".into(),
                 (_, true) => "the service has made way for a blocking operation".into(),
                 _ => format!("the service has been waiting for the GPU or the driver's lock for {since_hand_off:.0?}"),

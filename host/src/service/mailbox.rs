@@ -7,7 +7,7 @@ use std::time::Duration;
 use dwell_shared::events::EVENT_WORDS;
 use dwell_shared::hub::MAX_FLOWS;
 use dwell_shared::journal::{JOURNAL_WORDS, Journal};
-use dwell_shared::mailbox::{self as wire, Awaiting, Fault, LEAVE, MAX_CLIENTS, RUN, Taken};
+use dwell_shared::mailbox::{self as wire, Awaiting, Fault, MAX_CLIENTS, Taken};
 use dwell_shared::ring::RING_WORDS;
 use dwell_shared::steps;
 
@@ -101,8 +101,8 @@ impl Mailbox {
         std::array::from_fn(|client| self.client(client).2.load(Ordering::Relaxed))
     }
 
-    pub fn command(&self, run: bool) {
-        AtomicU64::store(field!(self.signals.command), if run { RUN } else { LEAVE }, Ordering::Relaxed);
+    pub fn command(&self, command: u64) {
+        AtomicU64::store(field!(self.signals.command), command, Ordering::Relaxed);
     }
 
     pub fn entered(&self) -> u64 {

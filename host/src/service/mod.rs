@@ -4,6 +4,7 @@ mod control;
 mod core;
 mod diagnosis;
 mod flows;
+mod holds;
 mod keeper;
 mod mailbox;
 mod scribe;
@@ -18,10 +19,12 @@ use dwell_shared::manifest::{MAX_ALIGN, Method, Team};
 use dwell_shared::module::Listing;
 
 pub(crate) use self::core::{Core, LEAVING};
+pub(crate) use self::holds::TURN;
 pub use self::stats::{MethodTime, Stats};
-use crate::backend::{Addresses, MAX_STACK};
+use crate::backend::{Addresses, Backend, MAX_STACK};
+use crate::clearance::Scope;
 use crate::client::Connection;
-use crate::{Device, Error, Module, Options, Profile, Residency, Result, exit};
+use crate::{Device, Error, Module, Options, Profile, Residency, Result, exit, fork};
 
 /// Starts the service that answers a client built for `client`, whose methods are `methods`, and gives the
 /// first connection to it. The code is `own` unless the options name other code.
@@ -32,6 +35,7 @@ pub(crate) fn start(
     client: &Listing,
     methods: &'static [Method],
 ) -> Result<Arc<Connection>> {
+    fork::check()?;
     let (backend, module) = (&device.0.backend, options.module.clone().unwrap_or_else(own));
     // While launches block, a long lease would shut out every other service, and the caller too.
     let options = &if backend.facts().launches_block { options.residency(Residency::default()) } else { options };
@@ -60,17 +64,12 @@ pub(crate) fn start(
         workers => workers,
     };
     device.0.roster.check_room(&listing.name, workers, facts)?;
-    let code = device.load(backend.compile_service(&module, &listing, options.stack_size)?)?;
+    let code = device.load(|backend| backend.compile_service(&module, &listing, options.stack_size))?;
     // The berth holds each block's saved state, and then the hub.
     let (stride, has_hub) = ((on_chip + listing.saved).next_multiple_of(align_of::<Hub>()), listing.team.flows > 0);
     let berth = device.berth((1 + workers) * stride + if has_hub { size_of::<Hub>() } else { 0 })?;
     let Addresses { mailbox, saved, .. } = berth.addresses();
     let hub = if has_hub { saved + ((1 + workers) * stride) as u64 } else { 0 };
-    if has_hub {
-        let _clearance = device.0.roster.clear_exclusive(options.timeout)?;
-        // SAFETY: the berth is that long, and nothing else has it.
-        unsafe { backend.upload(hub, &[0; size_of::<Flags>()]) }?;
-    }
     let (mailbox, on_chip, stride) = (mailbox.as_ptr() as u64, on_chip as u64, stride as u64);
     let profile = match options.profile {
         Profile::Off => 0,
@@ -81,6 +80,15 @@ pub(crate) fn start(
     let lease = Lease { mailbox, saved, number: 0, length: 0, on_chip, workers: workers as u64, stride, hub, watch };
     // SAFETY: the device hands each berth to one service at a time.
     let core = Arc::new(unsafe { Core::new(code, listing, methods, berth, workers, options) });
+    if has_hub {
+        let owner = core.clone();
+        let clear = move |backend: &dyn Backend| {
+            let _owner = owner;
+            // SAFETY: the flags are in the service's berth, which the job keeps, and no lease has been launched.
+            unsafe { backend.clear(hub, size_of::<Flags>()) }
+        };
+        device.0.copier.submit(Scope::Exclusive, clear).wait("starting a service", options.timeout)?;
+    }
     device.0.roster.admit(&core, facts)?;
     exit::enlist(&core);
     // dwell cannot see a raw kernel's traffic, so it cannot tell when one is idle.

@@ -27,6 +27,20 @@ pub struct Stats {
     pub lost_log_lines: u64,
 }
 
+impl Stats {
+    /// What a forked child sees of its parent's service.
+    pub(crate) const NONE: Self = Self {
+        requests: 0,
+        queued: 0,
+        leases: 0,
+        last_pause: Duration::ZERO,
+        parks: 0,
+        resident: false,
+        workers: 0,
+        lost_log_lines: 0,
+    };
+}
+
 /// What one method has cost. A request counts just after its reply.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]

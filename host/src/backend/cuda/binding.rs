@@ -90,6 +90,7 @@ macro_rules! forward {
 
 forward! {
     cuInit(flags: c_uint);
+    cuDriverGetVersion(version: *mut c_int);
     cuDeviceGetCount(count: *mut c_int);
     cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
     cuDeviceGetName(name: *mut c_char, len: c_int, device: CUdevice);

@@ -10,10 +10,11 @@ use dwell_shared::module::Listing;
 use dwell_shared::module::ptx::Ptx;
 
 use super::context::{Context, Raw, driver};
+use super::device_runtime::{self, Runtime};
 use super::stack::Demand;
 use crate::backend::Shape;
 use crate::module::Content;
-use crate::{Error, Module, Result};
+use crate::{Error, Module, Result, exit};
 
 /// Machine code for one GPU.
 pub struct Compiled {
@@ -71,18 +72,35 @@ fn cached(
 /// The linker compiles without that lock.
 fn assemble(context: &Context, module: &Module, ptx: &str, max_registers: Option<u32>) -> Result<Arc<[u8]>> {
     // The comma marks a call, as against a declaration.
-    let runtime = ptx.contains("__cudaCDP2LaunchDeviceV2,").then(super::device_runtime::read).transpose();
-    let mut runtime = runtime.map_err(|reason| module.refuse(reason))?;
+    let launches_grids = ptx.contains("__cudaCDP2LaunchDeviceV2,");
     let ptx = CString::new(ptx).map_err(|_| module.refuse("its PTX has a zero byte in it"))?;
     let mut log = vec![0; 4096];
-    context.with(|| link(&ptx, runtime.as_deref_mut(), max_registers, &mut log)).map_err(|error| {
-        match CStr::from_bytes_until_nul(&log) {
-            Ok(log) if !log.is_empty() && !matches!(error, Error::DeviceLost { .. }) => {
-                module.refuse(format!("it does not compile: {}", log.to_string_lossy()))
+    let linked = exit::set_up(|| {
+        context.with(|| {
+            if !launches_grids {
+                return link(&ptx, None, max_registers, &mut log);
             }
-            _ => error,
+            let with_runtime = |runtime: &mut Runtime| {
+                let linked = link(&ptx, Some(&mut runtime.bytes), max_registers, &mut log);
+                linked.map_err(|error| take_text(&mut log).unwrap_or_else(|| error.to_string()))
+            };
+            device_runtime::link_first(&device_runtime::candidates(), context.driver_version()?, with_runtime)
+                .map_err(|reason| module.refuse(reason))
+        })
+    });
+    linked.map_err(|error| match take_text(&mut log) {
+        Some(text) if !matches!(error, Error::DeviceLost { .. }) => {
+            module.refuse(format!("it does not compile: {text}"))
         }
+        _ => error,
     })
+}
+
+/// Empties the linker's log, and gives what it said.
+fn take_text(log: &mut [u8]) -> Option<String> {
+    let text = CStr::from_bytes_until_nul(log).ok()?.to_string_lossy().into_owned();
+    log.fill(0);
+    Some(text).filter(|text| !text.is_empty())
 }
 
 fn link(ptx: &CStr, runtime: Option<&mut [u8]>, max_registers: Option<u32>, log: &mut [u8]) -> Result<Arc<[u8]>> {

@@ -36,6 +36,13 @@ unsafe impl<T> Send for Raw<*mut T> {}
 // SAFETY: see above.
 unsafe impl<T> Sync for Raw<*mut T> {}
 
+const MOST_QUEUES: usize = 32;
+
+/// The hardware queues that a context has with this value of `CUDA_DEVICE_MAX_CONNECTIONS`.
+fn hardware_queues(setting: Option<&str>) -> usize {
+    setting.and_then(|text| text.parse().ok()).filter(|&count| count > 0).unwrap_or(8).min(MOST_QUEUES)
+}
+
 pub struct Context {
     raw: Raw<CUcontext>,
     ordinal: u32,
@@ -49,8 +56,10 @@ pub struct Context {
 
 impl Context {
     pub fn open(ordinal: u32, private: bool) -> Result<Self> {
-        let absent = |reason| Error::NoDevice { reason };
-        binding::open().map_err(absent)?;
+        let absent = |reason: String| match std::env::var_os("CUDA_VISIBLE_DEVICES") {
+            Some(visible) => Error::NoDevice { reason: format!("{reason}, with CUDA_VISIBLE_DEVICES={visible:?}") },
+            None => Error::NoDevice { reason },
+        };
         cust::init(cust::CudaFlags::empty()).map_err(|_| absent(failure("cuInit").to_string()))?;
         let count = Device::num_devices().map_err(|_| failure("cuDeviceGetCount"))?;
         if ordinal >= count {
@@ -64,9 +73,9 @@ impl Context {
         if sm < 70 {
             return Err(absent(format!("{name} is sm_{sm}, and dwell needs sm_70 or newer")));
         }
-        // A context has at most 32 hardware queues.
         let blocks = get(DeviceAttribute::MultiprocessorCount)? as usize;
-        let services = blocks.min(32);
+        let services = blocks.min(MOST_QUEUES);
+        let queues = hardware_queues(std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().as_deref());
 
         let (mut raw, mut on_chip) = (ptr::null_mut(), 0);
         // SAFETY: the pointers are to locals. cust's own `Context` would change the thread's current one.
@@ -80,11 +89,10 @@ impl Context {
                 driver!(cuDevicePrimaryCtxRetain(&mut raw, device.as_raw()))?;
             }
         }
-        exit::watch();
         let launches_block = std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value == "1");
         let sanitized = std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("/libsanitizer-"));
-        let facts =
-            Facts { name, simulated: false, launches_block, sanitized, on_chip: on_chip as usize, blocks, services };
+        let on_chip = on_chip as usize;
+        let facts = Facts { name, simulated: false, launches_block, sanitized, on_chip, blocks, services, queues };
         Ok(Self { raw: Raw(raw), ordinal, private, probe: OnceLock::new(), facts, sm })
     }
 
@@ -111,6 +119,14 @@ impl Context {
         let answer = unsafe { sys::cuStreamQuery(self.probe.get()?.0) };
         let (code, alive) = (binding::last_code(), [CUresult::CUDA_SUCCESS, CUresult::CUDA_ERROR_NOT_READY]);
         (!alive.contains(&answer)).then(|| Error::DeviceLost { code, name: binding::name_of(code) })
+    }
+
+    /// The newest CUDA that the driver supports, such as 13000.
+    pub fn driver_version(&self) -> Result<u32> {
+        let mut version = 0;
+        // SAFETY: the pointer is to a local.
+        self.with(|| unsafe { driver!(cuDriverGetVersion(&mut version)) })?;
+        Ok(version as u32)
     }
 
     /// Whether a stream has finished its work. It must be of this context.

@@ -20,8 +20,8 @@ use dwell_shared::module::ptx::STACK_BYTES_SYMBOL;
 use self::code::Loaded;
 use self::context::{Context, Raw, driver};
 use self::stack::Demand;
-use super::{Addresses, Backend, Berth, Facts, Function, Loader, MAX_STACK, Owner, Shape};
-use crate::{Error, Module, Result};
+use super::{Addresses, Backend, Berth, Facts, Function, Loader, MAX_STACK, Owner, Shape, Space};
+use crate::{Error, Module, Result, exit};
 
 #[derive(Clone)]
 pub struct Cuda {
@@ -34,7 +34,8 @@ pub struct Cuda {
 
 impl Cuda {
     pub fn open(ordinal: u32, private: bool) -> Result<Self> {
-        let context = Arc::new(Context::open(ordinal, private)?);
+        binding::open().map_err(|reason| Error::NoDevice { reason })?;
+        let context = Arc::new(exit::set_up(|| Context::open(ordinal, private))?);
         if context.facts.launches_block {
             eprintln!(
                 "dwell: warning: CUDA_LAUNCH_BLOCKING=1 keeps leases from being queued, so hand-offs are slow, \
@@ -72,6 +73,15 @@ impl Cuda {
         // SAFETY: the pointer is to a local.
         self.context.with(|| unsafe { driver!(cuMemAlloc_v2(&mut address, bytes)) }).map_err(lacking(bytes))?;
         Ok(address)
+    }
+
+    fn pin(&self, bytes: usize) -> Result<u64> {
+        let mut address = ptr::null_mut();
+        // SAFETY: the pointer is to a local. Addressing is unified on every GPU that dwell supports.
+        let pinned = self
+            .context
+            .with(|| unsafe { driver!(cuMemHostAlloc(&mut address, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP)) });
+        pinned.map(|()| address as u64).map_err(lacking(bytes))
     }
 }
 
@@ -128,42 +138,56 @@ impl Backend for Cuda {
         Ok(Box::new(move || Ok(Box::new(Loaded::new(context, &module, &code.cubin, &name, 0)?))))
     }
 
-    unsafe fn run(&self, kernel: &Function, shape: Shape, arguments: &[Vec<u8>]) -> Result<()> {
+    unsafe fn launch(&self, kernel: &Function, shape: Shape, arguments: &[Vec<u8>]) -> Result<()> {
         let mut pointers: Vec<_> = arguments.iter().map(|bytes| bytes.as_ptr().cast_mut().cast()).collect();
         // SAFETY: the caller vouches for the arguments, which the driver only reads.
-        self.finish(self.chores, || unsafe { loaded(kernel).launch(self.chores, shape, &mut pointers) })
+        unsafe { loaded(kernel).launch(self.chores, shape, &mut pointers) }
+    }
+
+    fn await_launches(&self) -> Result<()> {
+        self.finish(self.chores, || Ok(()))
     }
 
     fn berth(&self, saved_bytes: usize) -> Result<Arc<dyn Berth>> {
-        let mailbox = NonNull::new(self.pin(size_of::<Mailbox>())? as *mut Mailbox).expect("an allocation is not null");
-        let addresses = Addresses { mailbox, saved: self.reserve(saved_bytes)?, saved_bytes };
-        Ok(Arc::new(Queue { context: self.context.clone(), stream: self.context.stream()?, addresses }))
+        let saved = self.reserve(saved_bytes)?;
+        // SAFETY: the memory is new, and nothing has its address.
+        let free_saved = |_: &Error| unsafe { self.free(Space::Device, saved, saved_bytes) };
+        let mailbox = self.pin(size_of::<Mailbox>()).inspect_err(free_saved)?;
+        // SAFETY: the memory is new, and nothing has its address.
+        let free_mailbox = |_: &Error| unsafe { self.free(Space::Pinned, mailbox, size_of::<Mailbox>()) };
+        let stream = self.context.stream().inspect_err(free_saved).inspect_err(free_mailbox)?;
+        let mailbox = NonNull::new(mailbox as *mut Mailbox).expect("an allocation is not null");
+        Ok(Arc::new(Queue {
+            context: self.context.clone(),
+            stream,
+            addresses: Addresses { mailbox, saved, saved_bytes },
+        }))
     }
 
-    fn alloc(&self, bytes: usize) -> Result<u64> {
-        let address = self.reserve(bytes)?;
-        // SAFETY: the memory is new, and that long.
-        self.finish(self.chores, || unsafe { driver!(cuMemsetD8Async(address, 0, bytes, self.chores.0)) })?;
-        Ok(address)
+    fn alloc(&self, space: Space, bytes: usize) -> Result<u64> {
+        match space {
+            Space::Pinned => self.pin(bytes),
+            Space::Device => {
+                let address = self.reserve(bytes)?;
+                // SAFETY: the memory is new, and that long. Clearing fails only if the context has died, with its memory.
+                unsafe { self.clear(address, bytes) }.map(|()| address)
+            }
+        }
     }
 
-    unsafe fn free(&self, address: u64, _bytes: usize) {
-        // SAFETY: the caller's promise is passed on. A dead context has no memory to free.
-        let _ = self.context.with(|| unsafe { driver!(cuMemFree_v2(address)) });
+    unsafe fn free(&self, space: Space, address: u64, _bytes: usize) {
+        // SAFETY: the caller says that nothing uses the allocation. A dead context has no memory to free.
+        let _ = self.context.with(|| unsafe {
+            match space {
+                Space::Device => driver!(cuMemFree_v2(address)),
+                Space::Pinned => driver!(cuMemFreeHost(address as *mut _)),
+            }
+        });
     }
 
-    fn pin(&self, bytes: usize) -> Result<u64> {
-        let mut address = ptr::null_mut();
-        // SAFETY: the pointer is to a local. Addressing is unified on every GPU that dwell supports.
-        let pinned = self
-            .context
-            .with(|| unsafe { driver!(cuMemHostAlloc(&mut address, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP)) });
-        pinned.map(|()| address as u64).map_err(lacking(bytes))
-    }
-
-    unsafe fn unpin(&self, address: u64, _bytes: usize) {
-        // SAFETY: as in `free`.
-        let _ = self.context.with(|| unsafe { driver!(cuMemFreeHost(address as *mut _)) });
+    unsafe fn clear(&self, address: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the memory.
+        self.finish(self.copies, || unsafe { driver!(cuMemsetD8Async(address, 0, bytes, self.copies.0)) })
     }
 
     fn extent(&self, address: u64) -> Result<Option<usize>> {
