@@ -3,8 +3,8 @@
 
 use dwell_gpu::{Block, OnChip, Slice, State};
 
-/// The table's size. It is fastest while under half full.
-pub const SLOTS: usize = 1 << 14;
+/// The table's size, which makes 48 KiB and so fits any GPU's chip. It is fastest while under half full.
+pub const SLOTS: usize = 1 << 12;
 /// What `find` gives for a key that is not there.
 pub const MISSING: u32 = u32::MAX;
 /// Marks an unused slot, so it cannot be a key.

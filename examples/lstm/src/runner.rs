@@ -1,7 +1,7 @@
 //! The host's side: picks the least size that holds a model, and pads the model to it. A unit whose
 //! weights are zeros stays at zero.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use dwell::{Device, Options};
 use dwell_gpu::F16x8;
 use half::{f16, slice::HalfFloatSliceExt};
@@ -27,8 +27,10 @@ impl Runner {
             (model.inputs(), model.head.columns, model.head.bias.len(), model.layers.len());
         macro_rules! start {
             ($service:ty, $inputs:literal, $units:literal) => {{
-                let spare = 2 * GATES * $units * ($units * size_of::<f16>() + size_of::<f32>());
-                let client = device.start_with::<$service>(options.spare_on_chip(spare))?;
+                let spare = layers * GATES * $units * ($units * size_of::<f16>() + size_of::<f32>());
+                let client = device.start_with::<$service>(options.spare_on_chip(spare));
+                let client =
+                    client.with_context(|| format!("cannot start {layers} layers, padded to {} units", $units))?;
                 for (layer, inputs) in model.layers.iter().zip([$inputs, $units]) {
                     let (rows, bias) = padded_layer(layer, inputs, $units);
                     client.add_layer(&device.upload(&rows)?, &device.upload(&bias)?)?;

@@ -51,17 +51,17 @@ impl<const IN: usize, const OUT: usize> Layer<IN, OUT> {
     #[inline(always)]
     fn new(block: &mut Block) -> Self {
         let (weights, zeros) = (PerLane::splat([F16x8::default(); IN]), PerLane::splat(0.0));
-        let recurrent = block.alloc(OUT * block.lanes(), |_| F16x8::default());
-        let (bias, hidden) = (block.alloc(block.lanes(), |_| 0.0), block.on_chip(|_| F16x8::default()));
-        Self { weights, recurrent, bias, ahead: zeros, cell: zeros, hidden }
+        let hidden = block.on_chip(|_| F16x8::default());
+        Self { weights, recurrent: OnChip::default(), bias: OnChip::default(), ahead: zeros, cell: zeros, hidden }
     }
 
+    /// It takes on-chip memory only now, so that a model of one layer needs half as much.
     #[inline(always)]
     fn load(&mut self, block: &mut Block, rows: Slice<F16x8>, bias: Slice<f32>) {
         let lanes = block.lanes();
         self.weights = block.each_lane((), |lane, ()| from_fn(|c| rows.get(lane.index() * (IN + OUT) + c)));
-        block.update(&mut self.recurrent, |i, _| rows.get(i % lanes * (IN + OUT) + IN + i / lanes));
-        block.update(&mut self.bias, |i, _| bias.get(i));
+        self.recurrent = block.alloc(OUT * lanes, |i| rows.get(i % lanes * (IN + OUT) + IN + i / lanes));
+        self.bias = block.alloc(lanes, |i| bias.get(i));
         self.look_ahead(block);
     }
 
@@ -172,7 +172,9 @@ macro_rules! network {
                 });
                 let replied = reply.send(block, from_fn(|o| outputs.get(o)));
                 first.look_ahead(block);
-                second.look_ahead(block);
+                if *layers == 2 {
+                    second.look_ahead(block);
+                }
                 replied
             }
         }

@@ -58,6 +58,10 @@ fn bytes(values: &[f32]) -> Vec<u8> {
 
 /// The lines of outputs, or else the error.
 fn run(tensors: &Tensors, ty: &str, shape: &str, data: &[u8]) -> Result<Vec<Vec<f64>>, String> {
+    run_on("sim", tensors, ty, shape, data)
+}
+
+fn run_on(device: &str, tensors: &Tensors, ty: &str, shape: &str, data: &[u8]) -> Result<Vec<Vec<f64>>, String> {
     let folder = tempfile::tempdir().unwrap();
     let [model, inputs] = ["model.safetensors", "inputs.npy"].map(|name| folder.path().join(name));
     let raw = Vec::from_iter(tensors.iter().map(|(name, (shape, values))| (name, shape, bytes(values))));
@@ -67,7 +71,8 @@ fn run(tensors: &Tensors, ty: &str, shape: &str, data: &[u8]) -> Result<Vec<Vec<
     let header = format!("{:117}\n", format!("{{'descr': '{ty}', 'fortran_order': False, 'shape': ({shape}), }}"));
     std::fs::write(&inputs, [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), data].concat()).unwrap();
 
-    let output = Command::new(env!("CARGO_BIN_EXE_lstm")).args([model, inputs]).output().unwrap();
+    let output =
+        Command::new(env!("CARGO_BIN_EXE_lstm")).args([model, inputs]).env("DWELL_DEVICE", device).output().unwrap();
     let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     let lines = out.lines().map(|line| line.split(' ').map(|value| value.parse().unwrap()).collect());
     if output.status.success() { Ok(lines.collect()) } else { Err(errors) }
@@ -87,6 +92,14 @@ fn every_size_follows_the_plain_version() {
             found.concat().iter().zip(expected.concat()).fold(0.0, |worst, (a, b)| f64::max(worst, (a - b).abs()));
         assert!(worst < 2e-3, "with {units} units it is off by {worst}");
     }
+}
+
+#[test]
+fn a_small_gpu_runs_what_fits_and_refuses_the_rest_with_the_numbers() {
+    let run = |layers, units| run_on("sim:t4", &model(layers, 1, units, 1), "<f4", "1, 1", &[0; 4]);
+    assert!(run(1, 64).is_ok() && run(2, 32).is_ok());
+    let errors = run(2, 50).unwrap_err();
+    assert!(errors.contains("2 layers, padded to 64 units") && errors.contains("allows 65536"), "{errors}");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
+use half::f16;
 use npyz::{NpyHeader, Order};
 
 use crate::{Element, Matrix};
@@ -47,15 +48,53 @@ fn append(file: &mut dyn BufRead, count: usize, bytes: &mut Vec<u8>) -> Result<b
     }
 }
 
+/// The type of a file's elements.
+#[derive(Clone, Copy)]
+enum Stored {
+    U8,
+    F16,
+    F32,
+    F64,
+}
+
+impl Stored {
+    fn bytes(self) -> usize {
+        match self {
+            Self::U8 => 1,
+            Self::F16 => 2,
+            Self::F32 => 4,
+            Self::F64 => 8,
+        }
+    }
+
+    /// Makes a matrix of elements in the machine's byte order. Floats of any size become `f32`.
+    fn matrix(self, width: usize, bytes: Vec<u8>) -> Result<Matrix> {
+        let (name, floats): (_, Vec<f32>) = match self {
+            Self::U8 => return Matrix::new(Element::U8, width, bytes),
+            Self::F32 => return Matrix::new(Element::F32, width, bytes),
+            Self::F16 => ("f16", bytes.as_chunks().0.iter().map(|half| f16::from_ne_bytes(*half).to_f32()).collect()),
+            Self::F64 => {
+                let doubles = bytes.as_chunks().0.iter().map(|double| f64::from_ne_bytes(*double));
+                let is_too_large = |double: f64| double.is_finite() && (double as f32).is_infinite();
+                if let Some((at, double)) = doubles.clone().enumerate().find(|&(_, double)| is_too_large(double)) {
+                    bail!("row {} has {double:e} in column {}, which is too large for f32", at / width, at % width);
+                }
+                ("f64", doubles.map(|double| double as f32).collect())
+            }
+        };
+        Ok(Matrix::new(Element::F32, width, bytemuck::cast_slice(&floats).to_vec())?.converted(name))
+    }
+}
+
 /// The elements of `rows` rows, in the machine's byte order.
-fn body(file: &mut dyn BufRead, element: Element, [rows, width]: [usize; 2], big_endian: bool) -> Result<Vec<u8>> {
+fn body(file: &mut dyn BufRead, element: Stored, [rows, width]: [usize; 2], big_endian: bool) -> Result<Vec<u8>> {
     let count = rows.checked_mul(width).and_then(|count| count.checked_mul(element.bytes()));
-    let (count, mut bytes) =
-        (count.with_context(|| format!("its shape, {rows} × {width}, is larger than any file"))?, Vec::new());
+    let count = count.with_context(|| format!("its shape, {rows} × {width}, is larger than any file"))?;
+    let mut bytes = Vec::new();
     let is_whole = append(file, count, &mut bytes)?;
     ensure!(is_whole, "it is truncated: it has {} of {rows} × {width} elements", bytes.len() / element.bytes());
-    if big_endian && element == Element::F32 {
-        bytes.chunks_mut(4).for_each(<[u8]>::reverse);
+    if big_endian {
+        bytes.chunks_mut(element.bytes()).for_each(<[u8]>::reverse);
     }
     Ok(bytes)
 }
@@ -73,16 +112,18 @@ fn npy(file: &mut dyn BufRead) -> Result<Matrix> {
     };
     let ty = header.dtype().descr();
     let element = match ty.get(2..) {
-        Some("u1'") => Element::U8,
-        Some("f4'") => Element::F32,
-        _ => bail!("its element type is {ty}, and search takes u8 ('|u1') or f32 ('<f4')"),
+        Some("u1'") => Stored::U8,
+        Some("f2'") => Stored::F16,
+        Some("f4'") => Stored::F32,
+        Some("f8'") => Stored::F64,
+        _ => bail!("its element type is {ty}, and search takes u8, f16, f32 or f64"),
     };
     let (mut bytes, size) = (body(file, element, [rows, width], ty.starts_with("'>"))?, element.bytes());
     if header.order() == Order::Fortran {
         let from = |at: usize| (at / size % width * rows + at / size / width) * size + at % size;
         bytes = (0..bytes.len()).map(|at| bytes[from(at)]).collect();
     }
-    Matrix::new(element, width, bytes)
+    element.matrix(width, bytes)
 }
 
 /// The axes after the first make a row, as an image's pixels do.
@@ -91,14 +132,15 @@ fn idx(file: &mut dyn BufRead) -> Result<Matrix> {
     let is_whole = append(file, 4, &mut header)? && append(file, 4 * usize::from(header[3]), &mut header)?;
     ensure!(is_whole, "it is truncated inside its header");
     let element = match header[2] {
-        0x08 => Element::U8,
-        0x0d => Element::F32,
-        code => bail!("its IDX element type is {code:#04x}, and search takes u8 (0x08) or f32 (0x0d)"),
+        0x08 => Stored::U8,
+        0x0d => Stored::F32,
+        0x0e => Stored::F64,
+        code => bail!("its IDX element type is {code:#04x}, and search takes u8 (0x08), f32 (0x0d) or f64 (0x0e)"),
     };
     let shape = Vec::from_iter(header[4..].as_chunks().0.iter().map(|axis| u32::from_be_bytes(*axis) as usize));
     let [rows, _, ..] = shape[..] else { bail!("its shape is {shape:?}, as that of labels is; search takes rows") };
     let width = shape[1..].iter().fold(1usize, |width, &axis| width.saturating_mul(axis));
-    Matrix::new(element, width, body(file, element, [rows, width], true)?)
+    element.matrix(width, body(file, element, [rows, width], true)?)
 }
 
 /// Each row is its width, then its floats.

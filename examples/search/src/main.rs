@@ -18,7 +18,7 @@ use search::{Element, Matrix, Neighbour, Searcher};
 /// Distance is squared Euclidean, and ties go to the lower row. DWELL_DEVICE=sim or cuda:N picks the device.
 #[derive(Parser)]
 struct Arguments {
-    /// The rows to search: u8 or f32, in a .npy, .fvecs or IDX file, gzipped or not
+    /// The rows to search: u8 or floats, in a .npy, .fvecs or IDX file, gzipped or not. f16 and f64 become f32
     base: PathBuf,
     /// The queries: such a file, as wide as the rows
     queries: PathBuf,
@@ -50,7 +50,12 @@ fn progress(step: &'static str, len: u64) -> ProgressBar {
 
 fn read(path: &Path) -> Result<Matrix> {
     let read = |file: File| Matrix::read_from(path, progress("reading", file.metadata()?.len()).wrap_read(file));
-    File::open(path).map_err(Into::into).and_then(read).with_context(|| format!("cannot read {}", path.display()))
+    let matrix = File::open(path).map_err(Into::into).and_then(read);
+    let matrix = matrix.with_context(|| format!("cannot read {}", path.display()))?;
+    if let Some(stored) = matrix.converted_from() {
+        eprintln!("converted {} from {stored} to f32", path.display());
+    }
+    Ok(matrix)
 }
 
 fn run(arguments: &Arguments) -> Result<()> {

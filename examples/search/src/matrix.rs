@@ -23,6 +23,7 @@ pub struct Matrix {
     element: Element,
     width: usize,
     bytes: Vec<u8>,
+    converted_from: Option<&'static str>,
 }
 
 impl Matrix {
@@ -37,7 +38,16 @@ impl Matrix {
         {
             bail!("row {} has {value} in column {}, so it has no distance", at / width, at % width);
         }
-        Ok(Self { element, width, bytes })
+        Ok(Self { element, width, bytes, converted_from: None })
+    }
+
+    pub(crate) fn converted(self, from: &'static str) -> Self {
+        Self { converted_from: Some(from), ..self }
+    }
+
+    /// The type that its file had, if that was `f16` or `f64` and has become `f32`.
+    pub fn converted_from(&self) -> Option<&str> {
+        self.converted_from
     }
 
     /// The same values as floats.
@@ -47,7 +57,7 @@ impl Matrix {
             return self;
         }
         let floats: Vec<_> = self.bytes.iter().map(|&byte| f32::from(byte).to_ne_bytes()).collect();
-        Self { element: Element::F32, width: self.width, bytes: floats.into_flattened() }
+        Self { element: Element::F32, bytes: floats.into_flattened(), ..self }
     }
 
     /// The type of its elements.

@@ -53,12 +53,18 @@ struct WholeChip {
 }
 
 impl Searcher {
+    /// The most bytes in a row. The query must fit on chip.
+    pub fn widest_row(device: &Device) -> usize {
+        WIDEST.min(device.spare_on_chip::<Shards>() / CHUNK * CHUNK)
+    }
+
     /// Starts a service and moves `base` to the device. `progress` hears of each further number of rows.
     pub fn start(device: &Device, base: &Matrix, progress: impl Fn(usize)) -> Result<Self> {
         let (rows, element, row_bytes) = (base.rows().len(), base.element(), base.width() * base.element().bytes());
         ensure!(rows > 0, "there are no rows to search");
         ensure!(rows <= u32::MAX as usize, "there are {rows} rows, and search takes {} at most", u32::MAX);
-        ensure!(row_bytes <= WIDEST, "a row has {row_bytes} bytes, and search takes {WIDEST} at most");
+        let widest = Self::widest_row(device);
+        ensure!(row_bytes <= widest, "a row has {row_bytes} bytes, and search takes {widest} at most on {device}");
         let width = row_bytes.div_ceil(CHUNK);
         let mut chunks = device.zeroed(rows * width).with_context(|| format!("{rows} rows do not fit on {device}"))?;
         let (mut rest, mut piece, mut done) = (base.rows(), Vec::new(), 0);

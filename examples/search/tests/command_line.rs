@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use flate2::{Compression, write::GzEncoder};
+use half::f16;
 use search::Matrix;
 use tempfile::TempDir;
 
@@ -100,13 +101,38 @@ fn every_format_gives_the_same_answers_gzipped_or_not() {
 }
 
 #[test]
+fn doubles_and_halves_are_converted_with_a_note() {
+    let (folder, base) = (TempDir::new().unwrap(), Matrix::read(&digits("base")).unwrap());
+    let rows = || base.rows().flatten().copied();
+    let columns = || (0..64).flat_map(|column| base.rows().map(move |row| row[column]));
+    let little_doubles = Vec::from_iter(rows().flat_map(|x| f64::from(x).to_le_bytes()));
+    let big_doubles = Vec::from_iter(rows().flat_map(|x| f64::from(x).to_be_bytes()));
+    let little_halves = Vec::from_iter(rows().flat_map(|x| f16::from(x).to_le_bytes()));
+    let big_halves = Vec::from_iter(columns().flat_map(|x| f16::from(x).to_be_bytes()));
+    for (base, stored) in [
+        (npy(&folder, "doubles.npy", "<f8", false, "1500, 64", &little_doubles), "f64"),
+        (file(&folder, "doubles.idx", &idx(0x0e, &[1500, 64], &big_doubles)), "f64"),
+        (npy(&folder, "halves.npy", "<f2", false, "1500, 64", &little_halves), "f16"),
+        (npy(&folder, "big.npy", ">f2", true, "1500, 64", &big_halves), "f16"),
+    ] {
+        let (csv, errors) = search(&base, &digits("queries"), &["--limit", "2"]).unwrap();
+        assert_eq!(csv, brute_force(10, 2), "{base:?}");
+        assert!(errors.contains(&format!("converted {} from {stored} to f32", base.display())), "{errors}");
+    }
+}
+
+#[test]
 fn bad_input_is_named_with_its_file() {
     let folder = TempDir::new().unwrap();
     let raw = |name: &str, bytes: &[u8]| file(&folder, name, bytes);
     let (zipped, not_a_number) = (gzip(&fs::read(digits("base")).unwrap()), [1.0, f32::NAN].map(f32::to_le_bytes));
     let damaged = [&zipped[..zipped.len() - 8], &[0; 8]].concat();
     for (file, cause) in [
-        (npy(&folder, "doubles.npy", "<f8", false, "1, 64", &[0; 512]), "element type is '<f8'"),
+        (
+            npy(&folder, "doubles.npy", "<f8", false, "1, 1", &1e300f64.to_le_bytes()),
+            "1e300 in column 0, which is too large",
+        ),
+        (npy(&folder, "halves.npy", "<f2", false, "1, 1", &f16::INFINITY.to_le_bytes()), "row 0 has inf"),
         (npy(&folder, "nan.npy", "<f4", false, "1, 2", not_a_number.as_flattened()), "row 0 has NaN in column 1"),
         (npy(&folder, "long.npy", "|u1", false, "1, 64", &[0; 65]), "more data than its header says"),
         (raw("labels", &idx(0x08, &[3], &[1, 2, 3])), "labels"),
