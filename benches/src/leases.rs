@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use dwell::{Device, Options, Stats};
 use dwell_tests::foreign::Driver;
 use dwell_tests::services::counter::Counter;
-use dwell_tests::services::ledger::{Ledger, Model};
+use dwell_tests::services::ledger::{FULL_BYTES, Ledger, Model};
 use dwell_tests::services::timed::Ping;
 
 use crate::calls;
@@ -22,7 +22,9 @@ pub fn handoff_empty(device: &Device, count: u64) -> Result<Times> {
 
 /// The pauses at hand-offs of a service whose every call changes 220 KiB on chip.
 pub fn handoff_220k(device: &Device, count: u64) -> Result<Times> {
-    let (ledger, mut model) = (device.start::<Ledger>()?, Model::default());
+    let ledger = device.start_with::<Ledger>(Options::new().spare_on_chip(FULL_BYTES))?;
+    ledger.open(FULL_BYTES as u64)?;
+    let mut model = Model::new(FULL_BYTES);
     pauses(count, || {
         ensure!(ledger.step(1, 1)? == model.step(1, 1), "a wrong checksum");
         Ok(ledger.stats())

@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Parser;
 use dwell::{Device, Options, Residency};
-use dwell_benches::{calls, cpu, flows, jobs, leases, throughput, timing::Times};
+use dwell_benches::{buffers, calls, cpu, flows, jobs, leases, throughput, timing::Times};
 use dwell_tests::foreign::{Driver, HAZARDS};
+use dwell_tests::services::ledger::{FULL_BYTES, Ledger};
 
 const ROUNDS: u32 = 200_000;
 const HANDOFFS: u64 = 500;
@@ -74,7 +75,15 @@ fn main() -> Result<()> {
         row("bulk", "ns_per_kib", flows::bulk(&device)?);
     }
     timed("handoff_empty", &|| leases::handoff_empty(&device, HANDOFFS))?;
-    timed("handoff_220k", &|| leases::handoff_220k(&device, HANDOFFS))?;
+    if device.spare_on_chip::<Ledger>() >= FULL_BYTES {
+        timed("handoff_220k", &|| leases::handoff_220k(&device, HANDOFFS))?;
+    } else {
+        eprintln!("handoff_220k is left out, since {device} has less on-chip memory than that");
+    }
+    timed("upload_drop_alone", &|| buffers::upload_drop_alone(&device, 2000))?;
+    timed("upload_drop", &|| buffers::upload_drop(&device, 2000))?;
+    timed("buffer_write_64m", &|| buffers::write_large(&device, 20))?;
+    timed("buffer_read_64m", &|| buffers::read_large(&device, 20))?;
     if "keeper".contains(&filter) {
         row("keeper", "core_percent", leases::keeper_load(&device, Duration::from_secs(4))?);
     }

@@ -5,7 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
 #define HOLDS(condition)                                                                     \
     if (!(condition)) {                                                                      \
@@ -187,6 +189,23 @@ static void threads_get_their_own_replies_and_one_wins_each_free(void) {
     WORKS(dwell_stop(shared_echo));
 }
 
+static void a_forked_child_is_refused(void) {
+    DwellService *echo = start("Echo");
+    uint32_t words[8] = {111}, reply[8];
+    pid_t child = fork();
+    if (child == 0) {
+        FAILS(CALL(echo, "line", reply, VALUE(words)), FORKED, "forked");
+        FAILS(dwell_stop(echo), FORKED, "forked");
+        exit(0);
+    }
+    int status;
+    HOLDS(waitpid(child, &status, 0) == child && status == 0);
+    words[0] = 222;
+    WORKS(CALL(echo, "line", reply, VALUE(words)));
+    HOLDS(reply[0] == 222);
+    WORKS(dwell_stop(echo));
+}
+
 int main(int argc, char **argv) {
     HOLDS(argc == 2 && dwell_last_error()[0] == 0);
     library = argv[1];
@@ -198,6 +217,7 @@ int main(int argc, char **argv) {
     errors_and_panics_have_codes();
     wrapped_memory_is_not_given_back_while_a_request_has_it();
     threads_get_their_own_replies_and_one_wins_each_free();
+    a_forked_child_is_refused();
     WORKS(dwell_close(device));
     FAILS(dwell_close(device), HANDLE, "has been freed");
     puts("done");

@@ -1,5 +1,6 @@
 """What Python's methods take and give."""
 
+import array
 import re
 import sys
 
@@ -72,6 +73,17 @@ def test_buffers_are_read_written_and_kept(start: Start) -> None:
     assert store.exchange([4, 5]).tolist() == []
     store.double_kept()
     assert store.exchange([1]).tolist() == [8, 10]
+
+
+def test_results_are_never_written_into_a_copy(start: Start) -> None:
+    class Copying:
+        def __array__(self, dtype: object = None, copy: object = None) -> np.ndarray:
+            return np.zeros(2, np.uint32)
+
+    echo, viewed = start("Echo"), array.array("I", [0, 0])
+    with pytest.raises(TypeError, match="argument `to` of `reverse`: the method writes it, and NumPy can only copy"):
+        echo.reverse([1, 2], Copying())
+    assert (echo.reverse([1, 2], viewed), viewed.tolist()) == (3, [2, 1])
 
 
 def test_a_flow_writes_cells_and_a_result_raises_its_error(start: Start) -> None:

@@ -84,10 +84,15 @@ def test_other_threads_run_during_a_long_wait(start: Start) -> None:
 
 def test_ctrl_c_ends_a_wait_and_the_service_goes_on(start: Start) -> None:
     witness, returned = start("Witness"), []
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
-        # A wait that ignored the signal would append before Python looked.
-        returned.extend(map(witness.spin, [1_500_000]))
+    # Python installs no handler if it starts with the signal ignored, as a background job does.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            # A wait that ignored the signal would append before Python looked.
+            returned.extend(map(witness.spin, [1_500_000]))
+    finally:
+        signal.signal(signal.SIGINT, inherited)
     assert returned == []
     assert witness.halve(8) == 4
 
@@ -95,3 +100,27 @@ def test_ctrl_c_ends_a_wait_and_the_service_goes_on(start: Start) -> None:
 def test_a_process_exits_with_a_service_open(device: str) -> None:
     program = f"import dwell; echo = dwell.load('{SERVICES}', 'Echo'); print(echo.calls())"
     assert run(sys.executable, "-c", program, device=device) == "0\n"
+
+
+FORKS = """
+import multiprocessing, sys, numpy as np, dwell
+
+def child():
+    for use in (lambda: echo.line(np.full(8, 111, "u4")), lambda: echo.line([111] * 8), lambda: dwell.load(path, "Echo")):
+        try:
+            use()
+        except dwell.ForkedError as error:
+            print("spawn" in str(error), flush=True)
+    echo.close()
+
+path = sys.argv[1]
+echo = dwell.load(path, "Echo")
+process = multiprocessing.get_context("fork").Process(target=child)
+process.start()
+process.join()
+print(process.exitcode, echo.line([222] * 8)[0], echo.calls())
+"""
+
+
+def test_a_forked_child_gets_errors_and_leaves_its_parent_alone(device: str) -> None:
+    assert run(sys.executable, "-c", FORKS, SERVICES, device=device) == "True\nTrue\nTrue\n0 222 1\n"

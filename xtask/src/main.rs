@@ -36,6 +36,8 @@ const DEVICE_PACKAGES: [&str; 15] = [
     CDYLIB,
 ];
 const CDYLIB: &str = "three_libraries";
+/// The suite's second run is on the strict simulator, with the least on-chip memory of any GPU.
+const STRICT_AND_SMALL: &str = "strict:1:t4";
 
 /// Tasks of the dwell repository. Each installs Rust's sources first if they are missing.
 #[derive(Parser)]
@@ -72,6 +74,8 @@ fn main() -> Result<()> {
         }
         Task::Test => {
             cmd!(sh, "cargo test --workspace --no-fail-fast").run()?;
+            let suite = cmd!(sh, "cargo test --workspace --test=suite -- sim::");
+            suite.env("DWELL_DEVICE", STRICT_AND_SMALL).run()?;
             build_libraries(&sh)?;
             python::test(&sh, &target)
         }

@@ -1,8 +1,9 @@
-//! 220 KiB of on-chip state that keeps changing, with a field of every other kind.
+//! On-chip state that keeps changing, with a field of every other kind.
 
 use dwell_gpu::{Block, OnChip, PerLane, State};
 
-pub const WORDS: usize = (220 << 10) / 4;
+/// The size of a ledger on a GPU that has room for it.
+pub const FULL_BYTES: usize = 220 << 10;
 pub const LANES: usize = 512;
 
 #[derive(State)]
@@ -13,14 +14,18 @@ struct Nested {
 
 #[derive(State)]
 pub struct Ledger {
-    low: OnChip<u32, { WORDS / 2 }>,
-    high: OnChip<u32, { WORDS / 2 }>,
+    low: OnChip<u32>,
+    high: OnChip<u32>,
     nested: Nested,
 }
 
 /// What a value at a place adds to the checksum.
 fn weight(place: usize, value: u32) -> u32 {
     value.wrapping_mul(2 * place as u32 + 1)
+}
+
+fn half_words(bytes: usize) -> usize {
+    bytes / 2 / size_of::<u32>()
 }
 
 fn first(place: usize) -> u32 {
@@ -30,9 +35,15 @@ fn first(place: usize) -> u32 {
 #[dwell_gpu::service(lanes = 512)]
 impl Ledger {
     fn init(block: &mut Block) -> Self {
-        let own = block.each_lane((), |lane, ()| first(WORDS + lane.index()));
-        let (low, high) = (block.on_chip(first), block.on_chip(|i| first(WORDS / 2 + i)));
-        Self { low, high, nested: Nested { steps: 0, own } }
+        let own = block.each_lane((), |lane, ()| first(lane.index()));
+        Self { low: OnChip::default(), high: OnChip::default(), nested: Nested { steps: 0, own } }
+    }
+
+    /// Takes `bytes` of spare on-chip memory, a multiple of 32, for its two halves.
+    pub fn open(&mut self, block: &mut Block, bytes: u64) {
+        let half = half_words(bytes as usize);
+        self.low = block.alloc(half, |i| first(LANES + i));
+        self.high = block.alloc(half, |i| first(LANES + half + i));
     }
 
     /// Adds `low` to all of one half and `high` to all of the other, leaving a half alone for 0. Returns
@@ -47,10 +58,11 @@ impl Ledger {
         self.nested.steps += 1;
         let own = block.each_lane(&mut self.nested.own, |lane, own| {
             *own = own.wrapping_add(1);
-            weight(WORDS + lane.index(), *own)
+            weight(lane.index(), *own)
         });
-        let words =
-            block.sum(WORDS / 2, |i| weight(i, self.low.get(i)).wrapping_add(weight(WORDS / 2 + i, self.high.get(i))));
+        let half = self.low.len();
+        let words = block
+            .sum(half, |i| weight(LANES + i, self.low.get(i)).wrapping_add(weight(LANES + half + i, self.high.get(i))));
         [self.nested.steps, words.wrapping_add(block.reduce_lanes(&own, 0, u32::wrapping_add)).into()]
     }
 }
@@ -63,17 +75,17 @@ pub struct Model {
     rates: [u32; 3],
 }
 
-impl Default for Model {
-    fn default() -> Self {
+impl Model {
+    pub fn new(bytes: usize) -> Self {
+        let middle = LANES + half_words(bytes);
+        let end = middle + half_words(bytes);
         let sum = |places: core::ops::Range<usize>, value: fn(usize) -> u32| {
             places.fold(0u32, |sum, place| sum.wrapping_add(weight(place, value(place))))
         };
-        let rates = [0..WORDS / 2, WORDS / 2..WORDS, WORDS..WORDS + LANES].map(|places| sum(places, |_| 1));
-        Self { steps: 0, checksum: sum(0..WORDS + LANES, first), rates }
+        let rates = [LANES..middle, middle..end, 0..LANES].map(|places| sum(places, |_| 1));
+        Self { steps: 0, checksum: sum(0..end, first), rates }
     }
-}
 
-impl Model {
     pub fn step(&mut self, low: u32, high: u32) -> [u64; 2] {
         for (rate, amount) in self.rates.into_iter().zip([low, high, 1]) {
             self.checksum = self.checksum.wrapping_add(rate.wrapping_mul(amount));

@@ -1,13 +1,16 @@
 //! One file for each thing that the suite puts to work.
 
+pub mod astray;
 pub mod collectives;
 pub mod counter;
 pub mod deep;
 pub mod echo;
+pub mod gated;
 pub mod ledger;
 pub mod numbers;
 pub mod raw;
 pub mod store;
+pub mod stored;
 pub mod stream;
 pub mod tally;
 pub mod team;

@@ -9,6 +9,7 @@ use dwell_tests::services::stream::Stream;
 use dwell_tests::services::unruly::{Stillborn, Unruly};
 use dwell_tests::services::witness::{Flaw, Witness, half};
 
+use crate::processes::{self, Role};
 use crate::rig::{Rig, Test, assert_says, eventually, exclusive, leased, line_of, on_threads, under_load};
 
 pub const TESTS: &[Test] = crate::tests![
@@ -129,10 +130,9 @@ fn soak_panics_leave_a_second_service_answering(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-/// The role of the copy of this program that runs [`kill_the_context`].
-pub const KILLER: &str = "kill";
+pub const ROLES: &[Role] = crate::tests![kill_the_context];
 
-pub fn kill_the_context() -> Result<()> {
+fn kill_the_context() -> Result<()> {
     let (device, patient) = (Device::best()?, |options: Options| options.timeout(Duration::from_secs(600)));
     let (witness, busy) = (device.start::<Witness>()?, device.start_with::<Counter>(patient(exclusive()))?);
     let paused = device.start_with::<Counter>(patient(Options::new()))?;
@@ -162,8 +162,7 @@ pub fn kill_the_context() -> Result<()> {
 }
 
 fn an_illegal_address_reaches_every_waiter(rig: &Rig) -> Result<()> {
-    let output = crate::lifecycle::copy(rig, KILLER)?.output()?;
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    processes::errors_of(&mut processes::copy(rig, "kill_the_context")?)?;
     assert_eq!(rig.device.start::<Counter>()?.next()?, [1, 1, 1]);
     Ok(())
 }

@@ -20,6 +20,7 @@ pub const TESTS: &[Test] = crate::tests![
     a_long_flow_or_child_holds_up_no_blocking_operation,
     keyed_requests_reach_their_shard_in_order,
     a_full_board_loses_no_child_and_keeps_keys_in_order,
+    a_new_child_gets_its_turn_though_a_lease_ends_after_each_logical_block,
     a_breadth_first_search_matches_the_cpu,
     a_flows_writes_to_host_memory_come_before_its_reply,
     a_callback_may_use_the_device_and_its_error_or_panic_comes_back,
@@ -139,6 +140,17 @@ fn a_full_board_loses_no_child_and_keeps_keys_in_order(rig: &Rig) -> Result<()> 
     assert!(histories.eq(notes));
     crowds.into_iter().try_for_each(|crowd| crowd?.wait())?;
     assert!(counts.to_vec()? == [6 * 20 * 4] && !long.is_ready());
+    Ok(())
+}
+
+fn a_new_child_gets_its_turn_though_a_lease_ends_after_each_logical_block(rig: &Rig) -> Result<()> {
+    let team = rig.device.start_with::<Team>(leased(0).workers(3))?;
+    let cells = rig.cells(1)?;
+    let long = team.request().toil(&cells, 16_000_000, 1).submit()?;
+    for key in 0..9 {
+        assert_eq!(team.note(key, 5)?, [5, key % 3]);
+    }
+    assert!(!long.is_ready());
     Ok(())
 }
 

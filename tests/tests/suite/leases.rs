@@ -5,12 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use dwell::Options;
 use dwell_tests::services::counter::Counter;
-use dwell_tests::services::ledger::{Ledger, Model};
 
 use crate::rig::{Rig, Test, eventually, exclusive, leased, on_threads, under_load};
 
 pub const TESTS: &[Test] = crate::tests![
-    soak_handoffs_keep_220_kib_of_changing_state,
+    soak_handoffs_keep_a_full_chip_of_changing_state,
     even_a_lease_of_no_length_serves_every_client,
     an_idle_service_parks_and_the_next_call_wakes_it,
     soak_parking_loses_no_wake_up,
@@ -18,9 +17,11 @@ pub const TESTS: &[Test] = crate::tests![
     an_exclusive_service_stays_until_dwell_itself_needs_the_device,
 ];
 
-fn soak_handoffs_keep_220_kib_of_changing_state(rig: &Rig) -> Result<()> {
-    let (ledger, handoffs) = (rig.device.start_with::<Ledger>(leased(60))?, rig.rounds(300, 100_000));
-    let (mut model, mut rng, mut steps) = (Model::default(), fastrand::Rng::with_seed(5), 0);
+fn soak_handoffs_keep_a_full_chip_of_changing_state(rig: &Rig) -> Result<()> {
+    let (ledger, mut model) = rig.ledger(leased(60))?;
+    let handoffs = rig.rounds(300, 100_000);
+    let mut rng = fastrand::Rng::with_seed(5);
+    let mut steps = 0;
     while ledger.stats().leases <= handoffs {
         // Some leases change one half only, or nothing, and so save less.
         let [low, high] = [(); 2].map(|()| if rng.bool() { rng.u32(..) } else { 0 });

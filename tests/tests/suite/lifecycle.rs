@@ -1,23 +1,21 @@
-//! Starting, stopping and exiting.
+//! Choosing a device, and starting and stopping services.
 
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dwell::{Device, Error, Module, Options};
-use dwell_tests::services::counter::{Counter, NextCounter};
+use dwell::{Device, Error, Options};
+use dwell_tests::services::counter::Counter;
 use dwell_tests::services::unruly::Unruly;
 
-use crate::rig::{Rig, Test, assert_says, eventually, exclusive, leased, under_load};
+use crate::rig::{Rig, Test, assert_says, eventually, exclusive, under_load};
 
 pub const TESTS: &[Test] = crate::tests![
     a_stop_ends_every_client,
     neither_drop_nor_stop_hangs_on_a_handler_that_overruns,
     services_share_a_device_up_to_its_limit,
     soak_start_and_stop_leak_nothing,
-    a_process_exits_with_live_services,
-    launch_blocking_works_with_a_warning,
     a_device_is_what_its_name_says_or_an_error,
+    a_simulator_has_the_on_chip_memory_of_the_gpu_that_it_imitates,
 ];
 
 fn a_stop_ends_every_client(rig: &Rig) -> Result<()> {
@@ -92,56 +90,23 @@ fn soak_start_and_stop_leak_nothing(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-/// Set for a copy of this program that plays a part instead of running tests.
-pub const ROLE: &str = "DWELL_TEST_ROLE";
-
-pub fn play(role: &str) -> Result<()> {
-    let device = Device::best()?;
-    let counters = [device.start_with::<Counter>(leased(2000))?, device.start_with::<Counter>(exclusive())?];
-    for counter in &counters {
-        (1..=500).try_for_each(|call| counter.next().map(|reply| assert_eq!(reply, [call, call, 1])))?;
-    }
-    if role == "exit" {
-        std::mem::forget(device.start_with::<Counter>(leased(600_000_000).park_after(None))?);
-        std::thread::spawn(move || while counters[0].next().is_ok() {});
-        std::process::exit(42);
-    }
-    for counter in &counters {
-        counter.upgrade(&Module::of::<NextCounter>())?;
-        assert_eq!(counter.next()?, [501, 501, 2]);
-        counter.stop()?;
-    }
-    Ok(())
-}
-
-pub fn copy(rig: &Rig, role: &str) -> Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.env(ROLE, role);
-    if rig.device.is_simulator() {
-        command.env("DWELL_DEVICE", "sim");
-    }
-    Ok(command)
-}
-
-fn a_process_exits_with_live_services(rig: &Rig) -> Result<()> {
-    // Two of its services would never leave within the test's deadline.
-    assert_eq!(copy(rig, "exit")?.status()?.code(), Some(42));
-    Ok(())
-}
-
-fn launch_blocking_works_with_a_warning(rig: &Rig) -> Result<()> {
-    let output = copy(rig, "serve")?.env("CUDA_LAUNCH_BLOCKING", "1").output()?;
-    let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{errors}");
-    assert_eq!(errors.contains("warning: CUDA_LAUNCH_BLOCKING=1"), !rig.device.is_simulator(), "{errors}");
-    Ok(())
-}
-
 fn a_device_is_what_its_name_says_or_an_error(_: &Rig) -> Result<()> {
     assert!("sim".parse::<Device>()?.is_simulator());
     assert_says("cuda:999".parse::<Device>(), &["no CUDA device"]);
-    for name in ["gpu", "cuda:", "cuda:-1", ""] {
+    for name in ["gpu", "cuda:", "cuda:-1", "sim:voodoo", "strict:t4", ""] {
         assert_says(name.parse::<Device>(), &["names no device", "`cuda:N`"]);
     }
+    Ok(())
+}
+
+fn a_simulator_has_the_on_chip_memory_of_the_gpu_that_it_imitates(_: &Rig) -> Result<()> {
+    let options = Options::new().spare_on_chip(90 << 10);
+    for name in ["sim:t4", "strict:3:sm_75"] {
+        assert_says(
+            name.parse::<Device>()?.start_with::<Counter>(options.clone()),
+            &["`Counter` needs", "65536", "sm_75"],
+        );
+    }
+    assert_eq!("sim:A10".parse::<Device>()?.start_with::<Counter>(options)?.next()?, [1, 1, 1]);
     Ok(())
 }

@@ -1,12 +1,13 @@
 //! One suite for the simulator and the GPU. Without a GPU its half is reported as ignored.
 //!
 //! `DWELL_SOAK=1` runs the tests whose names start with `soak_` at full length, and
-//! `DWELL_DEVICE=strict:SEED` runs the simulator's half on the strict one.
+//! `DWELL_DEVICE=strict:SEED` or `sim:GPU` runs the simulator's half on that one.
 
 mod buffers;
 mod calls;
 mod collectives;
 mod deadlines;
+mod divergence;
 mod events;
 mod faults;
 mod flows;
@@ -17,29 +18,31 @@ mod mixed;
 mod modules;
 mod numbers;
 mod pipelines;
+mod processes;
 mod raw;
 mod rig;
 mod searching;
 mod sequences;
 mod stacks;
+mod stalls;
+mod stored;
 mod strict;
 mod watching;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use anyhow::Context;
 use dwell::Device;
 use libtest_mimic::{Arguments, Failed, Trial};
 
 use crate::rig::{Rig, Test};
 
 fn main() -> anyhow::Result<()> {
-    if let Ok(role) = std::env::var(lifecycle::ROLE) {
-        return match &*role {
-            faults::KILLER => faults::kill_the_context(),
-            stacks::HOARDER => stacks::ask_for_large_stacks(),
-            _ => lifecycle::play(&role),
-        };
+    if let Ok(role) = std::env::var(processes::ROLE) {
+        let roles = [processes::ROLES, faults::ROLES, stacks::ROLES, stalls::ROLES].concat();
+        let (_, play) = roles.iter().find(|(name, _)| *name == role).context("there is no such role")?;
+        return play();
     }
     let gpu = Some(Device::best()?).filter(|device| !device.is_simulator());
     let both = [
@@ -60,11 +63,26 @@ fn main() -> anyhow::Result<()> {
         watching::TESTS,
         sequences::TESTS,
         stacks::TESTS,
+        stalls::TESTS,
+        divergence::TESTS,
+        processes::TESTS,
     ];
     let both = both.concat();
-    let on_simulator = [&both, calls::SIMULATOR_TESTS, strict::SIMULATOR_TESTS, stacks::SIMULATOR_TESTS].concat();
+    let on_simulator =
+        [&both, calls::SIMULATOR_TESTS, strict::SIMULATOR_TESTS, stored::SIMULATOR_TESTS, stacks::SIMULATOR_TESTS]
+            .concat();
     let on_simulator = on_simulator.iter().map(|test| trial("sim", test, None));
-    let on_gpu = [&both, foreign::GPU_TESTS, faults::GPU_TESTS, mixed::GPU_TESTS, stacks::GPU_TESTS].concat();
+    let on_gpu = [
+        &both,
+        foreign::GPU_TESTS,
+        faults::GPU_TESTS,
+        mixed::GPU_TESTS,
+        stacks::GPU_TESTS,
+        stalls::GPU_TESTS,
+        processes::GPU_TESTS,
+        stored::GPU_TESTS,
+    ]
+    .concat();
     let on_gpu = on_gpu.iter().map(|test| trial("gpu", test, gpu.clone()).with_ignored_flag(gpu.is_none()));
 
     // Tests measure the whole process, and each keeps cores busy.
@@ -75,8 +93,7 @@ fn main() -> anyhow::Result<()> {
 fn trial(place: &'static str, &(name, test): &Test, gpu: Option<Device>) -> Trial {
     let soak = std::env::var_os("DWELL_SOAK").is_some();
     let deadline = Duration::from_secs(if soak { 280 } else { 90 });
-    let simulator =
-        std::env::var("DWELL_DEVICE").ok().filter(|name| name.starts_with("strict")).unwrap_or("sim".into());
+    let simulator = std::env::var("DWELL_DEVICE").ok().filter(|name| !name.starts_with("cuda")).unwrap_or("sim".into());
     Trial::test(format!("{place}::{name}"), move || {
         let device = if place == "sim" { simulator.parse()? } else { gpu.ok_or("there is no GPU")? };
         let (sender, outcome) = mpsc::channel();

@@ -6,7 +6,6 @@ use anyhow::Result;
 use dwell::{Module, Options, Overflow, Profile};
 use dwell_tests::foreign::Driver;
 use dwell_tests::services::counter::{Counter, NextCounter};
-use dwell_tests::services::ledger::{Ledger, Model};
 use dwell_tests::services::stream::{Stream, scrambled, tick};
 use dwell_tests::services::team::Team;
 use proptest::strategy::{Strategy, ValueTree};
@@ -26,7 +25,7 @@ fn repeat(until: Instant, mut work: impl FnMut(u64) -> Result<u64>) -> Result<u6
 fn soak_mixed_work_loses_nothing(rig: &Rig) -> Result<()> {
     let (device, seconds) = (&rig.device, if rig.soak { 180 } else { 3 });
     let team = rig.device.start_with::<Team>(Options::new().workers(40).profile(Profile::Timeline))?;
-    let (counter, ledger, stream) = (device.start::<Counter>()?, device.start::<Ledger>()?, device.start::<Stream>()?);
+    let (counter, stream) = (device.start::<Counter>()?, device.start::<Stream>()?);
     let until = Instant::now() + Duration::from_secs(seconds);
     let upgrade = |round| {
         counter.upgrade(&if round % 2 == 0 { Module::of::<NextCounter>() } else { Module::of::<Counter>() })?;
@@ -37,7 +36,7 @@ fn soak_mixed_work_loses_nothing(rig: &Rig) -> Result<()> {
     let counts = on_threads(7, |role| match role {
         0 => under_load(&counter, drop, || repeat(until, upgrade)).map(|_| counter.stats().requests),
         1 => {
-            let mut model = Model::default();
+            let (ledger, mut model) = rig.ledger(Options::new())?;
             repeat(until, |round| {
                 assert_eq!(ledger.step(round as u32, 7)?, model.step(round as u32, 7));
                 Ok(1)

@@ -1,25 +1,28 @@
 //! Loading code and upgrading while services run.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use dwell::{Module, Options};
+use dwell::{Module, Options, TrySubmitError};
 use dwell_gpu::{Block, Service, State};
 use dwell_shared::module::{Image, ModuleFile};
 use dwell_tests::foreign::PTX;
 use dwell_tests::services::counter::{Counter, NextCounter, SignedCounter, WideCounter};
 use dwell_tests::services::echo::Echo;
+use dwell_tests::services::gated::{Lingerer, NextLingerer};
 use proptest::prelude::*;
 use proptest::{collection::vec, sample};
 
-use crate::rig::{Rig, Test, assert_says, eventually, exclusive, leased, property, under_load};
+use crate::rig::{Gate, Rig, Test, assert_says, eventually, exclusive, leased, property, under_load};
 
 pub const TESTS: &[Test] = crate::tests![
     a_module_file_loads_while_another_service_answers,
-    a_module_stored_by_the_first_release_still_serves,
     a_bad_module_is_refused_with_the_cause,
     random_bytes_never_crash_the_loader,
     soak_upgrades_under_load_keep_state_and_order,
     an_upgrade_keeps_a_queued_request_and_works_on_an_exclusive_service,
     an_upgrade_with_another_layout_is_refused_and_the_old_code_goes_on,
+    a_flow_after_an_upgrade_that_timed_out_runs_wholly_on_the_new_code,
     a_service_without_gpu_code_runs_only_on_the_simulator,
 ];
 
@@ -39,23 +42,6 @@ fn a_module_file_loads_while_another_service_answers(rig: &Rig) -> Result<()> {
         }
         Ok(())
     })
-}
-
-/// The file is `hello`'s module in format 1 and wire version 1. It must never be rebuilt.
-fn a_module_stored_by_the_first_release_still_serves(rig: &Rig) -> Result<()> {
-    let stored = include_bytes!("scores-1.dwell");
-    let started = rig.device.start_with::<hello::Scores>(Options::new().module(Module::from_bytes(stored)?));
-    if rig.device.is_simulator() && stored != hello_file() {
-        // That refusal follows every check of the manifest.
-        assert_says(started, &["the simulator cannot run PTX"]);
-        return Ok(());
-    }
-    let scores = started?;
-    assert_eq!(scores.scale(2.0)?, 1023.0 * 1024.0);
-    scores.pause()?;
-    scores.resume()?;
-    assert_eq!(scores.try_clone()?.scale(2.0)?, 1023.0 * 2048.0);
-    Ok(scores.stop()?)
 }
 
 fn a_bad_module_is_refused_with_the_cause(rig: &Rig) -> Result<()> {
@@ -130,7 +116,7 @@ fn an_upgrade_keeps_a_queued_request_and_works_on_an_exclusive_service(rig: &Rig
     counter.pause()?;
     std::thread::scope(|scope| {
         let queued = scope.spawn(|| counter.next());
-        std::thread::sleep(std::time::Duration::from_millis(20));
+        std::thread::sleep(Duration::from_millis(20));
         counter.upgrade(&Module::of::<Counter>())?;
         counter.resume()?;
         assert_eq!(queued.join().expect("it does not panic")?, [3, 3, 1]);
@@ -150,6 +136,32 @@ fn an_upgrade_with_another_layout_is_refused_and_the_old_code_goes_on(rig: &Rig)
             Ok(())
         },
     )
+}
+
+fn a_flow_after_an_upgrade_that_timed_out_runs_wholly_on_the_new_code(rig: &Rig) -> Result<()> {
+    let lingerer = rig.device.start_with::<Lingerer>(leased(1_000_000).park_after(None))?;
+    let (first_gate, second_gate) = (Gate::new(&rig.device)?, Gate::new(&rig.device)?);
+    let open = rig.device.upload(&[1, 1])?.into_cells()?;
+    // This flow holds the upgrade until leases of the old code are queued, and those outlast its timeout.
+    let first = lingerer.request().linger(&first_gate.cells, 7).submit()?;
+    first_gate.await_arrival()?;
+    let impatient = lingerer.try_clone()?;
+    impatient.set_timeout(Duration::from_millis(600));
+    let upgrade = std::thread::spawn(move || impatient.upgrade(&Module::of::<NextLingerer>()));
+    eventually("new flows are held back", || match lingerer.request().linger(&open, 0).try_submit() {
+        Ok(ticket) => ticket.wait().is_err(),
+        Err(refusal) => matches!(refusal, TrySubmitError::Full(_)),
+    })?;
+    drop(first_gate);
+    assert_eq!(first.wait()?, 2 * 7);
+    assert_says(upgrade.join().expect("it does not panic"), &["upgrading service `Lingerer`", "new code takes over"]);
+
+    let leases = lingerer.stats().leases;
+    let second = lingerer.request().linger(&second_gate.cells, 7).submit()?;
+    eventually("the old leases have ended", || lingerer.stats().leases >= leases + 2)?;
+    drop(second_gate);
+    assert_eq!(second.wait()?, 30 * 7);
+    Ok(())
 }
 
 /// It is not in the library, so the build script never sees it.

@@ -8,6 +8,8 @@ use anyhow::{Result, ensure};
 use dwell::{Cells, Client, Device, Options, Residency};
 use dwell_tests::foreign::Driver;
 use dwell_tests::services::counter::Counter;
+use dwell_tests::services::gated;
+use dwell_tests::services::ledger::{self, Ledger, Model};
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
 
@@ -38,6 +40,14 @@ impl Rig {
         Ok(self.device.zeroed(len)?.into_cells()?)
     }
 
+    /// A ledger of 220 KiB, or of as much as the device has, and its model.
+    pub fn ledger(&self, options: Options) -> Result<(Client<Ledger>, Model)> {
+        let bytes = ledger::FULL_BYTES.min(self.device.spare_on_chip::<Ledger>() / 32 * 32);
+        let ledger = self.device.start_with::<Ledger>(options.spare_on_chip(bytes))?;
+        ledger.open(bytes as u64)?;
+        Ok((ledger, Model::new(bytes)))
+    }
+
     /// Threads, open files, and KiB of host and of device memory.
     pub fn footprint(&self) -> Result<[i64; 4]> {
         let count = |folder| std::fs::read_dir(folder).map(|entries| entries.count() as i64);
@@ -51,6 +61,27 @@ impl Rig {
         if self.soak {
             eprintln!("\n{what}, on {}", self.device);
         }
+    }
+}
+
+/// Holds a service of `gated.rs` in its work, until it is dropped.
+pub struct Gate {
+    pub cells: Cells<u32>,
+}
+
+impl Gate {
+    pub fn new(device: &Device) -> Result<Self> {
+        Ok(Self { cells: device.mapped(2)?.into_cells()? })
+    }
+
+    pub fn await_arrival(&self) -> Result<()> {
+        eventually("the service is at the gate", || self.cells.to_vec().is_ok_and(|cells| cells[gated::ARRIVED] == 1))
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        self.cells.write_at(gated::OPEN, &[1]).expect("mapped cells can always be written");
     }
 }
 

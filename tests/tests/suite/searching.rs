@@ -49,10 +49,11 @@ fn search_is_exact_when_the_nearest_rows_crowd_one_warp(rig: &Rig) -> Result<()>
 /// These spill into device memory, take several tiles, leave workers with no rows, and overflow a packet.
 fn search_over_the_whole_chip_matches_brute_force(rig: &Rig) -> Result<()> {
     let scale = if rig.device.is_simulator() { 1 } else { 50 };
+    let widest = Searcher::widest_row(&rig.device);
     let shapes =
-        [(1201 * scale, 784, 255), (45_000 * scale, 3, 2), (8000 * scale, 40, 255), (7, 2001, 255), (2, 65_536, 255)];
+        [(1201 * scale, 784, 255), (45_000 * scale, 3, 2), (8000 * scale, 40, 255), (7, 2001, 255), (2, widest, 255)];
     check_random(rig, &shapes, &[10, 35])?;
-    check(rig, &Matrix::new(Element::U8, 65_536, vec![255; 12 << 16])?, &[0; 65_536], &[12])
+    check(rig, &Matrix::new(Element::U8, widest, vec![255; 12 * widest])?, &vec![0; widest], &[12])
 }
 
 fn search_orders_floats_by_their_distance(rig: &Rig) -> Result<()> {
@@ -77,7 +78,7 @@ fn search_orders_floats_by_their_distance(rig: &Rig) -> Result<()> {
 
 fn search_refuses_what_it_cannot_do_with_the_numbers(rig: &Rig) -> Result<()> {
     let start = |rows, width| start(rig, &Matrix::new(Element::U8, width, vec![0; rows * width])?);
-    assert_says(start(1, 65_537).map(drop), &["65537 bytes", "65536"]);
+    assert_says(start(1, 65_537).map(drop), &["65537 bytes", &Searcher::widest_row(&rig.device).to_string()]);
     assert_says(start(0, 8).map(drop), &["no rows"]);
     assert_says(start(1, 8)?.nearest(&[0; 9], 1), &["9 bytes", "has 8"]);
     Ok(())

@@ -9,6 +9,7 @@ use dwell_tests::services::deep::{
     wander,
 };
 
+use crate::processes::{self, Role};
 use crate::rig::{Rig, Test, assert_says, eventually, leased, line_of, under_load};
 
 pub const TESTS: &[Test] = crate::tests![
@@ -26,6 +27,8 @@ pub const SIMULATOR_TESTS: &[Test] =
     crate::tests![a_huge_local_array_overflows_until_the_stack_is_raised, only_a_service_that_recurses_carries_checks,];
 
 pub const GPU_TESTS: &[Test] = crate::tests![large_stacks_are_given_or_refused_with_the_numbers];
+
+pub const ROLES: &[Role] = crate::tests![ask_for_large_stacks];
 
 const DEPTHS: [u32; 4] = [0, 1, 11, 60];
 const ENDLESS: u32 = 50_000_000;
@@ -172,11 +175,8 @@ fn only_a_service_that_recurses_carries_checks(_: &Rig) -> Result<()> {
     Ok(())
 }
 
-/// The role of the copy of this program that runs [`ask_for_large_stacks`].
-pub const HOARDER: &str = "hoard";
-
 /// The smallest stack comes first, so that the driver has given no more than dwell asked for.
-pub fn ask_for_large_stacks() -> Result<()> {
+fn ask_for_large_stacks() -> Result<()> {
     let device = Device::best()?;
     let counter = device.start::<Counter>()?;
     for stack_size in [0, 1000, 8 << 10] {
@@ -198,7 +198,5 @@ pub fn ask_for_large_stacks() -> Result<()> {
 
 /// In another process, since the memory for stacks comes back only when a process ends.
 fn large_stacks_are_given_or_refused_with_the_numbers(rig: &Rig) -> Result<()> {
-    let output = crate::lifecycle::copy(rig, HOARDER)?.output()?;
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok(())
+    processes::errors_of(&mut processes::copy(rig, "ask_for_large_stacks")?).map(drop)
 }

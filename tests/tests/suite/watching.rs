@@ -64,8 +64,10 @@ fn lines_are_formatted_as_rust_would_while_the_service_runs(rig: &Rig) -> Result
         let ((lines, witness), (small, big, real)) = (Lines::start(rig, options)?, (-3i8, u64::MAX - 5, 0.1f32));
         witness.speak(small, big, real)?;
         eventually("the lines have come", || lines.all().len() == 5)?;
-        let mut messages = lines.messages();
-        messages[3..].sort();
+        // Only one lane's lines have an order.
+        let mut all = lines.all();
+        all.sort_by_key(|(_, fields)| fields["lane"].clone());
+        let messages = Vec::from_iter(all.iter().map(|(_, fields)| fields["message"].clone()));
         let numbers =
             format!("{small} {small:#x} {big:>22} {big:b} {real:+.2} {real:e} {0:?} {0:05.1}", f64::from(real));
         assert_eq!(
@@ -73,7 +75,7 @@ fn lines_are_formatted_as_rust_would_while_the_service_runs(rig: &Rig) -> Result
             ["no arguments, {braces}\nand two lines", &numbers, "true 'é' 3-----|", "item 0", "item 1"]
         );
 
-        let (levels, fields): (Vec<_>, Vec<_>) = lines.all().into_iter().unzip();
+        let (levels, fields): (Vec<_>, Vec<_>) = all.into_iter().unzip();
         assert_eq!(levels, [Level::ERROR, Level::WARN, Level::INFO, Level::DEBUG, Level::DEBUG]);
         let (item, line) = (&fields[4], line_of("witness", "item {i}").to_string());
         assert_eq!([&item["service"], &item["line"], &item["block"]], ["\"Witness\"", &line, "0"]);
