@@ -18,6 +18,7 @@ pub enum Kind {
 
 /// A type that a case can take.
 pub trait Operand {
+    #[cfg_attr(target_os = "cuda", allow(dead_code, reason = "only the host makes inputs"))]
     const KIND: Kind;
 
     fn from_word(word: u128) -> Self;

@@ -14,6 +14,7 @@ pub trait Carried: Operand + Pod + Sync {
     fn blend(self, other: Self) -> Self;
 
     /// A value like this one from which sums, minima and maxima give results that Rust defines to the bit.
+    #[cfg_attr(target_os = "cuda", allow(dead_code, reason = "only the host makes inputs"))]
     fn tamed(self) -> Self {
         self
     }

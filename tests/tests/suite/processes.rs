@@ -134,10 +134,8 @@ fn fork() -> Result<()> {
     }
     let mut status = -1;
     // SAFETY: the pointer is to a local.
-    ensure!(
-        unsafe { libc::waitpid(child, &mut status, 0) } == child && status == 0,
-        "the child ended with {status:#x}"
-    );
+    let ended = unsafe { libc::waitpid(child, &mut status, 0) };
+    ensure!(ended == child && status == 0, "the child ended with {status:#x}");
     assert_eq!((echo.line([222; 8])?, ticket.wait()?, echo.calls()?), ([222; 8], [5; 8], 2));
     assert_eq!([mapped.to_vec()?, uploaded.to_vec()?, cells.to_vec()?].concat(), [1, 2, 3, 4, 0]);
     Ok(echo.stop()?)

@@ -25,6 +25,8 @@ pub fn run_and_report(selection: &Selection, failures: Option<&Path>) -> Result<
     let file = tempfile::NamedTempFile::new()?;
     let mut child = Command::new(env::current_exe()?);
     child.arg("--journal").arg(file.path()).args(env::args_os().skip(1));
+    // Each thread has a service, and those would share the default eight hardware queues.
+    child.env("CUDA_DEVICE_MAX_CONNECTIONS", "32");
     let mut status = child.status()?;
     for _ in 0..RESTARTS {
         if status.code() != Some(DEVICE_LOST) {
