@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use crate::compiler::Compiler;
@@ -46,21 +46,19 @@ impl Library {
         let output = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
 
         let mut library = Self::default();
-        let mut has_errors = false;
+        let mut errors = String::new();
         for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().map_while(Result::ok) {
             // The host's build of the same source shows the warnings.
             if message["message"]["level"] == "error" {
-                eprint!("{}", message["message"]["rendered"].as_str().unwrap_or_default());
-                has_errors = true;
+                errors += message["message"]["rendered"].as_str().unwrap_or_default();
             }
             library.note(&message, package, &build.join(TRIPLE));
         }
         let name = &package.name;
-        ensure!(
-            !has_errors,
-            "`{name}` does not compile for the GPU.\nIts library must be `#![no_std]`, with host-only dependencies \
-             under `[target.'cfg(not(target_os = \"cuda\"))'.dependencies]`."
-        );
+        if !errors.is_empty() {
+            eprint!("{errors}");
+            bail!("`{name}` does not compile for the GPU.\n{}", remedy(&errors));
+        }
         ensure!(output.status.success(), "cargo cannot build `{name}` for the GPU");
         ensure!(!library.runtime.is_empty(), "`{name}` does not depend on dwell-gpu");
         workspace.check_lock()?;
@@ -104,6 +102,20 @@ impl Library {
             rustc.args(files.iter().map(|file| format!("--extern={name}={}", file.display())));
         }
         rustc.args(self.folders.iter().map(|folder| format!("-Ldependency={}", folder.display())));
+    }
+}
+
+/// Advice on rustc's errors, which do not say how the GPU's build differs from the host's.
+fn remedy(errors: &str) -> &'static str {
+    let lacks_float_method =
+        |line: &str| line.contains("[E0599]") && (line.contains("`f32`") || line.contains("`f64`"));
+    if errors.contains("crate for `std`") {
+        "Its library must be `#![no_std]`, with host-only dependencies under \
+         `[target.'cfg(not(target_os = \"cuda\"))'.dependencies]`."
+    } else if errors.lines().any(lacks_float_method) {
+        "Methods such as `sin` and `sqrt` belong to `std`; use the `libm` crate."
+    } else {
+        "If that code is only for the host, mark it `#[cfg(not(target_os = \"cuda\"))]`."
     }
 }
 

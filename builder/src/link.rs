@@ -94,6 +94,13 @@ impl Linker<'_> {
 fn run(rustc: &mut Command) -> Result<()> {
     let output = rustc.output().context("cannot run rustc")?;
     let errors = String::from_utf8_lossy(&output.stderr);
+    // rustc's own advice is to add an allocator, which a service cannot use.
+    if errors.contains("no global memory allocator") {
+        bail!(
+            "a service may not allocate, and its crate or a dependency has `extern crate alloc`. Mark that line, and \
+             the code that needs it, `#[cfg(not(target_os = \"cuda\"))]`, or turn off the dependency's `alloc` feature"
+        );
+    }
     eprint!("{errors}");
     if output.status.success() {
         Ok(())
@@ -104,8 +111,6 @@ fn run(rustc: &mut Command) -> Result<()> {
         )
     } else if errors.contains("`#[panic_handler]` function required") {
         bail!("no crate has a panic handler. Remove `.panic_handler(false)` from build.rs")
-    } else if errors.contains("no global memory allocator") {
-        bail!("a service may not allocate, and one of its crates uses `alloc`; turn off that crate's `alloc` feature")
     } else {
         bail!("rustc cannot link it")
     }

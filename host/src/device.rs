@@ -111,7 +111,7 @@ impl Device {
         self.0.backend.facts().simulated
     }
 
-    /// The most that [`Options::spare_on_chip`] can grant `S` on this device.
+    /// The most that [`Options::spare_on_chip`] can grant `S` on this device. It is 0 if `S` itself does not fit.
     pub fn spare_on_chip<S: Service>(&self) -> usize {
         self.0.backend.facts().on_chip.saturating_sub(S::MANIFEST.on_chip)
     }

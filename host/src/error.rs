@@ -16,7 +16,8 @@ pub enum Error {
     NoDevice { reason: String },
 
     #[error(
-        "{name:?} names no device; use `cuda`, `cuda:N`, `sim`, `strict:SEED`, or `sim:GPU` with one of {}",
+        "{name:?} names no device; a name, as in DWELL_DEVICE, is `cuda`, `cuda:N`, `sim`, `strict:SEED`, `sim:GPU` or \
+         `strict:SEED:GPU`, where GPU is one of {}",
         crate::backend::sim::known_gpus()
     )]
     #[non_exhaustive]
@@ -228,8 +229,15 @@ impl fmt::Display for Panic {
         if !self.file.is_empty() {
             write!(f, " at {}:{}", self.file, self.line)?;
         }
+        // The device has little room for text, so the advice on the runtime's own faults is added here.
         match self.message.as_str() {
             "" => write!(f, "; run with DWELL_DEVICE=sim to see the formatted message"),
+            message if message.starts_with("stack overflow") => {
+                write!(f, ": {message}; recurse less, or raise `Options::stack_size`")
+            }
+            message if message.starts_with("lanes have diverged") => {
+                write!(f, ": {message}; branch on atomics and `Cells` only in a closure, as that of `block.once`")
+            }
             message => write!(f, ": {message}"),
         }?;
         f.write_str(fate(&self.never_ran))

@@ -42,6 +42,11 @@ impl Sensors {
         block.for_each(count, (), |i, ()| dwell_gpu::debug!("item {i:#x}"));
         Ok(found)
     }
+
+    pub fn claim(&mut self, block: &mut Block) -> u32 {
+        let is_first = block.once(&mut self.counts, |counts| u32::from(counts.fetch_add(0, 1) == 0));
+        is_first * block.sum(2, |_| 1)
+    }
 }
 
 #[test]
@@ -53,6 +58,14 @@ fn events_and_atomics() -> Result<()> {
     let Event { sequence, value, .. } = receiver.receive()?;
     ticket.wait()?;
     assert_eq!((sequence, value, sensors.tally(&device.upload(&[7, 1, 7])?)?.ok()), (0, 0.5, Some(2)));
+    Ok(())
+}
+
+#[test]
+fn one_lane_decides_for_all() -> Result<()> {
+    let device = Device::simulator()?;
+    let sensors = device.start_with::<Sensors>(Options::new().stack_size(32 * 1024))?;
+    assert_eq!([sensors.claim()?, sensors.claim()?], [2, 0]);
     Ok(())
 }
 

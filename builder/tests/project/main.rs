@@ -81,6 +81,8 @@ fn errors_name_the_users_own_function_and_line() {
     for (body, parts) in [
         ("\"text\"", &["error[E0308]: mismatched types", "src/lib.rs:8:", "expected `u32`"][..]),
         ("extern crate std; x", &["can't find crate for `std`", "`#![no_std]`"]),
+        ("(x as f32).sin() as u32", &["no method named `sin`", "the `libm` crate"]),
+        ("extern crate alloc; x", &["may not allocate", "`extern crate alloc`"]),
         ("unsafe extern \"C\" { safe fn rand() -> u32; } rand()", &["get` at src/lib.rs:8 needs `rand`"]),
         (circle, &["a cycle involving `RING`", "src/lib.rs:8:"]),
         (barrier, &["service `Answer`", "aligned barrier `bar.sync`"]),

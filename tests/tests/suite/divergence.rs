@@ -19,7 +19,7 @@ pub const TESTS: &[Test] = crate::tests![
 ];
 
 const LANES: u32 = 128;
-const DIVERGED: &[&str] = &["lanes have diverged"];
+const DIVERGED: &[&str] = &["lanes have diverged", "`block.once`"];
 
 fn a_buffer_that_some_lanes_keep_is_not_given_back(rig: &Rig) -> Result<()> {
     let mut astray = rig.device.start::<Astray>()?;

@@ -100,7 +100,7 @@ fn an_overflow_names_the_function_and_ends_only_its_service(rig: &Rig) -> Result
 fn an_overflow_through_trait_objects_in_a_grid_or_in_init_is_reported(rig: &Rig) -> Result<()> {
     assert_says(rig.device.start::<Deep>()?.through_objects(ENDLESS), &["`Deep::through_objects`", "stack overflow"]);
     assert_says(rig.device.start::<DeepGrid>()?.in_grid(ENDLESS), &["`DeepGrid::in_grid`", "stack overflow"]);
-    assert_says(rig.device.start::<Bottomless>(), &["`Bottomless::init` panicked", "stack overflow"]);
+    assert_says(rig.device.start::<Bottomless>(), &["`Bottomless::init` panicked", "overflow", "stack_size"]);
     assert_eq!(rig.device.start::<Counter>()?.next()?, [1, 1, 1]);
     Ok(())
 }
