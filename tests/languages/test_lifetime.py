@@ -29,7 +29,10 @@ def test_stack_size_sets_how_deep_a_handler_may_recurse(start: Start) -> None:
         start("Deep").in_handler(50_000_000)
     with pytest.raises(dwell.Error, match="524288 at most"):
         start("Deep", stack_size=1 << 20)
-    assert start("Deep", stack_size=24 << 10).in_handler(150) == start("Deep", stack_size=32 << 10).in_handler(150)
+    # The simulator has room for only one of these at a time.
+    with start("Deep", stack_size=24 << 10) as deep:
+        answer = deep.in_handler(150)
+    assert start("Deep", stack_size=32 << 10).in_handler(150) == answer
 
 
 def test_a_closed_service_says_so(device: str) -> None:
