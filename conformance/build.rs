@@ -43,7 +43,7 @@ fn shards(recipes: &[Recipe]) -> String {
     for (i, recipes) in recipes.chunks(PROGRAMS_PER_SHARD).enumerate() {
         let cases: String = recipes.iter().map(Recipe::source).collect();
         source += &format!(
-            "mod shard_{i} {{\n#![allow(unused, invalid_nan_comparisons, clippy::all)]\nuse super::*;\n\
+            "mod shard_{i} {{\n#![allow(unused, unused_comparisons, invalid_nan_comparisons, clippy::all)]\nuse super::*;\n\
              shard! {{\nPrograms{i}, \"\";\n{cases}}}\n}}\n"
         );
     }

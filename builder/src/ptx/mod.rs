@@ -1,11 +1,13 @@
 //! From either compiler's PTX to the PTX of a module file: it is parsed once, then checked, repaired, guarded and
 //! pruned. Each pass has a file, which names the fault that it mends.
 
+mod byte_parameters;
 mod checks;
 mod launch_bounds;
 mod narrow_stores;
 mod negation;
 mod recursion;
+mod registers;
 mod rotations;
 mod stack_guard;
 mod traps;
@@ -54,6 +56,7 @@ pub fn finish(text: &str) -> Result<(Image, Vec<Listing>)> {
     let kernels = ptx.functions().filter(|function| function.is_kernel()).map(|kernel| &kernel.name);
     let mut ptx = ptx.pruned(kernels.chain(&symbols).map(String::as_str));
     for body in ptx.items.iter_mut().filter_map(|item| item.body.as_mut()) {
+        byte_parameters::repair(body);
         narrow_stores::repair(body);
         negation::repair(body);
         rotations::repair(body);

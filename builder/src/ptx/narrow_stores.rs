@@ -1,24 +1,23 @@
 //! A store of fewer bits than its register has should store the low bits. If the register last held a float, ptxas
 //! converts the number to an integer instead: the low word of an `f64`'s bits becomes the `f64`'s integer part.
 
-use std::collections::HashMap;
-
 use dwell_shared::module::ptx::{Instruction, Statement};
+
+use super::registers::{Widths, bits};
 
 /// Passes each such value through a `cvt` between integers, which costs no instruction in the machine code.
 pub fn repair(body: &mut Vec<Statement>) {
-    let widths = register_widths(body);
+    let widths = Widths::declared_in(body);
     super::rewrite(body, |instruction| replacement(instruction, &widths));
 }
 
-fn replacement(store: Instruction<'_>, widths: &HashMap<String, u32>) -> Option<String> {
+fn replacement(store: Instruction<'_>, widths: &Widths) -> Option<String> {
     let stored = bits(store.suffix()).filter(|_| store.operation() == "st")?;
     let [address, source] = store.operands()[..] else { return None };
     let mut conversions = String::new();
     let mut values = Vec::new();
     for value in source.trim_matches(['{', '}']).split(',').map(str::trim) {
-        let width = widths.get(value).or_else(|| widths.get(value.trim_end_matches(|c: char| c.is_ascii_digit())));
-        values.push((value, width.copied().filter(|&width| width > stored)));
+        values.push((value, widths.of(value).filter(|&width| width > stored)));
     }
     let widest = values.iter().filter_map(|&(_, width)| width).max()?;
     // There are no 8-bit registers, and a `cvt` to a register's own width would be dropped.
@@ -34,20 +33,6 @@ fn replacement(store: Instruction<'_>, widths: &HashMap<String, u32>) -> Option<
     let source = if source.starts_with('{') { format!("{{{}}}", values.join(",")) } else { values.concat() };
     let Instruction { guard, opcode, .. } = store;
     Some(format!("{{.reg .b{through} %low<{}>;{conversions}{guard}{opcode} {address},{source};}}", values.len()))
-}
-
-/// The bits of each untyped or integer register that a function declares. `%r<9>` declares those that start with `%r`.
-fn register_widths(body: &[Statement]) -> HashMap<String, u32> {
-    let declarations = body.iter().filter_map(|statement| statement.text().strip_prefix(".reg .")?.split_once(' '));
-    let declared = declarations.filter_map(|(ty, names)| Some((bits(ty)?, names))).flat_map(|(width, names)| {
-        names.split(',').filter_map(move |name| Some((name.split(['<', ';']).next()?.trim().to_owned(), width)))
-    });
-    declared.collect()
-}
-
-/// The bits of a type such as `b16`, `u16` or `s16`.
-fn bits(ty: &str) -> Option<u32> {
-    ty.strip_prefix(['b', 'u', 's'])?.parse().ok()
 }
 
 #[cfg(test)]

@@ -17,6 +17,11 @@ shard! {
 
     bools(a: bool, b: bool) => choose(a, b, !a);
     bytes(which: bool, a: i8, b: i8) => choose(which, a.wrapping_neg(), b);
+    byte_argument_as_unsigned(a: i8) => bits_in_sixteen(a);
+    byte_result_as_unsigned(which: bool, a: i8, b: i8) => {
+        let half = choose(which, a, b) as u16;
+        (half.count_ones(), half >> 9)
+    };
     unsigned_bytes(which: bool, a: u32, b: u8) => choose(which, a as u8, b.wrapping_add(200));
     halves(which: bool, a: i16, b: i64) => choose(which, a.wrapping_abs(), b as i16);
     wide(which: bool, a: u128, b: u128) => choose(which, a, !b);
@@ -50,6 +55,11 @@ shard! {
 #[inline(never)]
 fn choose<T>(which: bool, first: T, second: T) -> T {
     if which { first } else { second }
+}
+
+#[inline(never)]
+fn bits_in_sixteen(byte: i8) -> u32 {
+    (byte as u16).count_ones()
 }
 
 #[inline(never)]
