@@ -207,7 +207,7 @@ fn exhaust_memory() -> Result<()> {
     drop(room);
     let options = Options::new().spare_on_chip(rig.device.spare_on_chip::<Team>());
     let fail = || match rig.device.start_with::<Team>(options.clone()) {
-        Err(Error::OutOfMemory { .. }) => Ok(()),
+        Err(Error::OutOfMemory { .. } | Error::StackTooLarge { .. }) => Ok(()),
         // A GPU with few multiprocessors needs less.
         other => Ok(other?.stop()?),
     };

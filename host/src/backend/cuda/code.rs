@@ -9,7 +9,7 @@ use cust::sys::{CUfunction, CUfunction_attribute, CUjit_option, CUjitInputType, 
 use dwell_shared::module::Listing;
 use dwell_shared::module::ptx::Ptx;
 
-use super::context::{Context, Raw, driver};
+use super::context::{Context, Raw, driver, lacking};
 use super::device_runtime::{self, Runtime};
 use super::stack::Demand;
 use crate::backend::Shape;
@@ -144,8 +144,8 @@ impl Loaded {
         let (mut module, mut function, mut fixed) = (ptr::null_mut(), ptr::null_mut(), 0);
         // SAFETY: a cubin's length has been checked against its header.
         let load = context.with(|| unsafe { driver!(cuModuleLoadData(&mut module, cubin.as_ptr().cast())) });
-        load.map_err(|error| match error {
-            Error::DeviceLost { .. } => error,
+        load.map_err(lacking(cubin.len())).map_err(|error| match error {
+            Error::DeviceLost { .. } | Error::OutOfMemory { .. } => error,
             _ => source.refuse(error.to_string()),
         })?;
         let mut loaded = Self { context, module: Raw(module), function: Raw(function), lanes };
@@ -163,7 +163,7 @@ impl Loaded {
         });
         match found {
             Err(Error::Driver { code, .. }) if code == CUresult::CUDA_ERROR_NOT_FOUND as u32 => return Err(missing()),
-            other => other?,
+            other => other.map_err(lacking(cubin.len()))?,
         }
         loaded.function = Raw(function);
         Ok(loaded)

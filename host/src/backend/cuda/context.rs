@@ -196,3 +196,13 @@ impl Drop for Context {
         }
     }
 }
+
+/// Says how much memory was missing, if that was the error.
+pub fn lacking(bytes: usize) -> impl Fn(Error) -> Error {
+    move |error| match error {
+        Error::Driver { code, .. } if code == CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32 => {
+            Error::OutOfMemory { bytes: bytes as u128 }
+        }
+        other => other,
+    }
+}

@@ -12,13 +12,13 @@ use std::time::Duration;
 
 pub use binding::driver_calls_on_this_thread;
 use bytemuck::Zeroable;
-use cust::sys::{self, CUresult, CUstream};
+use cust::sys::{self, CUstream};
 use dwell_shared::mailbox::{Lease, Mailbox};
 use dwell_shared::module::Listing;
 use dwell_shared::module::ptx::STACK_BYTES_SYMBOL;
 
 use self::code::Loaded;
-use self::context::{Context, Raw, driver};
+use self::context::{Context, Raw, driver, lacking};
 use self::stack::Demand;
 use super::{Addresses, Backend, Berth, Facts, Function, Loader, MAX_STACK, Owner, Shape, Space};
 use crate::{Error, Module, Result, exit};
@@ -85,16 +85,6 @@ impl Cuda {
     }
 }
 
-/// Says how much memory was missing, if that was the error.
-fn lacking(bytes: usize) -> impl Fn(Error) -> Error {
-    move |error| match error {
-        Error::Driver { code, .. } if code == CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32 => {
-            Error::OutOfMemory { bytes: bytes as u128 }
-        }
-        other => other,
-    }
-}
-
 fn loaded(function: &Function) -> &Loaded {
     function.downcast_ref().expect("the CUDA back end loaded it")
 }
@@ -127,7 +117,8 @@ impl Backend for Cuda {
             cuda.provide_stack(&loaded, &service.name, code.stack, stack)?;
             // A kernel's first launch can block, so it must not be the keeper's.
             // SAFETY: with no mailbox the kernel returns at once.
-            cuda.finish(cuda.chores, || unsafe { launch_lease(&loaded, cuda.chores, Lease::zeroed()) })?;
+            let launch = || unsafe { launch_lease(&loaded, cuda.chores, Lease::zeroed()) };
+            cuda.finish(cuda.chores, launch).map_err(lacking(code.cubin.len()))?;
             Ok(Box::new(loaded))
         }))
     }
@@ -155,7 +146,8 @@ impl Backend for Cuda {
         let mailbox = self.pin(size_of::<Mailbox>()).inspect_err(free_saved)?;
         // SAFETY: the memory is new, and nothing has its address.
         let free_mailbox = |_: &Error| unsafe { self.free(Space::Pinned, mailbox, size_of::<Mailbox>()) };
-        let stream = self.context.stream().inspect_err(free_saved).inspect_err(free_mailbox)?;
+        let stream =
+            self.context.stream().map_err(lacking(saved_bytes)).inspect_err(free_saved).inspect_err(free_mailbox)?;
         let mailbox = NonNull::new(mailbox as *mut Mailbox).expect("an allocation is not null");
         Ok(Arc::new(Queue {
             context: self.context.clone(),
