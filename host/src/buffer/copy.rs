@@ -4,18 +4,22 @@
 //! has the caller's memory: the bytes pass through pinned blocks. The driver would stage pageable memory in the same way.
 
 use std::collections::VecDeque;
-use std::slice;
+use std::sync::mpsc;
+use std::{slice, thread};
 
 use super::allocation::Allocation;
 use super::{Memory, pool};
-use crate::Result;
 use crate::backend::Space;
 use crate::clearance::Scope;
 use crate::driver_thread::{PATIENCE, Pending};
+use crate::{Error, Result};
 
 const CHUNK: usize = pool::PIECE;
 /// The caller works on one chunk while the device works on another.
 const IN_FLIGHT: usize = 2;
+/// One core empties pinned blocks at half the rate of the driver's own copy, so a download of this size has helpers.
+const HELPED_FROM: usize = 8 * CHUNK;
+const HELPERS: usize = 3;
 
 /// A pinned block, and how much of it a chunk takes.
 struct Staging(Allocation, usize);
@@ -62,22 +66,43 @@ pub unsafe fn upload(memory: &Memory, offset: usize, from: &[u8], is_sole: bool)
 ///
 /// As for [`upload`].
 pub unsafe fn download(memory: &Memory, offset: usize, to: &mut [u8]) -> Result<()> {
-    let finish = |(chunk, staging): (&mut [u8], Pending<Staging>)| {
-        staging.wait("a copy from the device", PATIENCE).map(|mut staging| chunk.copy_from_slice(staging.bytes()))
-    };
-    let mut in_flight = VecDeque::new();
-    for (chunk, from) in to.chunks_mut(CHUNK).zip((memory.span().address + offset as u64..).step_by(CHUNK)) {
-        if in_flight.len() == IN_FLIGHT {
-            in_flight.pop_front().map(finish).transpose()?;
+    let helpers = if to.len() >= HELPED_FROM { HELPERS } else { 0 };
+    thread::scope(|scope| {
+        // The helpers only move bytes, so every wait for the driver is still the caller's.
+        let start_helper = |_| {
+            let (sender, chunks) = mpsc::sync_channel(1);
+            let help = move || chunks.into_iter().for_each(unstage);
+            let thread = thread::Builder::new().name("dwell-unstage".into()).spawn_scoped(scope, help);
+            thread.map(|_| sender).map_err(Error::system("start a thread for a copy"))
+        };
+        let helpers = (0..helpers).map(start_helper).collect::<Result<Vec<_>>>()?;
+        let mut helpers = helpers.iter().cycle();
+        let mut finish = |(chunk, staging): (_, Pending<Staging>)| {
+            let filled = (chunk, staging.wait("a copy from the device", PATIENCE)?);
+            match helpers.next() {
+                Some(helper) => helper.send(filled).expect("a helper lasts until its sender has gone"),
+                None => unstage(filled),
+            }
+            Ok(())
+        };
+        let mut in_flight = VecDeque::new();
+        for (chunk, from) in to.chunks_mut(CHUNK).zip((memory.span().address + offset as u64..).step_by(CHUNK)) {
+            if in_flight.len() == IN_FLIGHT {
+                in_flight.pop_front().map(&mut finish).transpose()?;
+            }
+            let mut staging = Staging::new(memory, chunk.len())?;
+            let loan = memory.lend(false);
+            let filled = memory.device().0.copier.submit(Scope::Exclusive, move |backend| {
+                let _loan = loan;
+                // SAFETY: the chunk lies within the buffer, which the loan keeps alive and unwritten.
+                unsafe { backend.download(staging.bytes(), from) }.map(|()| staging)
+            });
+            in_flight.push_back((chunk, filled));
         }
-        let mut staging = Staging::new(memory, chunk.len())?;
-        let loan = memory.lend(false);
-        let filled = memory.device().0.copier.submit(Scope::Exclusive, move |backend| {
-            let _loan = loan;
-            // SAFETY: the caller vouched for the place, and the loan keeps it.
-            unsafe { backend.download(staging.bytes(), from) }.map(|()| staging)
-        });
-        in_flight.push_back((chunk, filled));
-    }
-    in_flight.into_iter().try_for_each(finish)
+        in_flight.into_iter().try_for_each(finish)
+    })
+}
+
+fn unstage((chunk, mut staging): (&mut [u8], Staging)) {
+    chunk.copy_from_slice(staging.bytes());
 }

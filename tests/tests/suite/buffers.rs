@@ -12,6 +12,7 @@ use crate::rig::{Rig, Test, assert_says, eventually};
 pub const TESTS: &[Test] = crate::tests![
     a_part_of_a_buffer_can_be_written,
     a_handler_sees_the_latest_upload_and_the_host_sees_its_writes,
+    a_large_read_of_an_odd_length_puts_every_element_in_its_place,
     soak_uploads_of_64_mb_are_seen_by_the_very_next_call,
     mapped_buffers_are_used_in_place_and_come_back_zeroed,
     requests_share_a_buffer_to_read_and_write_their_own_parts,
@@ -34,6 +35,14 @@ fn a_handler_sees_the_latest_upload_and_the_host_sees_its_writes(rig: &Rig) -> R
             assert_eq!(to.to_vec()?, values);
         }
     }
+    Ok(())
+}
+
+fn a_large_read_of_an_odd_length_puts_every_element_in_its_place(rig: &Rig) -> Result<()> {
+    let values = Vec::from_iter(0..6_000_011u32);
+    let mut read = vec![0; values.len() - 10];
+    rig.device.upload(&values)?.read_at(3, &mut read)?;
+    assert!(read == values[3..][..read.len()]);
     Ok(())
 }
 

@@ -144,7 +144,11 @@ unsafe impl GlobalAlloc for Counting {
 fn a_call_neither_allocates_nor_calls_the_driver(rig: &Rig) -> Result<()> {
     let counts = || (ALLOCATIONS.get(), dwell::__private::driver_calls_on_this_thread());
     let at_first = counts();
-    let (echo, from, mut to) = (rig.device.start::<Echo>()?, rig.device.upload(&[1, 2])?, rig.device.zeroed(2)?);
+    let echo = rig.device.start::<Echo>()?;
+    let (from, mut to) = (rig.device.upload(&[1, 2])?, rig.device.zeroed(2)?);
+    // This is one of the few driver calls that a caller's own thread makes.
+    // SAFETY: the default stream always exists.
+    unsafe { rig.device.await_stream(0) }?;
     let before = counts();
     assert!(before.0 > at_first.0 && (before.1 > at_first.1 || rig.device.is_simulator()), "the counters count");
     mixed_calls(&echo, 3, 2000)?;
