@@ -46,7 +46,7 @@ __global__ void child(float *data, u64 *done) {
   if (threadIdx.x == 0) release_add(done);
 }
 
-// Launches a grid for each request, and counts its blocks home.
+// Launches a grid for each request, and counts its blocks as they finish.
 __global__ void launching_parent(volatile u64 *request, volatile u64 *reply, float *data, u64 *done) {
   long long born = clock64();
   for (u64 i = 1; i <= TOTAL; i++) {

@@ -20,7 +20,8 @@ fn main() -> anyhow::Result<()> {
     let mut criterion = criterion.configure_from_args();
     let mut group = criterion.benchmark_group(if device.is_simulator() { "simulator" } else { "gpu" });
     for (name, start) in CASES {
-        let (mut call, mut times) = (start(&device, &data)?, None::<Times>);
+        let mut call = start(&device, &data)?;
+        let mut times = None::<Times>;
         group.bench_function(name, |bencher| {
             let times = times.get_or_insert_default();
             let mut timed_call = || {

@@ -26,7 +26,8 @@ pub const CASES: [(&str, Start); 6] = [
 
 /// A checked call with 32 bytes each way, beside clients that have made one call each and fallen idle.
 pub fn ping(device: &Device, options: Options, idle: usize) -> Result<Call> {
-    let (service, mut round) = (device.start_with::<Ping>(options)?, 0u32);
+    let service = device.start_with::<Ping>(options)?;
+    let mut round = 0u32;
     let idle = (0..idle).map(|_| service.try_clone()).collect::<dwell::Result<Vec<_>>>()?;
     idle.iter().try_for_each(|client| client.ping([0; 8]).map(drop))?;
     Ok(Box::new(move || {

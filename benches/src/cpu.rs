@@ -40,9 +40,11 @@ fn scan(rows: &[u8], first: usize, query: &[u8]) -> Best {
         let differences: [i16; N] = from_fn(|i| i16::from(a[i]) - i16::from(b[i]));
         differences.iter().fold(0, |sum, &d| sum.wrapping_add(i32::from(d) * i32::from(d)))
     }
-    let (mut best, (wide, rest)) = ([u64::MAX; _], query.as_chunks::<64>());
+    let mut best = [u64::MAX; _];
+    let (wide, rest) = query.as_chunks::<64>();
     for (number, row) in rows.chunks_exact(query.len()).enumerate() {
-        let ((own, own_rest), mut sum) = (row.as_chunks::<64>(), 0);
+        let (own, own_rest) = row.as_chunks::<64>();
+        let mut sum = 0;
         for (a, b) in own.iter().zip(wide) {
             sum += distance(a, b);
         }
@@ -57,10 +59,13 @@ fn scan(rows: &[u8], first: usize, query: &[u8]) -> Best {
 /// Times the ten nearest rows, with each of `threads` scanning its share. They spin between queries.
 pub fn search([base, queries]: &Data, threads: usize, rounds: u32) -> Result<Times> {
     ensure!(base.width().is_multiple_of(16), "the rows must be whole runs of 16 bytes");
-    let (rows, queries) = (Vec::from_iter(base.rows()), Vec::from_iter(queries.rows()));
+    let rows = Vec::from_iter(base.rows());
+    let queries = Vec::from_iter(queries.rows());
     let each = rows.len().div_ceil(threads);
     let shares = Vec::from_iter(rows.chunks(each).map(<[_]>::concat));
-    let (asked, done, best) = (AtomicUsize::new(0), AtomicUsize::new(0), Mutex::new([u64::MAX; 10]));
+    let asked = AtomicUsize::new(0);
+    let done = AtomicUsize::new(0);
+    let best = Mutex::new([u64::MAX; 10]);
     let serve = |share: usize, round: usize| {
         let own = scan(&shares[share], share * each, queries[round % queries.len()]);
         let mut best = best.lock().expect("nobody panics");
@@ -74,7 +79,8 @@ pub fn search([base, queries]: &Data, threads: usize, rounds: u32) -> Result<Tim
     };
     std::thread::scope(|scope| {
         for share in 1..shares.len() {
-            let (serve, asked) = (&serve, &asked);
+            let serve = &serve;
+            let asked = &asked;
             scope.spawn(move || {
                 for round in 1..=(rounds + rounds / 10) as usize {
                     await_count(asked, round);
@@ -102,7 +108,8 @@ fn transposed(affine: &Affine) -> Vec<[f32; GATES]> {
 /// To within 10⁻⁴, as a continued fraction that has no call in it.
 #[inline(always)]
 fn tanh(x: f32) -> f32 {
-    let (x, square) = (x.clamp(-4.97, 4.97), (x * x).min(4.97 * 4.97));
+    let square = (x * x).min(4.97 * 4.97);
+    let x = x.clamp(-4.97, 4.97);
     x * (135_135.0 + square * (17_325.0 + square * (378.0 + square)))
         / (135_135.0 + square * (62_370.0 + square * (3150.0 + 28.0 * square)))
 }
@@ -121,7 +128,8 @@ fn layer(weights: &[[f32; GATES]], bias: &[f32; GATES], inputs: &[f32], cells: &
         }
         *sums = own;
     }
-    let (sigmoid, mut outputs) = (|x: f32| 0.5 + 0.5 * tanh(0.5 * x), [0.0; 96]);
+    let sigmoid = |x: f32| 0.5 + 0.5 * tanh(0.5 * x);
+    let mut outputs = [0.0; 96];
     for unit in 0..96 {
         cells[unit] = sigmoid(gates[96 + unit]) * cells[unit] + sigmoid(gates[unit]) * tanh(gates[192 + unit]);
         outputs[unit] = sigmoid(gates[288 + unit]) * tanh(cells[unit]);
@@ -135,7 +143,8 @@ pub fn lstm(Model { layers, head }: Model) -> Call {
         let bias = from_fn(|gate| own.input.bias[gate] + own.recurrent.bias[gate]);
         ([transposed(&own.input), transposed(&own.recurrent)].concat(), bias, [0.0; 96], [0.0; 96])
     };
-    let (sample, mut inputs) = (jobs::random(layers[0].input.columns), Vec::new());
+    let sample = jobs::random(layers[0].input.columns);
+    let mut inputs = Vec::new();
     let mut layers = Vec::from_iter(layers.iter().map(prepare));
     Box::new(move || {
         inputs.clone_from(black_box(&sample));
@@ -152,7 +161,9 @@ pub fn lstm(Model { layers, head }: Model) -> Call {
 /// One iteration, which gives the new `r·z` and `r·r`.
 #[multiversion(targets("x86_64+avx512f+fma", "x86_64+avx2+fma"))]
 fn iterate(matrix: &solve::Matrix, inverse: &[f64], vectors: &mut [Vec<f64>; 4], rz: f64) -> [f64; 2] {
-    let ([x, r, p, q], mut curvature, mut sums) = (vectors, 0.0, [[0.0; 8]; 2]);
+    let [x, r, p, q] = vectors;
+    let mut curvature = 0.0;
+    let mut sums = [[0.0; 8]; 2];
     for row in 0..q.len() {
         q[row] = matrix.row(row).map(|(column, value)| value * p[column]).sum();
         curvature += p[row] * q[row];
@@ -164,7 +175,8 @@ fn iterate(matrix: &solve::Matrix, inverse: &[f64], vectors: &mut [Vec<f64>; 4],
     {
         for i in 0..8 {
             r[i] -= alpha * q[i];
-            (sums[0][i], sums[1][i]) = (sums[0][i] + r[i] * r[i] * inverse[i], sums[1][i] + r[i] * r[i]);
+            sums[0][i] += r[i] * r[i] * inverse[i];
+            sums[1][i] += r[i] * r[i];
         }
     }
     let sums = sums.map(|parts| parts.iter().sum::<f64>());
@@ -175,12 +187,15 @@ fn iterate(matrix: &solve::Matrix, inverse: &[f64], vectors: &mut [Vec<f64>; 4],
 
 /// Times the iterations of one solve of Poisson's equation, on one core. `side` is a multiple of 4.
 pub fn conjugate_gradient(side: u32) -> Result<Times> {
-    let (matrix, mut times) = (solve::Matrix::poisson(side.try_into()?)?, Times::default());
-    let (n, b) = (matrix.rows(), matrix.times(&vec![1.0; matrix.rows()]));
+    let matrix = solve::Matrix::poisson(side.try_into()?)?;
+    let mut times = Times::default();
+    let n = matrix.rows();
+    let b = matrix.times(&vec![1.0; matrix.rows()]);
     let inverse = Vec::from_iter((0..n).map(|row| 1.0 / matrix.get(row, row)));
     let z = Vec::from_iter(b.iter().zip(&inverse).map(|(b, inverse)| b * inverse));
     let mut sums = [&z, &b].map(|other| b.iter().zip(other).map(|(a, b)| a * b).sum::<f64>());
-    let (goal, mut vectors) = (sums[1] * 1e-16, [vec![0.0; n], b, z, vec![0.0; n]]);
+    let goal = sums[1] * 1e-16;
+    let mut vectors = [vec![0.0; n], b, z, vec![0.0; n]];
     while sums[1] > goal {
         let start = Instant::now();
         sums = iterate(&matrix, &inverse, &mut vectors, sums[0]);
@@ -206,9 +221,11 @@ mod tests {
 
     #[test]
     fn a_layer_gives_what_the_device_does() {
-        let (mut model, sample) = (jobs::model(), jobs::random(128));
+        let mut model = jobs::model();
+        let sample = jobs::random(128);
         model.layers.truncate(1);
-        let (own, head) = (&model.layers[0], &model.head);
+        let own = &model.layers[0];
+        let head = &model.head;
         let bias = from_fn(|gate| own.input.bias[gate] + own.recurrent.bias[gate]);
         let outputs = layer(&transposed(&own.input), &bias, &sample, &mut [0.0; 96]);
         let found = head.bias[0] + head.weights.iter().zip(outputs).map(|(w, x)| w * x).sum::<f32>();

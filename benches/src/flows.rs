@@ -27,7 +27,9 @@ pub const CASES: [Case; 6] = [
 
 /// The time from one call of the closure to the next, which is one whole round trip.
 fn callback(device: &Device) -> Result<Times> {
-    let (mut times, mut last, rounds) = (Times::default(), Instant::now(), 5 * ROUNDS);
+    let mut times = Times::default();
+    let mut last = Instant::now();
+    let rounds = 5 * ROUNDS;
     let words = device.start::<Fleet>()?.ask(rounds, |words| {
         let now = Instant::now();
         if words[0] > rounds / 10 {
@@ -60,7 +62,10 @@ fn fork_join_on_chip(device: &Device) -> Result<Times> {
 
 /// Calls that each loop for many turns, with each call's time divided by those.
 fn loop_turn(device: &Device) -> Result<Times> {
-    let (fleet, mut times, turns, calls) = (device.start::<Fleet>()?, Times::default(), 2000, 50);
+    let fleet = device.start::<Fleet>()?;
+    let mut times = Times::default();
+    let turns = 2000;
+    let calls = 50;
     let values = device.zeroed(256 * fleet.stats().workers)?.into_cells()?;
     for call in 1..=calls {
         let start = Instant::now();
@@ -72,14 +77,18 @@ fn loop_turn(device: &Device) -> Result<Times> {
 }
 
 fn child_grid(device: &Device) -> Result<Times> {
-    let (launcher, values) = (device.start::<Launcher>()?, device.zeroed(131 * 256)?.into_cells()?);
+    let launcher = device.start::<Launcher>()?;
+    let values = device.zeroed(131 * 256)?.into_cells()?;
     counted(&values, || Ok(launcher.launch(&values)?))
 }
 
 /// Whole solves, with each one's time divided by its iterations.
 fn solve_iteration(device: &Device) -> Result<Times> {
-    let (solver, matrix, mut times) = (device.start::<Solver>()?, Matrix::poisson(256)?, Times::default());
-    let (problem, b) = (Problem::new(device, &matrix)?, matrix.times(&vec![1.0; matrix.rows()]));
+    let solver = device.start::<Solver>()?;
+    let matrix = Matrix::poisson(256)?;
+    let mut times = Times::default();
+    let problem = Problem::new(device, &matrix)?;
+    let b = matrix.times(&vec![1.0; matrix.rows()]);
     for _ in 0..30 {
         let solution = problem.solve(&solver, &b)?;
         ensure!(solution.residual < 2e-8, "a wrong solution");
@@ -91,7 +100,8 @@ fn solve_iteration(device: &Device) -> Result<Times> {
 /// Nanoseconds for each KiB of a 256 MiB mapped buffer that a service sums: the median of five.
 pub fn bulk(device: &Device) -> Result<f64> {
     const BYTES: usize = 256 << 20;
-    let (fleet, mut buffer) = (device.start::<Fleet>()?, device.mapped::<U8x16>(BYTES / 16)?);
+    let fleet = device.start::<Fleet>()?;
+    let mut buffer = device.mapped::<U8x16>(BYTES / 16)?;
     buffer.as_mut_slice()?.fill([7; 16].into());
     let times = Times::of(5, || {
         ensure!(fleet.sum(&buffer)? == 7 * BYTES as u64, "a wrong sum");

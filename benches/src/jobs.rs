@@ -30,7 +30,8 @@ pub fn images(rows: usize) -> Result<Data> {
 
 /// Finds the ten nearest rows of each query in turn.
 pub fn search(device: &Device, [base, queries]: &Data) -> Result<Call> {
-    let (mut searcher, mut next) = (Searcher::start(device, base, drop)?, 0);
+    let mut searcher = Searcher::start(device, base, drop)?;
+    let mut next = 0;
     let queries = Vec::from_iter(queries.rows().map(Vec::from));
     Ok(Box::new(move || {
         next = (next + 1) % queries.len();
@@ -52,6 +53,7 @@ pub fn model() -> Model {
 
 /// Takes one step of that model, from `f32` inputs.
 pub fn lstm(device: &Device, options: Options) -> Result<Call> {
-    let (mut runner, sample) = (Runner::start(device, &model(), options)?, random(128));
+    let mut runner = Runner::start(device, &model(), options)?;
+    let sample = random(128);
     Ok(Box::new(move || runner.step(&sample).map(drop)))
 }

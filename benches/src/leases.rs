@@ -32,7 +32,8 @@ pub fn handoff_220k(device: &Device, count: u64) -> Result<Times> {
 }
 
 fn pauses(count: u64, mut call: impl FnMut() -> Result<Stats>) -> Result<Times> {
-    let (mut times, mut leases) = (Times::default(), 1);
+    let mut times = Times::default();
+    let mut leases = 1;
     while leases <= count {
         let stats = call()?;
         if stats.leases > leases {
@@ -48,7 +49,8 @@ pub fn keeper_load(device: &Device, over: Duration) -> Result<f64> {
     let mut call = calls::ping(device, Options::new(), 0)?;
     // Earlier services' keepers end meanwhile.
     std::thread::sleep(Duration::from_millis(100));
-    let (before, start) = (keeper_seconds()?, Instant::now());
+    let before = keeper_seconds()?;
+    let start = Instant::now();
     while start.elapsed() < over {
         call()?;
     }
@@ -68,7 +70,9 @@ fn keeper_seconds() -> Result<f64> {
 /// How long a foreign operation takes beside a busy service, and the longest that a call took meanwhile.
 pub fn hazard(device: &Device, driver: &Driver, name: &str) -> Result<(Duration, Duration)> {
     let operation = driver.prepare(name)?;
-    let (counter, watching, done) = (device.start::<Counter>()?, AtomicBool::new(false), AtomicBool::new(false));
+    let counter = device.start::<Counter>()?;
+    let watching = AtomicBool::new(false);
+    let done = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let caller = scope.spawn(|| {
             let mut longest = Duration::ZERO;

@@ -26,7 +26,8 @@ struct Arguments {
 }
 
 fn main() -> Result<()> {
-    let (Arguments { data, filter }, device) = (Arguments::parse(), Device::best()?);
+    let Arguments { data, filter } = Arguments::parse();
+    let device = Device::best()?;
     ensure!(!device.is_simulator(), "the report needs a GPU; `cargo bench` can time the simulator");
     eprintln!("measuring on {device}");
     let row = |case: &str, metric: &str, value: f64| println!("{case},{metric},{value:.3}");
@@ -52,7 +53,8 @@ fn main() -> Result<()> {
     }
     for threads in [1, 2, 4, 8].into_iter().filter(|_| "threads".contains(&filter)) {
         row(&format!("stream_threads_{threads}"), "ns_per_request", throughput::stream(&device, threads, 64)?);
-        let (case, (ns, times)) = (format!("call_threads_{threads}"), throughput::calls(&device, threads, ROUNDS / 4)?);
+        let case = format!("call_threads_{threads}");
+        let (ns, times) = throughput::calls(&device, threads, ROUNDS / 4)?;
         row(&case, "ns_per_request", ns);
         times.percentiles().for_each(|(metric, value)| row(&case, &metric, value));
     }
@@ -88,7 +90,8 @@ fn main() -> Result<()> {
         row("keeper", "core_percent", leases::keeper_load(&device, Duration::from_secs(4))?);
     }
     if "blocked_calls".contains(&filter) {
-        let (driver, mut slowest) = (Driver::open()?, Duration::ZERO);
+        let driver = Driver::open()?;
+        let mut slowest = Duration::ZERO;
         for hazard in HAZARDS {
             let (took, longest_call) = leases::hazard(&device, &driver, hazard.name)?;
             let case = format!("hazard_{}", hazard.name.replace('-', "_"));

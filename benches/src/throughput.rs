@@ -67,7 +67,8 @@ fn together<S: Service, T: Send>(
 where
     Client<S>: Clone + Send,
 {
-    let (service, ready) = (device.start::<S>()?, Barrier::new(threads as usize + 1));
+    let service = device.start::<S>()?;
+    let ready = Barrier::new(threads as usize + 1);
     let run = |client| {
         let warm = warm_up(&client);
         ready.wait();
@@ -85,7 +86,8 @@ where
 
 /// A call whose handler sums this many bytes: inline up to 2 KiB, and otherwise in a mapped buffer.
 pub fn payload(device: &Device, bytes: usize) -> Result<Call> {
-    let (service, chunks) = (device.start::<Wide>()?, vec![U8x16::from([1; 16]); bytes / 16]);
+    let service = device.start::<Wide>()?;
+    let chunks = vec![U8x16::from([1; 16]); bytes / 16];
     let mut buffer = device.mapped(chunks.len())?;
     buffer.write(&chunks)?;
     Ok(Box::new(move || {

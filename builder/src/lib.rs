@@ -11,6 +11,7 @@
 //! unstable features, and `DWELL_TOOLCHAIN` can give that build another installed toolchain. Device code is
 //! always optimised, in debug builds too. To compile with Rust-CUDA instead, see [`Builder::compiler`] and
 //! [`Builder::build_from_ptx`].
+#![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 
 mod compiler;
 mod home;

@@ -1,13 +1,13 @@
 //! The first step from source to PTX: a nested cargo builds the package's library for the GPU.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
+use cargo_metadata::diagnostic::DiagnosticLevel;
+use cargo_metadata::{Artifact, Message};
 
 use crate::compiler::Compiler;
 use crate::rust::TRIPLE;
@@ -47,12 +47,15 @@ impl Library {
 
         let mut library = Self::default();
         let mut errors = String::new();
-        for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().map_while(Result::ok) {
-            // The host's build of the same source shows the warnings.
-            if message["message"]["level"] == "error" {
-                errors += message["message"]["rendered"].as_str().unwrap_or_default();
+        for message in Message::parse_stream(&output.stdout[..]) {
+            match message.context("cannot read cargo's messages")? {
+                // The host's build of the same source shows the warnings.
+                Message::CompilerMessage(said) if said.message.level == DiagnosticLevel::Error => {
+                    errors += &said.message.rendered.unwrap_or_default()
+                }
+                Message::CompilerArtifact(artifact) => library.note(artifact, package, &build.join(TRIPLE)),
+                _ => {}
             }
-            library.note(&message, package, &build.join(TRIPLE));
         }
         let name = &package.name;
         if !errors.is_empty() {
@@ -71,23 +74,20 @@ impl Library {
         Ok(library)
     }
 
-    /// Takes what it needs from one of cargo's messages. The crates under `for_gpu` are not those of build scripts.
-    fn note(&mut self, message: &Value, package: &Package, for_gpu: &Path) {
-        let Some(manifest) = message["manifest_path"].as_str().map(PathBuf::from) else { return };
-        let files = message["filenames"].as_array().into_iter().flatten().filter_map(Value::as_str).map(Path::new);
-        let is_crate = |file: &&Path| matches!(file.extension().and_then(OsStr::to_str), Some("rlib" | "rmeta" | "so"));
-        let name = message["target"]["name"].as_str().unwrap_or_default();
-        for file in files.filter(is_crate) {
+    /// Takes what it needs from one thing that cargo has built. The crates under `for_gpu` are not those of build scripts.
+    fn note(&mut self, artifact: Artifact, package: &Package, for_gpu: &Path) {
+        let name = &artifact.target.name;
+        for file in artifact.filenames.iter().filter(|file| matches!(file.extension(), Some("rlib" | "rmeta" | "so"))) {
             // Procedural macros count too, though they are built for the host.
             self.folders.extend(file.parent().map(PathBuf::from));
-            if file.starts_with(for_gpu) && manifest == package.manifest {
+            if file.starts_with(for_gpu) && artifact.manifest_path == package.manifest {
                 self.service.push(file.into());
                 self.name = name.into();
             } else if file.starts_with(for_gpu) && name == "dwell_gpu" {
                 self.runtime.push(file.into());
             }
         }
-        self.inputs.insert(manifest);
+        self.inputs.insert(artifact.manifest_path.into());
     }
 
     /// Its `rlib`, which cargo writes again when anything that it uses has changed.

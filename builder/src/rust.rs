@@ -1,5 +1,6 @@
 //! The installed Rust that compiles device code. `cargo dwell doctor` examines it through this module too.
 #![allow(missing_docs, reason = "it is no public interface")]
+#![expect(clippy::missing_errors_doc, reason = "only `cargo dwell` uses these, and each error says what is wrong")]
 
 use std::env;
 use std::ffi::OsString;

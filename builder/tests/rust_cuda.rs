@@ -85,7 +85,8 @@ fn build_script() {
 
 #[test]
 fn asking_for_an_absent_compiler_says_what_to_install() {
-    let (script, parts) = (Script::new(), ["Rust-CUDA was asked for", "rustc-dev", "LD_LIBRARY_PATH"]);
+    let script = Script::new();
+    let parts = ["Rust-CUDA was asked for", "rustc-dev", "LD_LIBRARY_PATH"];
     script.assert_refused("plain", &[("DWELL_COMPILER", "rust-cuda")], &parts);
     // The build script's own choice wins.
     script.assert_refused("rust-cuda", &[("DWELL_COMPILER", "rustc")], &parts);

@@ -82,7 +82,7 @@ unsafe fn make(
     make: impl FnOnce(&Device) -> std::result::Result<Buffer<u8>, Error>,
 ) -> DwellStatus {
     guard(|| {
-        // SAFETY: the caller vouches for its pointer.
+        // SAFETY: dwell.h requires that `buffer` is null or can be written.
         let out = unsafe { output(buffer, "buffer") }?;
         out.write(Bytes::register(make(&handles::get(device)?.0)?, is_wrapped));
         Ok(())
@@ -96,7 +96,7 @@ pub unsafe extern "C" fn dwell_allocate(
     bytes: usize,
     buffer: *mut *mut DwellBuffer,
 ) -> DwellStatus {
-    // SAFETY: the caller vouches for its pointer.
+    // SAFETY: dwell.h requires that `buffer` is null or can be written.
     unsafe { make(device, buffer, false, |device| device.zeroed(bytes)) }
 }
 
@@ -108,7 +108,7 @@ pub unsafe extern "C" fn dwell_allocate_mapped(
     bytes: usize,
     buffer: *mut *mut DwellBuffer,
 ) -> DwellStatus {
-    // SAFETY: the caller vouches for its pointer.
+    // SAFETY: dwell.h requires that `buffer` is null or can be written.
     unsafe { make(device, buffer, false, |device| device.mapped(bytes)) }
 }
 
@@ -121,7 +121,7 @@ pub unsafe extern "C" fn dwell_wrap(
     bytes: usize,
     buffer: *mut *mut DwellBuffer,
 ) -> DwellStatus {
-    // SAFETY: the caller vouches for its pointers.
+    // SAFETY: dwell.h requires that `buffer` is null or can be written, and that the memory outlives the wrapper.
     unsafe { make(device, buffer, true, |device| device.wrap(address as u64, bytes, ())) }
 }
 
@@ -133,9 +133,9 @@ pub unsafe extern "C" fn dwell_locate(
     bytes: *mut usize,
 ) -> DwellStatus {
     guard(|| {
-        // SAFETY: the caller vouches for its pointers.
-        let (address, bytes, buffer) =
-            unsafe { (output(address, "address")?, output(bytes, "bytes")?, handles::get(buffer)?) };
+        // SAFETY: dwell.h requires that each output is null or can be written.
+        let (address, bytes) = unsafe { (output(address, "address")?, output(bytes, "bytes")?) };
+        let buffer = handles::get(buffer)?;
         address.write(buffer.addresses.start as *mut c_void);
         bytes.write(buffer.len());
         Ok(())
@@ -151,8 +151,9 @@ pub unsafe extern "C" fn dwell_write(
     bytes: usize,
 ) -> DwellStatus {
     guard(|| {
-        // SAFETY: the caller vouches for its pointer.
-        let (from, buffer) = (unsafe { items(from.cast(), bytes, "from") }?, handles::get(buffer)?);
+        // SAFETY: dwell.h requires that `from` has that many bytes.
+        let from = unsafe { items(from.cast(), bytes, "from") }?;
+        let buffer = handles::get(buffer)?;
         let mut contents = buffer.contents.try_write_for(PATIENCE).ok_or_else(busy)?;
         Ok(contents.as_mut().ok_or_else(handles::stale::<DwellBuffer>)?.write_at(offset, from)?)
     })
@@ -167,7 +168,7 @@ pub unsafe extern "C" fn dwell_read(
     bytes: usize,
 ) -> DwellStatus {
     guard(|| {
-        // SAFETY: the caller vouches for its pointer.
+        // SAFETY: dwell.h requires that `to` has room for that many bytes.
         let to = unsafe { room(to.cast(), bytes, "to") }?;
         Ok(handles::get(buffer)?.hold(false)?.buffer()?.read_at(offset, to)?)
     })

@@ -41,7 +41,7 @@ pub unsafe extern "C" fn dwell_call(
     reply: *mut c_void,
     reply_bytes: usize,
 ) -> DwellStatus {
-    // SAFETY: the caller vouches for its pointers.
+    // SAFETY: dwell.h requires that the name is a C string, `arguments` has `count` items, and `reply` has `reply_bytes`.
     guard(|| unsafe {
         let service = handles::get(service)?;
         let route = find(&service, string(method, "method")?.to_bytes())?;
@@ -50,7 +50,8 @@ pub unsafe extern "C" fn dwell_call(
 }
 
 fn find(service: &Running, name: &[u8]) -> Result<Route> {
-    let (listing, methods) = (service.exported.listing, service.exported.methods);
+    let listing = service.exported.listing;
+    let methods = service.exported.methods;
     let found = (0..).zip(methods).find(|(_, method)| method.name.as_bytes() == name);
     found.map(|(number, method)| Route(number, method)).ok_or_else(|| {
         let names = Vec::from_iter(methods.iter().map(|method| method.name)).join(", ");
@@ -78,11 +79,12 @@ unsafe fn call(service: &Running, route: Route, given: &[DwellArgument], reply: 
         })?;
         held.extend(taken);
     }
-    let (mut arguments, mut buffers) = (SmallVec::<[_; 8]>::new(), held.iter());
+    let mut arguments = SmallVec::<[_; 8]>::new();
+    let mut buffers = held.iter();
     for (given, field) in given.iter().zip(method.arguments) {
         arguments.push(match (!given.buffer.is_null()).then(|| buffers.next()).flatten() {
             Some(held) => Argument::Buffer(&held.elements),
-            // SAFETY: the caller's promise.
+            // SAFETY: dwell.h requires that an argument's `data` has its `bytes`.
             None => Argument::Inline(unsafe { items(given.data.cast(), given.bytes, field.name) }?),
         });
     }
@@ -131,7 +133,8 @@ fn check(given: &DwellArgument, field: &'static Field, others: &[Held]) -> Resul
         Kind::Read | Kind::Write | Kind::Keep | Kind::Share => {}
     }
     let bytes = handles::get(given.buffer)?;
-    let (len, own) = (elements(bytes.len())?, &bytes.addresses);
+    let len = elements(bytes.len())?;
+    let own = &bytes.addresses;
     if !own.start.is_multiple_of(align as u64) {
         return Err(invalid(format!("its address is not aligned to {align} bytes, as `{ty}` needs")));
     }
@@ -163,7 +166,7 @@ fn give_up(held: Held) {
 fn deliver(method: &Method, returned: Option<Memory>, raw: &[u8], reply: &mut [u8]) -> Result<()> {
     if let Some(memory) = returned {
         // SAFETY: the manifest gives the elements' size.
-        let handle = Bytes::register(unsafe { memory.into_bytes(method.reply.size) }, false);
+        let handle = Bytes::register(unsafe { runtime::__private::into_bytes(memory, method.reply.size) }, false);
         reply.copy_from_slice(&handle.addr().to_ne_bytes());
         return Ok(());
     }

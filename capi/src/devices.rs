@@ -29,7 +29,7 @@ impl Handle for DwellDevice {
 pub unsafe extern "C" fn dwell_open(name: *const c_char, device: *mut *mut DwellDevice) -> DwellStatus {
     static OPEN: Mutex<Vec<&Open>> = Mutex::new(Vec::new());
     guard(|| {
-        // SAFETY: the caller vouches for its pointers.
+        // SAFETY: dwell.h requires that `name` is null or a C string, and that `device` can be written.
         let (name, out) = unsafe { (optional(name, "name")?, output(device, "device")?) };
         let device: Device = name.map_or_else(Device::best, str::parse)?;
         let name = CString::new(device.to_string()).unwrap_or_default();
@@ -60,7 +60,7 @@ pub unsafe extern "C" fn dwell_describe(
     is_simulator: *mut bool,
 ) -> DwellStatus {
     guard(|| {
-        // SAFETY: the caller vouches for its pointers.
+        // SAFETY: dwell.h requires that each output is null or can be written.
         let (name, is_simulator) = unsafe { (output(name, "name")?, output(is_simulator, "is_simulator")?) };
         let open = *handles::get(device)?;
         name.write(open.1.as_ptr());
@@ -73,6 +73,6 @@ pub unsafe extern "C" fn dwell_describe(
 /// what the work wrote. Null is the default stream. The simulator returns at once.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dwell_await_stream(device: *mut DwellDevice, stream: *mut c_void) -> DwellStatus {
-    // SAFETY: the caller vouches for the stream.
+    // SAFETY: dwell.h requires that the stream is null, or live and of this device.
     guard(|| Ok(unsafe { handles::get(device)?.0.await_stream(stream as usize) }?))
 }

@@ -75,7 +75,7 @@ pub unsafe extern "C" fn dwell_start(
     service: *mut *mut DwellService,
 ) -> DwellStatus {
     guard(|| {
-        // SAFETY: the caller vouches for its pointers.
+        // SAFETY: dwell.h requires that the names are C strings, `settings` has `count` items, and `service` can be written.
         let (library, name, settings, out) = unsafe {
             (
                 string(library, "library")?,
@@ -84,8 +84,9 @@ pub unsafe extern "C" fn dwell_start(
                 output(service, "service")?,
             )
         };
-        let (device, options) = (handles::get(device)?, settings.iter().try_fold(Options::new(), apply)?);
-        // SAFETY: the caller wants the library loaded.
+        let device = handles::get(device)?;
+        let options = settings.iter().try_fold(Options::new(), apply)?;
+        // SAFETY: dwell.h requires that the library is one whose initialisers may run.
         let exported = unsafe { Exported::find(OsStr::from_bytes(library.to_bytes()).as_ref(), name) }?;
         if exported.listing.is_raw() {
             return Err(invalid(format!("`{}` is a raw kernel, which has no methods to call", exported.listing.name)));
@@ -104,7 +105,7 @@ pub unsafe extern "C" fn dwell_start(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dwell_manifest(service: *mut DwellService, text: *mut *const c_char) -> DwellStatus {
     guard(|| {
-        // SAFETY: the caller vouches for its pointer.
+        // SAFETY: dwell.h requires that `text` is null or can be written.
         unsafe { output(text, "text") }?.write(handles::get(service)?.manifest.as_ptr());
         Ok(())
     })

@@ -116,6 +116,6 @@ pub unsafe extern "C" fn dwell_watch(
     goes_on: Option<unsafe extern "C" fn(data: *mut c_void) -> bool>,
     data: *mut c_void,
 ) {
-    // SAFETY: the caller vouches for the function.
+    // SAFETY: dwell.h requires that the function can be called with `data` until it is replaced.
     unsafe { runtime::__private::set_watcher(goes_on.map(|goes_on| (goes_on, data))) }
 }

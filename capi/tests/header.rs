@@ -6,7 +6,8 @@ use std::path::Path;
 fn the_header_is_what_the_source_gives() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
     let config = cbindgen::Config::from_file(folder.join("cbindgen.toml")).unwrap();
-    let (path, mut header) = (folder.join("include/dwell.h"), Vec::new());
+    let path = folder.join("include/dwell.h");
+    let mut header = Vec::new();
     cbindgen::Builder::new()
         .with_config(config)
         .with_src(folder.join("src/lib.rs"))

@@ -56,7 +56,8 @@ impl Driver {
     }
 
     fn gpu(&self, ordinal: c_int) -> Result<Gpu> {
-        let (mut device, mut name) = (0, [0u8; 256]);
+        let mut device = 0;
+        let mut name = [0u8; 256];
         // SAFETY: those are their signatures, and the name's last byte stays zero.
         unsafe {
             call!(self, cuDeviceGet(&mut device => &mut c_int, ordinal => c_int));

@@ -11,7 +11,8 @@ use dwell_shared::module::{Listing, ModuleFile};
 use xshell::Shell;
 
 pub fn show(sh: &Shell, file: Option<PathBuf>, ptx: bool, sm: u32) -> Result<()> {
-    let (files, mut out) = (file.map_or_else(|| built(sh), |file| Ok(vec![file]))?, io::stdout().lock());
+    let files = file.map_or_else(|| built(sh), |file| Ok(vec![file]))?;
+    let mut out = io::stdout().lock();
     ensure!(!ptx || files.len() == 1, "the project has {} modules; name one of {files:?}", files.len());
     let has_assembler = assembler::oldest_target(sh).is_some();
     for file in &files {
@@ -29,7 +30,7 @@ pub fn show(sh: &Shell, file: Option<PathBuf>, ptx: bool, sm: u32) -> Result<()>
                     writeln!(out, "  {kernel} at sm_{sm}: {registers} registers, {spilled} bytes spilled")?;
                 }
             }
-            for method in Box::leak(Box::new(service)).methods()? {
+            for method in Box::leak(Box::new(service)).methods() {
                 writeln!(out, "  {method}")?;
             }
         }

@@ -3,20 +3,22 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use xshell::{Shell, cmd};
+use cargo_metadata::{Metadata, MetadataCommand};
+use xshell::Shell;
 
 /// Its target folder.
 pub fn target(sh: &Shell) -> Result<PathBuf> {
-    folder(sh, "target_directory")
+    Ok(metadata(sh)?.target_directory.into())
 }
 
 /// The folder in which the builder works: `dwell` in the target folder, or in `build.build-dir` if that is set.
 pub fn home(sh: &Shell) -> Result<PathBuf> {
-    Ok(folder(sh, "build_directory")?.join("dwell"))
+    Ok(metadata(sh)?.build_directory.context("cargo names no build directory")?.join("dwell").into())
 }
 
-fn folder(sh: &Shell, key: &str) -> Result<PathBuf> {
-    let metadata = cmd!(sh, "cargo metadata --no-deps --format-version 1").ignore_stderr().read();
-    let metadata: serde_json::Value = metadata.context("this is not a cargo project")?.parse()?;
-    Ok(metadata[key].as_str().with_context(|| format!("cargo names no {key}"))?.into())
+fn metadata(sh: &Shell) -> Result<Metadata> {
+    let mut command = MetadataCommand::new();
+    // The shell's variables may move the folders, so it runs the command.
+    let json = sh.cmd("cargo").args(command.no_deps().cargo_command().get_args()).ignore_stderr().read();
+    Ok(MetadataCommand::parse(json.context("this is not a cargo project")?)?)
 }

@@ -173,8 +173,8 @@ fn the_doctor_warns_of_old_gpus_watchdogs_and_risky_variables() {
 
 #[test]
 fn inspect_shows_a_stored_module_and_names_what_is_wrong_with_others() {
-    let (mut machine, stored) =
-        (Machine::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/src/module/format-1.dwell"));
+    let mut machine = Machine::new();
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/src/module/format-1.dwell");
     let bytes = fs::read(stored).unwrap();
     machine.write("a.dwell", &bytes);
     machine.write("short.dwell", &bytes[..40]);

@@ -23,6 +23,7 @@
 //!
 //! Every lane runs a handler's body on its own copy of `self`, with the same values. Lanes differ
 //! only inside the closures that [`Block`] and [`Warp`] run.
+#![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 #![no_std]
 #![cfg_attr(target_os = "cuda", allow(internal_features))]
 #![cfg_attr(target_os = "cuda", feature(allow_internal_unstable, asm_experimental_arch))]
@@ -34,61 +35,70 @@ extern crate std;
 // For the macros' paths.
 extern crate self as dwell_gpu;
 
-mod array;
-mod block;
-mod cells;
-mod events;
+// Imports point only to the layers that `xtask/src/layers.rs` lists before a module's own.
+mod collectives;
+mod context;
+mod endpoint;
 mod flow;
 mod hardware;
+mod kernel;
+#[cfg(not(target_os = "cuda"))]
+mod linked;
 mod log;
 pub mod math;
-mod number;
-mod packed;
-mod per_lane;
+mod primitives;
 pub mod raw;
 mod service;
-mod state;
-mod supervisor;
-mod target;
-mod top_k;
-mod warp;
+#[cfg(not(target_os = "cuda"))]
+mod simulator;
 
-pub use array::{Array, Inline, Kept, OnChip, Slice, SliceMut};
-pub use block::Block;
-pub use cells::Cells;
+pub use collectives::array::{Array, Inline, Kept, OnChip, Slice, SliceMut};
+pub use collectives::block::Block;
+pub use collectives::cells::Cells;
+pub use collectives::number::{Integer, Number};
+pub use collectives::packed::{F16x8, F32x4, U8x16};
+pub use collectives::per_lane::{Lane, PerLane};
+pub use collectives::state::State;
+pub use collectives::target::Target;
+pub use collectives::top_k::TopK;
+pub use collectives::warp::Warp;
 pub use dwell_macros::{State, debug, error, info, service, trace, warn};
 pub use dwell_shared::checksummed;
-pub use events::{Emits, Events};
-pub use flow::{Callback, CallbackError, Child, Flow, Parent, Part, Portable, Running};
-pub use number::{Integer, Number};
-pub use packed::{F16x8, F32x4, U8x16};
-pub use per_lane::{Lane, PerLane};
+pub use endpoint::events::{Emits, Events};
+pub use endpoint::reply::{Replied, Reply};
+pub use flow::arguments::Portable;
+pub use flow::callback::{Callback, CallbackError};
+pub use flow::child::{Child, Parent, Running};
+pub use flow::handle::Flow;
+pub use flow::share::Part;
+pub use primitives::WARP;
 pub use service::Service;
-pub use state::State;
-pub use supervisor::call::{Replied, Reply};
-pub use target::Target;
-pub use top_k::TopK;
-pub use warp::Warp;
-
-/// Lanes in a warp.
-pub const WARP: usize = 32;
 
 /// What generated code and the host library use. It can change in any release.
 #[doc(hidden)]
 pub mod __private {
     pub use dwell_shared::fallible::Fallible;
-    pub use dwell_shared::journal::Site;
-    pub use dwell_shared::mailbox::Lease;
+    pub use dwell_shared::journal::LogSite;
+    pub use dwell_shared::mailbox::LeaseParams;
     pub use dwell_shared::manifest::{Field, Hash, Kind, Manifest, Method, Team};
     pub use dwell_shared::packet::{BATCHED, MAX_INLINE};
     pub use dwell_shared::transport::{Argument, Route, Transport};
 
-    pub use crate::flow::{Arguments, Gather, Share, Turn, run_grid};
-    pub use crate::hardware::{Grid, GridEntry, exports::*};
+    pub use crate::collectives::number::{max, min, sum};
+    pub use crate::collectives::state::Store;
+    pub use crate::context::EndpointRole;
+    #[cfg(target_os = "cuda")]
+    pub use crate::context::reports::panic;
+    pub use crate::endpoint::{call::Call, reply::serve_early};
+    pub use crate::flow::request::{callback, serve_control, start_flow, stash_slice, stashed_slice};
+    pub use crate::flow::turn::{PollsFlows, Turn};
+    pub use crate::flow::{arguments::Arguments, completion::RunsChildren, gather::Gather, share::Share};
+    pub use crate::hardware::{GridEntry, exports::*};
+    pub use crate::kernel::{grid::run_grid, lease::run, supervisor::Dispatch};
+    #[cfg(not(target_os = "cuda"))]
+    pub use crate::linked::{EXPORTS_SYMBOL, Export, Exports, LINKED_SERVICES, LINKED_SITES, Linked, Registered};
     pub use crate::log::{Loggable, is_wanted, log, speaks_for};
-    pub use crate::number::{max, min, sum};
+    pub use crate::primitives::GridParams;
     pub use crate::raw::kernel::{serve_raw, shared_field};
     pub use crate::service::{Message, bytes_of, bytes_of_slice, field, manifest, put, task_words, wrap_result};
-    pub use crate::state::Store;
-    pub use crate::supervisor::{call::Call, run};
 }

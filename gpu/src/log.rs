@@ -1,11 +1,10 @@
 //! What the logging macros call.
 
-use dwell_shared::journal::{LOG, LOG_HEAD, MAX_LOG_ARGUMENTS, Primitive};
-use dwell_shared::mailbox::Lease;
+use dwell_shared::journal::{LOG_HEAD, MAX_LOG_ARGUMENTS, Primitive};
 
-use crate::hardware::atomic::{AtomicU64, Ordering::Relaxed};
-use crate::supervisor::{journal, workspace::desk};
-use crate::{Block, hardware};
+use crate::collectives::block::Block;
+use crate::context::{header, journal::JournalWriter};
+use crate::hardware;
 
 /// What a log line can show.
 #[diagnostic::on_unimplemented(
@@ -43,8 +42,7 @@ loggable! {
 /// Whether the host wants lines of this level.
 #[inline(always)]
 pub fn is_wanted(level: u32) -> bool {
-    // SAFETY: device code runs only after the desk is set up.
-    level <= unsafe { (&raw const (*desk()).watch).read_volatile() } & Lease::LEVEL as u32
+    level <= header::log_level()
 }
 
 /// Whether this lane writes the block's lines.
@@ -54,7 +52,7 @@ pub fn speaks_for(_block: &Block) -> bool {
 }
 
 #[repr(C)]
-struct Line<const N: usize>([u32; LOG_HEAD], [[u32; 2]; N]);
+struct LinePayloads<const N: usize>([u32; LOG_HEAD], [[u32; 2]; N]);
 
 /// Writes a line.
 #[inline(always)]
@@ -62,13 +60,10 @@ pub fn log<const N: usize>(site: u64, arguments: [(Primitive, u64); N]) {
     const { assert!(N <= MAX_LOG_ARGUMENTS, "a log line has eight arguments at most") };
     let primitives = arguments.iter().rev().fold(0, |all, &(primitive, _)| all << 4 | primitive as u32);
     let place = (hardware::block() << 16 | hardware::lane()) as u32;
-    // SAFETY: device code runs only after the desk is set up, and the line fits.
-    unsafe {
-        let pen = journal::log_pen();
-        let lost = AtomicU64::from_ptr(&raw mut (*pen).lost).load(Relaxed).min(u32::MAX.into());
-        let head = [site as u32, (site >> 32) as u32, place, lost as u32, primitives];
-        let arguments = arguments.map(|(_, bits)| [bits as u32, (bits >> 32) as u32]);
-        let line = Line(head, arguments);
-        journal::write(LOG, pen, core::slice::from_raw_parts((&raw const line).cast(), LOG_HEAD + 2 * N));
-    }
+    let log = JournalWriter::log();
+    let lost = log.lost().min(u32::MAX.into());
+    let head = [site as u32, (site >> 32) as u32, place, lost as u32, primitives];
+    let line = LinePayloads(head, arguments.map(|(_, bits)| [bits as u32, (bits >> 32) as u32]));
+    // SAFETY: the struct is that many `u32`s with no padding, and a line has room for eight arguments.
+    unsafe { log.write(core::slice::from_raw_parts((&raw const line).cast(), LOG_HEAD + 2 * N)) };
 }

@@ -4,16 +4,15 @@ use core::future::poll_fn;
 use core::pin::Pin;
 
 use bytemuck::Pod;
-use dwell_shared::board::Task;
 use dwell_shared::fallible::{Failure, Fallible};
-use dwell_shared::mailbox::Lease;
+use dwell_shared::mailbox::LeaseParams;
 use dwell_shared::manifest::{Field, Kind, Manifest, Method, Team};
+use dwell_shared::task_queue::Task;
 use dwell_shared::transport::Transport;
 
-use crate::flow::{Gather, Share, Turn};
+use crate::collectives::{block::Block, state::State};
+use crate::context::Layout;
 use crate::hardware::GridEntry;
-use crate::supervisor::{call::Call, workspace::Layout};
-use crate::{Block, State};
 
 /// A type whose methods run on a device. [`#[service]`](macro@crate::service) implements it.
 ///
@@ -24,6 +23,7 @@ use crate::{Block, State};
     message = "`{Self}` is not a service",
     note = "put `#[dwell_gpu::service]` on its `impl` block"
 )]
+#[doc(alias = "kernel", alias = "persistent kernel")]
 pub unsafe trait Service: State + 'static {
     /// The generated client, which has one method for each handler.
     type Client<T: Transport>: core::ops::Deref<Target = T>;
@@ -57,28 +57,9 @@ pub unsafe trait Service: State + 'static {
     #[doc(hidden)]
     unsafe fn maps<T: Transport>(transport: &T) -> Self::Maps<'_, T>;
 
-    /// Works until the lease is over. It must have been entered.
-    #[doc(hidden)]
-    #[inline(always)]
-    unsafe fn serve(&mut self, block: &mut Block, lease: &Lease) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { crate::supervisor::serve(self, block, lease) }
-    }
-
+    /// The service's `init`.
     #[doc(hidden)]
     fn start(block: &mut Block) -> Self;
-
-    /// Polls the flow whose turn it is.
-    #[doc(hidden)]
-    unsafe fn poll_flow(&self, _turn: Turn<'_>) {}
-
-    /// Runs one logical block of a child. A grid's block has no state.
-    #[doc(hidden)]
-    unsafe fn run_child(_state: Option<&mut Self>, _block: &mut Block, _share: Share<'_>) {}
-
-    /// Combines the results of a child.
-    #[doc(hidden)]
-    unsafe fn gather(_gather: Gather) {}
 
     /// The kernel that runs its child grids.
     #[doc(hidden)]
@@ -86,9 +67,19 @@ pub unsafe trait Service: State + 'static {
         None
     }
 
-    /// `call` must hold a request that fits the manifest.
+    /// Its kernel's body, for the simulator. The requirements are those of `kernel::lease::run`.
     #[doc(hidden)]
-    unsafe fn dispatch(&mut self, block: &mut Block, call: Call<'_>);
+    unsafe fn run_lease(lease: LeaseParams);
+}
+
+/// Where each part of the on-chip memory of a service's blocks lies.
+pub const fn layout<S: Service>() -> Layout {
+    Layout::new(S::MANIFEST.lanes, S::MANIFEST.methods, S::MANIFEST.team.flows)
+}
+
+/// The same for the blocks of its child grids, which have no methods, flows or arrays.
+pub const fn grid_layout<S: Service>() -> Layout {
+    Layout::new(S::MANIFEST.team.grid_lanes, &[], 0)
 }
 
 /// Exports services from a `cdylib`, for C and Python to start: `export!(Scores)`, or `export!(Scores, Index)`.
@@ -153,7 +144,8 @@ pub fn wrap_result<T: Pod, E: Failure>(
 pub const fn task_words(mut bytes: &[usize]) -> usize {
     let mut most = 0;
     while let [first, rest @ ..] = bytes {
-        (most, bytes) = (if *first > most { *first } else { most }, rest);
+        most = if *first > most { *first } else { most };
+        bytes = rest;
     }
     Task::words(most)
 }

@@ -18,7 +18,7 @@ pub enum Error {
     #[error(
         "{name:?} names no device; a name, as in DWELL_DEVICE, is `cuda`, `cuda:N`, `sim`, `strict:SEED`, `sim:GPU` or \
          `strict:SEED:GPU`, where GPU is one of {}",
-        crate::backend::sim::known_gpus()
+        crate::gpus::names()
     )]
     #[non_exhaustive]
     DeviceName { name: String },

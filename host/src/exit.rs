@@ -4,15 +4,14 @@
 //! So a handler of ours runs first, stops the services, and waits for such threads.
 #![cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "the simulator's threads just end"))]
 
+use std::sync::Weak;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::service::Core;
 use crate::{Error, Result};
 
 /// How long an exit waits for an ordinary driver call, which may be stuck for good.
@@ -24,16 +23,22 @@ const RENEWAL: Duration = Duration::from_millis(2);
 
 /// The process that registered the handler.
 static PROCESS: AtomicU32 = AtomicU32::new(0);
-static SERVICES: Mutex<Vec<Weak<Core>>> = Mutex::new(Vec::new());
+static SERVICES: Mutex<Vec<Weak<dyn Stoppable>>> = Mutex::new(Vec::new());
 static EXITING: AtomicBool = AtomicBool::new(false);
 static IN_DRIVER: AtomicUsize = AtomicUsize::new(0);
 static SETTING_UP: AtomicUsize = AtomicUsize::new(0);
 
+/// A service, as an exit sees it.
+pub trait Stoppable: Send + Sync {
+    /// Tells the service to leave the device, and does not wait.
+    fn request_stop(&self);
+}
+
 /// Has a service stopped at exit.
-pub fn enlist(service: &Arc<Core>) {
+pub fn stop_at_exit(service: Weak<dyn Stoppable>) {
     let mut services = SERVICES.lock();
     services.retain(|service| service.strong_count() > 0);
-    services.push(Arc::downgrade(service));
+    services.push(service);
 }
 
 /// Delays an exit while it lives.

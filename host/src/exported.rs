@@ -24,18 +24,22 @@ impl Exported {
     ///
     /// The library is never unloaded, whoever closes it: the simulator's threads run its code.
     ///
+    /// # Errors
+    ///
+    /// [`Error::Module`] if it cannot be loaded, or has no such service.
+    ///
     /// # Safety
     ///
-    /// Loading a library runs its initialisers.
+    /// Loading a library runs its initialisers, which must be safe to run.
     pub unsafe fn find(path: &Path, name: Option<&str>) -> Result<&'static Self> {
         let origin = format!("library {}", path.display());
         let refuse = |reason| Error::Module { module: origin.clone(), reason };
-        // SAFETY: the caller vouches for the library.
+        // SAFETY: `find` requires a library whose initialisers are safe to run.
         let library = unsafe { Library::open(Some(path), libc::RTLD_NOW | libc::RTLD_LOCAL | libc::RTLD_NODELETE) };
         let library = library.map_err(|error| refuse(crate::error::cause(&error)))?;
         // SAFETY: `export!` gives the symbol this type, and the library stays.
         let exports: &'static Exports = match unsafe { library.get::<*const Exports>(EXPORTS_SYMBOL) } {
-            // SAFETY: as above.
+            // SAFETY: the symbol is the address of a static, and `RTLD_NODELETE` keeps that mapped.
             Ok(symbol) => unsafe { &**symbol },
             Err(_) => return Err(refuse("it exports no service; add `dwell_gpu::export!(YourService);`".into())),
         };
@@ -56,9 +60,9 @@ impl Exported {
         if let Some((_, service)) = known.iter().find(|(other, _)| std::ptr::eq(*other, export)) {
             return Ok(service);
         }
-        let (module, listing) = Module::exported(origin, export)?;
-        let listing: &'static Listing = Box::leak(Box::new(listing));
-        let methods = listing.methods().map_err(|error| module.refuse(error.to_string()))?;
+        let module = Module::of_linked(origin, export.module.get(), export.linked)?;
+        let listing: &'static Listing = Box::leak(Box::new(module.chosen_listing().clone()));
+        let methods = listing.methods();
         let service = Box::leak(Box::new(Self { module, listing, methods }));
         known.push((export, service));
         Ok(service)

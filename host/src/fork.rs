@@ -19,6 +19,10 @@ pub fn is_child() -> bool {
 }
 
 /// Fails in such a process.
+///
+/// # Errors
+///
+/// [`Error::Forked`].
 #[inline(always)]
 pub fn check() -> Result<()> {
     if is_child() { Err(Error::Forked) } else { Ok(()) }

@@ -6,12 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::Pod;
 
-use crate::backend::Shape;
-use crate::buffer::Memory;
-use crate::clearance::Scope;
-use crate::device::Loaded;
-use crate::driver_thread::PATIENCE;
-use crate::{Buffer, Device, Module, Result, fork};
+use crate::backend::{Backend, LaunchShape};
+use crate::driver::{DRIVER_TIMEOUT, DeviceRef, LoadedCode, Scope};
+use crate::memory::{BufferAccess, Memory};
+use crate::{Buffer, Module, Result, fork};
 
 /// An ordinary kernel, loaded from PTX or a cubin.
 ///
@@ -25,22 +23,19 @@ use crate::{Buffer, Device, Module, Result, fork};
 /// ```
 pub struct Kernel {
     name: String,
-    loaded: Arc<Loaded>,
+    code: Arc<LoadedCode>,
     has_run: AtomicBool,
 }
 
-impl Device {
-    /// Compiles and loads the kernel with this symbol. Services keep answering meanwhile.
-    pub fn kernel(&self, module: &Module, name: &str) -> Result<Kernel> {
-        let loaded = self.load(|backend| backend.compile_kernel(module, name))?;
-        Ok(Kernel { name: name.into(), loaded, has_run: AtomicBool::new(false) })
-    }
-}
-
 impl Kernel {
+    pub(crate) fn load(device: &DeviceRef, module: &Module, name: &str) -> Result<Self> {
+        let code = LoadedCode::load(device, |backend| backend.compile_kernel(module, name))?;
+        Ok(Self { name: name.into(), code, has_run: AtomicBool::new(false) })
+    }
+
     /// Begins a launch with this many blocks, and this many threads in each.
     pub fn launch(&self, grid: [u32; 3], block: [u32; 3]) -> Launch<'_> {
-        Launch { kernel: self, shape: Shape { grid, block, on_chip: 0 }, arguments: Vec::new() }
+        Launch { kernel: self, shape: LaunchShape { grid, block, on_chip: 0 }, arguments: Vec::new() }
     }
 }
 
@@ -54,17 +49,18 @@ impl fmt::Debug for Kernel {
 #[must_use = "nothing happens until `run`"]
 pub struct Launch<'a> {
     kernel: &'a Kernel,
-    shape: Shape,
+    shape: LaunchShape,
     arguments: Vec<Parameter<'a>>,
 }
 
 enum Parameter<'a> {
     Value(Vec<u8>),
-    Pointer { memory: &'a Memory, write: bool },
+    Pointer { memory: &'a Memory, access: BufferAccess },
 }
 
 impl<'a> Launch<'a> {
     /// Gives each block this much dynamic shared memory.
+    #[doc(alias = "shared memory")]
     pub fn on_chip(mut self, bytes: u32) -> Self {
         self.shape.on_chip = bytes;
         self
@@ -78,50 +74,55 @@ impl<'a> Launch<'a> {
 
     /// Adds a pointer to a buffer that the kernel reads.
     pub fn buffer<T>(mut self, buffer: &'a Buffer<T>) -> Self {
-        self.arguments.push(Parameter::Pointer { memory: buffer.as_ref(), write: false });
+        self.arguments.push(Parameter::Pointer { memory: buffer.as_ref(), access: BufferAccess::Shared });
         self
     }
 
     /// Adds a pointer to a buffer that the kernel may write.
     pub fn buffer_mut<T>(mut self, buffer: &'a mut Buffer<T>) -> Self {
-        self.arguments.push(Parameter::Pointer { memory: Buffer::as_ref(buffer), write: true });
+        self.arguments.push(Parameter::Pointer { memory: Buffer::as_ref(buffer), access: BufferAccess::Exclusive });
         self
     }
 
     /// Launches the kernel and waits for it, for a minute at most.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BufferBusy`](crate::Error::BufferBusy) if a request has one of its buffers, a timeout, or the driver's
+    /// error. A kernel that faults gives [`Error::DeviceLost`](crate::Error::DeviceLost).
     ///
     /// # Safety
     ///
     /// The arguments must be those that the kernel declares, and it must stay within them.
     pub unsafe fn run(self) -> Result<()> {
         fork::check()?;
-        let (loaded, shape, mut loans) = (self.kernel.loaded.clone(), self.shape, Vec::new());
-        let device = &self.kernel.loaded.device;
+        let device = &self.kernel.code.device;
+        let mut loans = Vec::new();
         let arguments = self.arguments.into_iter().map(|argument| match argument {
             Parameter::Value(bytes) => Ok(bytes),
-            Parameter::Pointer { memory, write } => {
-                let span = memory.claim(device, write, || ())?;
-                loans.push(memory.lend(write));
+            Parameter::Pointer { memory, access } => {
+                let span = memory.claim(device, access, || ())?;
+                loans.push(memory.lend(access));
                 Ok(span.address.to_le_bytes().to_vec())
             }
         });
         let arguments = arguments.collect::<Result<Vec<_>>>()?;
         // A first launch can wait for every kernel, as when it needs a larger stack.
         let scope = if self.kernel.has_run.load(Relaxed) { Scope::Exclusive } else { Scope::All };
-        let code = loaded.clone();
-        // SAFETY: the caller vouches for the arguments, and the next job keeps the code and the buffers.
-        let launched = device
-            .0
-            .janitor
-            .submit(scope, move |backend| unsafe { backend.launch(code.function(), shape, &arguments) });
-        let finished = device.0.janitor.submit(Scope::Exclusive, move |backend| {
-            let _kept = (loaded, loans);
+        let code = self.kernel.code.clone();
+        let shape = self.shape;
+        // SAFETY: `run` requires the kernel's own arguments, and the next job keeps the code and the buffers.
+        let launch = move |backend: &dyn Backend| unsafe { backend.launch(code.function(), shape, &arguments) };
+        let launched = device.blocking_thread.submit(scope, launch);
+        let in_use = (self.kernel.code.clone(), loans);
+        let finished = device.blocking_thread.submit(Scope::Exclusive, move |backend| {
+            let _in_use = in_use;
             backend.await_launches()
         });
         let what = format!("kernel `{}`", self.kernel.name);
         // The second job follows the first, so only one of these waits.
-        finished.wait(&what, PATIENCE)?;
-        launched.wait(&what, PATIENCE)?;
+        finished.wait(&what, DRIVER_TIMEOUT)?;
+        launched.wait(&what, DRIVER_TIMEOUT)?;
         self.kernel.has_run.store(true, Relaxed);
         Ok(())
     }

@@ -27,29 +27,45 @@
 //! ```
 //!
 //! To run on a GPU, a service lives in a `no_std` library whose `build.rs` calls `dwell_builder::build`.
+#![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("dwell needs Linux on x86-64 or AArch64");
 
+/// The hidden lines with which an example starts `counter`, a client of the service that [`Handle`]'s documentation shows.
+macro_rules! start_counter {
+    () => {
+        r#"# mod service { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/doc/counter.rs")); }
+# let device = dwell::Device::simulator()?;
+# let counter = device.start::<service::Counter>()?;"#
+    };
+}
+
+// Imports point only to the layers that `xtask/src/layers.rs` lists before a module's own.
 mod backend;
 mod buffer;
-mod clearance;
+mod cells;
 mod client;
 mod device;
-mod driver_thread;
+mod driver;
+mod endpoint;
 mod error;
 mod exit;
 mod exported;
 mod fork;
+mod gpus;
 mod kernel;
 mod log;
+mod mailbox;
+mod memory;
 mod module;
 mod options;
-mod roster;
 mod service;
+mod untyped;
 mod wait;
 
-pub use buffer::{Buffer, Cells};
+pub use buffer::Buffer;
+pub use cells::Cells;
 pub use client::{Client, Event, Handle, Overflow, Receiver, Request, Ticket, TrySubmitError};
 pub use device::Device;
 pub use error::{Error, Panic, Result};
@@ -63,9 +79,10 @@ pub use service::{MethodTime, Stats};
 pub mod __private {
     #[cfg(feature = "cuda")]
     pub use crate::backend::cuda::driver_calls_on_this_thread;
-    pub use crate::buffer::Memory;
-    pub use crate::client::Untyped;
+    pub use crate::buffer::into_bytes;
     pub use crate::exported::Exported;
     pub use crate::fork::check as check_not_forked;
+    pub use crate::memory::Memory;
+    pub use crate::untyped::Untyped;
     pub use crate::wait::{Watcher, set_watcher};
 }

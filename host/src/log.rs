@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use bytemuck::Contiguous;
 use dwell_gpu::__private::LINKED_SITES;
-use dwell_shared::journal::{LOG_HEAD, MAX_LOG_ARGUMENTS, Primitive, Site};
+use dwell_shared::journal::{LOG_HEAD, LogSite, MAX_LOG_ARGUMENTS, Primitive};
 use dwell_shared::module::ModuleFile;
 use parking_lot::Mutex;
 use tracing::Level;
@@ -18,12 +18,12 @@ const LEVELS: [Level; 5] = [Level::ERROR, Level::WARN, Level::INFO, Level::DEBUG
 
 /// The text of every site that this program has met. A key is a hash of the text, so builds do not clash.
 static SITES: LazyLock<Mutex<HashMap<u64, Arc<str>>>> =
-    LazyLock::new(|| Mutex::new(LINKED_SITES.iter().map(|&text| (Site::key(text), text.into())).collect()));
+    LazyLock::new(|| Mutex::new(LINKED_SITES.iter().map(|&text| (LogSite::key(text), text.into())).collect()));
 
 /// Learns a module's sites.
 pub fn learn(file: &ModuleFile) {
-    let texts = file.images.iter().flat_map(|image| image.texts(Site::SYMBOL)).flatten();
-    SITES.lock().extend(texts.map(|text| (Site::key(&text), text.into())));
+    let texts = file.images.iter().flat_map(|image| image.texts(LogSite::SYMBOL)).flatten();
+    SITES.lock().extend(texts.map(|text| (LogSite::key(&text), text.into())));
 }
 
 /// The most verbose level that any subscriber wants, or 0.
@@ -32,9 +32,9 @@ pub fn wanted_level() -> u64 {
 }
 
 /// A line's words, as [`LOG`](dwell_shared::journal::LOG) lays them out.
-pub struct Line<'a>(&'a [u32; LOG_HEAD + 2 * MAX_LOG_ARGUMENTS]);
+pub struct LogLine<'a>(&'a [u32; LOG_HEAD + 2 * MAX_LOG_ARGUMENTS]);
 
-impl<'a> Line<'a> {
+impl<'a> LogLine<'a> {
     pub fn new(words: &'a [u32; LOG_HEAD + 2 * MAX_LOG_ARGUMENTS]) -> Self {
         Self(words)
     }
@@ -47,28 +47,34 @@ impl<'a> Line<'a> {
         u64::from(self.0[at + 1]) << 32 | u64::from(self.0[at])
     }
 
-    /// Its length, which its head tells.
+    /// Its length in words, which its first [`LOG_HEAD`] words tell.
     pub fn words(&self) -> usize {
         LOG_HEAD + 2 * self.primitives().count()
     }
 
+    /// How many lines the log had dropped before this one.
     pub fn lost(&self) -> u64 {
         self.0[3].into()
     }
 
-    fn format(&self, site: Site<'_>) -> Result<String, formatx::Error> {
+    fn format(&self, site: LogSite<'_>) -> Result<String, formatx::Error> {
         let arguments = self.primitives().zip(site.styles.chars()).enumerate();
-        let value = |(i, (primitive, style))| Value { primitive, style, bits: self.wide(LOG_HEAD + 2 * i) };
-        let (values, template) = (Vec::from_iter(arguments.map(value)), formatx::Template::new(site.template)?);
+        let value = |(i, (primitive, style))| LogValue { primitive, style, bits: self.wide(LOG_HEAD + 2 * i) };
+        let values = Vec::from_iter(arguments.map(value));
+        let template = formatx::Template::new(site.template)?;
         let mut renderer = template.render();
         values.iter().fold(&mut renderer, |renderer, value| renderer.arg(value)).finish()
     }
 
+    /// Formats the line, and hands it to the current `tracing` subscriber.
     pub fn emit(&self, service: &str) {
         let text = SITES.lock().get(&self.wide(0)).cloned();
-        let unknown = Site { level: 2, file: "", line: 0, styles: "", template: "a line whose text the module lacks" };
-        let site = text.as_deref().and_then(Site::parse).unwrap_or(unknown);
-        let (Site { file, line, .. }, block, lane) = (site, self.0[2] >> 16, self.0[2] & 0xffff);
+        let unknown =
+            LogSite { level: 2, file: "", line: 0, styles: "", template: "a line whose text the module lacks" };
+        let site = text.as_deref().and_then(LogSite::parse).unwrap_or(unknown);
+        let LogSite { file, line, .. } = site;
+        let block = self.0[2] >> 16;
+        let lane = self.0[2] & 0xffff;
         let message = self.format(site).unwrap_or_else(|error| format!("{} ({error})", site.template));
         macro_rules! emit {
             ($($level:literal),*) => {$(
@@ -82,13 +88,13 @@ impl<'a> Line<'a> {
 }
 
 /// An argument. `formatx` knows only `Display` and `Debug`, so `style` picks among the other traits.
-struct Value {
+struct LogValue {
     primitive: Primitive,
     bits: u64,
     style: char,
 }
 
-impl Value {
+impl LogValue {
     fn write(&self, f: &mut fmt::Formatter<'_>, debug: bool) -> fmt::Result {
         macro_rules! styled {
             ($value:expr $(, $style:literal $trait:ident)*) => {
@@ -118,13 +124,13 @@ impl Value {
     }
 }
 
-impl Display for Value {
+impl Display for LogValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.write(f, false)
     }
 }
 
-impl Debug for Value {
+impl Debug for LogValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.write(f, true)
     }

@@ -105,6 +105,7 @@ impl Options {
     }
 
     /// On-chip bytes for `Block::alloc`, beyond what the service's fields reserve: none by default.
+    #[doc(alias = "shared memory")]
     pub fn spare_on_chip(self, bytes: usize) -> Self {
         Self { spare_on_chip: bytes, ..self }
     }

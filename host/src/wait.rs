@@ -1,4 +1,4 @@
-//! Waiting for a flag that nothing announces.
+//! Polling with a deadline. The device cannot interrupt the host, so every wait for it is a loop.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -10,7 +10,8 @@ use crate::{Error, Result, fork};
 /// How long a waiter keeps its core before it starts to sleep.
 const EAGER: Duration = Duration::from_millis(1);
 
-/// A function and its argument. It is asked during a wait, and ends that as a timeout does by returning false.
+/// A function and its argument. A wait calls it between polls, and fails as on a timeout if it returns false.
+/// Python uses one to release the GIL and to notice Ctrl-C.
 pub type Watcher = (unsafe extern "C" fn(*mut c_void) -> bool, *mut c_void);
 
 thread_local! {
@@ -33,7 +34,7 @@ pub fn is_watched() -> bool {
     WATCHER.get().is_some()
 }
 
-/// Paces the looks at a flag, up to a deadline.
+/// Paces a polling loop, up to a deadline: it yields at first, and then sleeps.
 pub struct Waiter {
     start: Instant,
     timeout: Duration,
@@ -57,7 +58,7 @@ impl Waiter {
     /// Waits a little, or fails if the time is up.
     pub fn pause(&self, what: impl FnOnce() -> String) -> Result<()> {
         let waited = self.start.elapsed();
-        // SAFETY: whoever set the watcher vouched for it.
+        // SAFETY: `set_watcher` requires a function that is safe to call with its argument until it is replaced.
         if waited >= self.timeout || WATCHER.get().is_some_and(|(goes_on, data)| !unsafe { goes_on(data) }) {
             return Err(Error::timeout(what(), waited.min(self.timeout)));
         }

@@ -2,22 +2,17 @@
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
-use syn::Ident;
 
-use crate::device::listed;
-use crate::parse::{Argument, Handler, Kind, Service};
+use crate::model::{ArgumentKind, Handler, ParsedArgument, ParsedService};
 
-pub fn names(service: &Service) -> [Ident; 3] {
-    ["Client", "Requests", "Maps"].map(|suffix| format_ident!("{}{suffix}", service.name))
-}
-
-pub fn generate(service: &Service) -> TokenStream {
-    let ([client, requests, maps], name) = (names(service), &service.name);
+pub fn generate(service: &ParsedService) -> TokenStream {
+    let [client, requests, maps] = service.client_names();
+    let name = &service.name;
     let client_doc = format!("Calls a running `{name}`. It dereferences to the handle that controls the service.");
     let requests_doc = format!("Makes requests to `{name}`, to submit or await. A client's `request()` gives it.");
     let maps_doc = format!("Calls `{name}` once for each of many items. A client's `map()` gives it.");
     let handlers =
-        || service.handlers.iter().enumerate().map(|(index, handler)| (listed(service, index), index, handler));
+        || service.handlers.iter().enumerate().map(|(index, handler)| (service.listed(index), index, handler));
     let (calls, makes): (Vec<_>, Vec<_>) = handlers().map(call_and_request).unzip();
     let mapped = handlers().filter(|(.., handler)| handler.is_mappable()).map(map);
     let allow = quote!(#[allow(missing_docs, dead_code, private_interfaces, private_bounds, clippy::all)]);
@@ -64,26 +59,32 @@ fn returned(Handler { reply, result, .. }: &Handler) -> TokenStream {
 }
 
 fn call_and_request((listed, index, handler): (TokenStream, usize, &Handler)) -> (TokenStream, TokenStream) {
-    let (Handler { name, docs, reply, .. }, route) = (handler, route(&listed, index));
-    let parameters = handler.arguments.iter().map(|Argument { name, kind, ty }| match kind {
-        Kind::Value => quote!(#name: #ty),
-        Kind::Reference => quote!(#name: &#ty),
-        Kind::Slice => quote!(#name: &[#ty]),
-        Kind::Read => quote!(#name: &Link::Buffer<#ty>),
-        Kind::Write => quote!(#name: &mut Link::Buffer<#ty>),
-        Kind::Keep => quote!(#name: Link::Buffer<#ty>),
-        Kind::Share => quote!(#name: &Link::Cells<#ty>),
-        Kind::Callback => {
+    let Handler { name, docs, reply, .. } = handler;
+    let route = route(&listed, index);
+    let parameters = handler.arguments.iter().map(|ParsedArgument { name, kind, ty }| match kind {
+        ArgumentKind::Value => quote!(#name: #ty),
+        ArgumentKind::Reference => quote!(#name: &#ty),
+        ArgumentKind::Slice => quote!(#name: &[#ty]),
+        ArgumentKind::Read => quote!(#name: &Link::Buffer<#ty>),
+        ArgumentKind::Write => quote!(#name: &mut Link::Buffer<#ty>),
+        ArgumentKind::Keep => quote!(#name: Link::Buffer<#ty>),
+        ArgumentKind::Share => quote!(#name: &Link::Cells<#ty>),
+        ArgumentKind::Callback => {
             let types: Vec<_> = if let syn::Type::Tuple(pair) = ty { pair.elems.iter().collect() } else { Vec::new() };
-            let (question, answer) = (types.first(), types.last());
+            let question = types.first();
+            let answer = types.last();
             quote!(#name: impl FnMut(#question) -> ::core::result::Result<#answer, u32>)
         }
     });
-    let arguments = handler.arguments.iter().map(|Argument { name, kind, ty }| match kind {
-        Kind::Value => quote!(Inline(::dwell_gpu::__private::bytes_of::<#ty>(&#name))),
-        Kind::Reference => quote!(Inline(::dwell_gpu::__private::bytes_of::<#ty>(#name))),
-        Kind::Slice => quote!(Inline(::dwell_gpu::__private::bytes_of_slice::<#ty>(#name))),
-        Kind::Read | Kind::Write | Kind::Keep | Kind::Share | Kind::Callback => {
+    let arguments = handler.arguments.iter().map(|ParsedArgument { name, kind, ty }| match kind {
+        ArgumentKind::Value => quote!(Inline(::dwell_gpu::__private::bytes_of::<#ty>(&#name))),
+        ArgumentKind::Reference => quote!(Inline(::dwell_gpu::__private::bytes_of::<#ty>(#name))),
+        ArgumentKind::Slice => quote!(Inline(::dwell_gpu::__private::bytes_of_slice::<#ty>(#name))),
+        ArgumentKind::Read
+        | ArgumentKind::Write
+        | ArgumentKind::Keep
+        | ArgumentKind::Share
+        | ArgumentKind::Callback => {
             quote!(Buffer(::core::convert::AsRef::as_ref(&#name)))
         }
     });
@@ -93,16 +94,18 @@ fn call_and_request((listed, index, handler): (TokenStream, usize, &Handler)) ->
         Some(_) => (returned(handler), quote!(request_result)),
         None => (quote!(#reply), quote!(request)),
     };
-    let (request, call) = (quote!(unsafe { self.0.#request(#arguments) }), quote!(unsafe { self.0.call(#arguments) }));
+    let request = quote!(unsafe { self.0.#request(#arguments) });
+    let call = quote!(unsafe { self.0.call(#arguments) });
     let call = match &handler.result {
-        _ if handler.returns_buffer || handler.has(Kind::Keep) => quote!(Link::finish(#request)),
+        _ if handler.returns_buffer || handler.has(ArgumentKind::Keep) => quote!(Link::finish(#request)),
         Some(_) => quote!(#call.and_then(Link::open)),
         None => call,
     };
     let head = quote!(#(#docs)* #[inline] pub fn #name(&self, #(#parameters),*));
-    if handler.has(Kind::Callback) {
+    if handler.has(ArgumentKind::Callback) {
         // The closures run on the caller, so there is no form with a ticket.
-        let closures = Vec::from_iter(handler.arguments.iter().filter(|a| a.kind == Kind::Callback).map(|a| &a.name));
+        let closures =
+            Vec::from_iter(handler.arguments.iter().filter(|a| a.kind == ArgumentKind::Callback).map(|a| &a.name));
         let body =
             quote!(#(let #closures = self.0.callback(#closures)?;)* Link::finish_with(#request, &mut [#(#closures),*]));
         return (quote!(#head -> ::core::result::Result<#reply, Link::Error> { #body }), quote!());
@@ -115,7 +118,9 @@ fn call_and_request((listed, index, handler): (TokenStream, usize, &Handler)) ->
 
 /// An item is the one argument, or a tuple of them.
 fn map((listed, index, handler): (TokenStream, usize, &Handler)) -> TokenStream {
-    let (Handler { name, docs, .. }, route, reply) = (handler, route(&listed, index), returned(handler));
+    let Handler { name, docs, .. } = handler;
+    let route = route(&listed, index);
+    let reply = returned(handler);
     let open = handler.result.as_ref().map(|_| quote!(.and_then(Link::open_all)));
     let (types, places): (Vec<_>, Vec<_>) = handler.arguments.iter().zip(0usize..).map(|(a, i)| (&a.ty, i)).unzip();
     let locals: Vec<_> = places.iter().map(|i| format_ident!("argument_{i}")).collect();

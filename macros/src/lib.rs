@@ -4,12 +4,15 @@ mod client;
 mod device;
 mod flows;
 mod log;
+mod model;
 mod options;
 mod parse;
+mod parse_children;
 mod state;
+mod syntax;
 
 use proc_macro::TokenStream;
-use quote::{ToTokens, quote};
+use quote::quote;
 use syn::{DeriveInput, ItemImpl, parse_macro_input};
 
 /// Makes a service from an `impl` block.
@@ -104,9 +107,4 @@ pub fn trace(line: TokenStream) -> TokenStream {
 
 fn log(level: u32, line: TokenStream) -> TokenStream {
     syn::parse(line).and_then(|line| log::generate(level, &line)).unwrap_or_else(syn::Error::into_compile_error).into()
-}
-
-/// A type as the manifest spells it.
-fn spelling(ty: &impl ToTokens) -> String {
-    ty.to_token_stream().to_string().split_whitespace().collect()
 }

@@ -28,11 +28,14 @@ impl Parse for Line {
 
 /// The format string with plain placeholders, and each placeholder's argument and final letter.
 fn split(format: &str) -> Option<(String, Vec<(&str, char)>)> {
-    let (mut template, mut placeholders, mut rest) = (String::new(), Vec::new(), format);
+    let mut template = String::new();
+    let mut placeholders = Vec::new();
+    let mut rest = format;
     while let Some((text, after)) = rest.split_once('{') {
         template += text;
         if let Some(after) = after.strip_prefix('{') {
-            (template, rest) = (template + "{{", after);
+            template += "{{";
+            rest = after;
             continue;
         }
         let (inside, after) = after.split_once('}')?;
@@ -49,10 +52,12 @@ fn split(format: &str) -> Option<(String, Vec<(&str, char)>)> {
 }
 
 pub fn generate(level: u32, Line { block, format, arguments }: &Line) -> Result<TokenStream> {
-    let (text, refuse) = (format.value(), |message| Error::new_spanned(format, message));
+    let text = format.value();
+    let refuse = |message| Error::new_spanned(format, message);
     let (template, placeholders) =
         split(&text).ok_or_else(|| refuse("expected `{NAME:FORMAT}`, with a literal width and precision"))?;
-    let (mut names, mut values) = (Vec::new(), Vec::new());
+    let mut names = Vec::new();
+    let mut values = Vec::new();
     for argument in arguments {
         let (name, value) = match argument {
             Expr::Assign(named) => (named.left.to_token_stream().to_string(), &*named.right),
@@ -61,7 +66,8 @@ pub fn generate(level: u32, Line { block, format, arguments }: &Line) -> Result<
         names.push(name);
         values.push(quote_spanned!(value.span()=> #value));
     }
-    let (mut next, mut shown) = (0.., Vec::new());
+    let mut next = 0..;
+    let mut shown = Vec::new();
     for &(argument, _) in &placeholders {
         let given = if argument.is_empty() { next.next() } else { argument.parse().ok() };
         shown.push(match given.or_else(|| names.iter().position(|name| name == argument)) {
@@ -75,7 +81,8 @@ pub fn generate(level: u32, Line { block, format, arguments }: &Line) -> Result<
         });
     }
     let local = |place: usize| format_ident!("argument_{place}");
-    let (locals, shown) = ((0..values.len()).map(local), shown.into_iter().map(local));
+    let locals = (0..values.len()).map(local);
+    let shown = shown.into_iter().map(local);
     let styles: String = placeholders.iter().map(|(_, style)| style).collect();
     let block = block.iter();
     Ok(quote! {

@@ -5,7 +5,7 @@ use syn::meta::ParseNestedMeta;
 use syn::parse::Parser;
 use syn::{Error, Ident, LitInt, Result, Type};
 
-pub struct Options {
+pub struct ServiceOptions {
     pub lanes: usize,
     /// A raw kernel's shared type.
     pub raw: Option<Type>,
@@ -17,8 +17,8 @@ pub struct Options {
 /// Stands for all the workers that fit, as in the manifest.
 const ALL: usize = u32::MAX as usize;
 
-pub fn parse(tokens: TokenStream) -> Result<Options> {
-    let mut options = Options { lanes: 128, raw: None, workers: 0, flows: None, grid_lanes: 0 };
+pub fn parse(tokens: TokenStream) -> Result<ServiceOptions> {
+    let mut options = ServiceOptions { lanes: 128, raw: None, workers: 0, flows: None, grid_lanes: 0 };
     let parser = syn::meta::parser(|option| {
         let lanes = |name| number(&option, 32, 1024, &format!("`{name}` must be a multiple of 32, from 32 to 1024"));
         match option.path.get_ident().map(Ident::to_string).unwrap_or_default().as_str() {

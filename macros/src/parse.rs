@@ -1,106 +1,17 @@
 //! Reads a service's `impl` block, and explains what is wrong with one.
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, format_ident, quote};
+use quote::format_ident;
 use syn::{
-    Attribute, Error, FnArg, GenericArgument, Ident, ImplItem, ImplItemFn, ItemImpl, Pat, PathArguments, ReceiverKind,
-    Result, ReturnType, Safety, Signature, Type, Visibility, parse_quote,
+    FnArg, ImplItem, ImplItemFn, ItemImpl, Pat, ReceiverKind, Result, ReturnType, Type, Visibility, parse_quote,
 };
 
-use crate::flows::{self, Child};
-use crate::options::{self, Options};
-
-pub struct Service {
-    pub name: Ident,
-    pub options: Options,
-    pub handlers: Vec<Handler>,
-    pub children: Vec<Child>,
-}
-
-pub struct Handler {
-    pub name: Ident,
-    pub docs: Vec<Attribute>,
-    pub per_lane: bool,
-    /// The `async fn` that serves it, if it is a flow or keyed.
-    pub flow: Option<Ident>,
-    pub takes_block: bool,
-    /// The event type, and how many of `arguments` come before it.
-    pub events: Option<(Type, usize)>,
-    pub arguments: Vec<Argument>,
-    /// The reply's type, or its element's if the handler returns a buffer.
-    pub reply: Type,
-    pub returns_buffer: bool,
-    /// The two types of a `Result` that it returns, which `reply` then wraps.
-    pub result: Option<[Type; 2]>,
-    pub replies_early: bool,
-}
-
-pub struct Argument {
-    pub name: Ident,
-    pub kind: Kind,
-    /// The value's or element's type.
-    pub ty: Type,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Value,
-    Reference,
-    Slice,
-    Read,
-    Write,
-    Keep,
-    Share,
-    /// Its type is the tuple of question and answer.
-    Callback,
-}
-
-impl Handler {
-    pub fn has(&self, kind: Kind) -> bool {
-        self.arguments.iter().any(|argument| argument.kind == kind)
-    }
-
-    pub fn has_buffers(&self) -> bool {
-        self.has(Kind::Read) || self.has(Kind::Write) || self.has(Kind::Keep) || self.has(Kind::Share)
-    }
-
-    /// Turns what it returns into what travels.
-    pub fn wrap(&self, returned: TokenStream) -> TokenStream {
-        let reply = &self.reply;
-        if self.result.is_some() { quote!(<#reply>::new(#returned)) } else { returned }
-    }
-
-    /// Whether all that it takes and gives has a fixed size and travels inline.
-    pub fn is_mappable(&self) -> bool {
-        !(self.has_buffers() || self.has(Kind::Slice) || self.has(Kind::Callback) || self.returns_buffer)
-    }
-}
-
-pub fn refuse<T>(tokens: impl ToTokens, message: &str) -> Result<T> {
-    Err(Error::new_spanned(tokens, message))
-}
-
-/// Generated code calls `what` inside `unsafe`, with values from a safe caller, so nobody would meet its requirements.
-pub fn require_safe(signature: &Signature, what: &str) -> Result<()> {
-    match signature.safety {
-        Safety::Unsafe(_) => {
-            refuse(signature, &format!("{what} is a safe Rust `fn`; put an `unsafe` block in its body"))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// On a GPU the user's functions are inlined, which keeps the state in registers. On the simulator each has a frame of
-/// its own, so that a large local overflows the stack in that function, and not before the kernel has started.
-pub fn inlining() -> [Attribute; 2] {
-    [
-        parse_quote!(#[cfg_attr(target_os = "cuda", inline(always))]),
-        parse_quote!(#[cfg_attr(not(target_os = "cuda"), inline(never))]),
-    ]
-}
+use crate::model::{ArgumentKind, Handler, ParsedArgument, ParsedChild, ParsedService};
+use crate::syntax::{inlining, is_named, parameters, refuse, require_safe, ungrouped, wrapped};
+use crate::{options, parse_children};
 
 /// Also gives each function its [`inlining`], unless it has its own.
-pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
+pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<ParsedService> {
     let mut options = options::parse(options)?;
     if let Some((path, _)) = &item.trait_ {
         return refuse(path, "`#[service]` goes on an inherent `impl`, not a trait's");
@@ -113,8 +24,11 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
         return refuse(&item.self_ty, "a service becomes one kernel, so it needs a plain ASCII name and no generics");
     };
 
-    let (mut handlers, mut has_init, mut has_run) = (Vec::new(), false, false);
-    let (mut children, mut glue) = (Vec::new(), Vec::new());
+    let mut handlers = Vec::new();
+    let mut children = Vec::new();
+    let mut glue = Vec::new();
+    let mut has_init = false;
+    let mut has_run = false;
     for function in &mut item.items {
         let ImplItem::Fn(function) = function else { continue };
         if function.sig.ident == "init" {
@@ -123,11 +37,11 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
                 return refuse(&function.sig, message);
             }
             has_init = true;
-        } else if let Some(attribute) = flows::take_attribute(function, "child") {
-            children.push(flows::child(function, &attribute)?);
-        } else if flows::take_attribute(function, "keyed").is_some() {
+        } else if let Some(attribute) = parse_children::take_attribute(function, "child") {
+            children.push(parse_children::child(function, &attribute)?);
+        } else if parse_children::take_attribute(function, "keyed").is_some() {
             let mut handler = handler(function)?;
-            glue.push(flows::keyed(function, &mut handler, &mut children)?);
+            glue.push(parse_children::keyed(function, &mut handler, &mut children)?);
             handlers.push(handler);
         } else if options.raw.is_some() {
             if function.sig.ident == "run" {
@@ -144,7 +58,7 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
     if !has_init {
         return refuse(&name, "a service needs `fn init(block: &mut Block) -> Self`");
     }
-    item.items.extend(glue.into_iter().chain(children.iter().map(Child::combiner_item)));
+    item.items.extend(glue.into_iter().chain(children.iter().map(ParsedChild::combiner_item)));
     let has_flows = handlers.iter().any(|handler| handler.flow.is_some());
     if has_flows && options.lanes < 64 {
         return refuse(&name, "flows need `lanes = 64` or more: the second warp runs them");
@@ -152,8 +66,8 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
     if !children.is_empty() && options.workers == 0 && options.grid_lanes == 0 {
         return refuse(&name, "children and keyed methods need `workers = N`, `workers = all` or `grid_lanes = N`");
     }
-    let needs_hub = options.workers > 0 || options.grid_lanes > 0;
-    options.flows = options.flows.or(has_flows.then_some(8)).or(needs_hub.then_some(1));
+    let has_other_blocks = options.workers > 0 || options.grid_lanes > 0;
+    options.flows = options.flows.or(has_flows.then_some(8)).or(has_other_blocks.then_some(1));
     if options.raw.is_some() && !has_run {
         return refuse(
             &name,
@@ -163,7 +77,7 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<Service> {
     if handlers.len().max(children.len()) > 1024 {
         return refuse(&name, "a service has at most 1,024 handlers and 1,024 children");
     }
-    Ok(Service { name, options, handlers, children })
+    Ok(ParsedService { name, options, handlers, children })
 }
 
 fn handler(function: &ImplItemFn) -> Result<Handler> {
@@ -198,8 +112,8 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
         ReturnType::Default => parse_quote!(()),
         ReturnType::Type(_, ty) => (**ty).clone(),
     };
-    let (kept, result) =
-        (wrapped(&reply, "Kept"), parameters(&reply, "Result").and_then(|types| types.try_into().ok()));
+    let kept = wrapped(&reply, "Kept");
+    let result = parameters(&reply, "Result").and_then(|types| types.try_into().ok());
     let reply = result
         .as_ref()
         .map_or(reply, |[value, error]: &[Type; 2]| parse_quote!(::dwell_gpu::__private::Fallible<#value, #error>));
@@ -229,14 +143,15 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
                     "a handler with buffers cannot reply early: the reply hands them back to the host",
                 );
             }
-            (handler.reply, handler.replies_early) = (reply, true);
+            handler.reply = reply;
+            handler.replies_early = true;
             continue;
         }
         if let Some(event) = wrapped(&input.ty, "Events") {
             handler.events = Some((event, handler.arguments.len()));
             continue;
         }
-        if handler.has(Kind::Slice) {
+        if handler.has(ArgumentKind::Slice) {
             return refuse(input, "an inline slice takes the rest of the packet, so no argument can follow it");
         }
         let (kind, ty) = match ungrouped(&input.ty) {
@@ -252,26 +167,35 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
                 return refuse(to, "a flow outlives its packet; take the value itself, or `Inline<'_, T>` for a slice");
             }
             Type::Reference(to) => match ungrouped(&to.elem) {
-                Type::Slice(slice) => (Kind::Slice, (*slice.elem).clone()),
-                ty => (Kind::Reference, ty.clone()),
+                Type::Slice(slice) => (ArgumentKind::Slice, (*slice.elem).clone()),
+                ty => (ArgumentKind::Reference, ty.clone()),
             },
-            ty => (wrapped(ty, "Slice").map(|element| (Kind::Read, element)))
-                .or_else(|| wrapped(ty, "Inline").filter(|_| is_flow).map(|element| (Kind::Slice, element)))
-                .or_else(|| wrapped(ty, "SliceMut").map(|element| (Kind::Write, element)))
-                .or_else(|| wrapped(ty, "Kept").map(|element| (Kind::Keep, element)))
-                .or_else(|| wrapped(ty, "Cells").map(|element| (Kind::Share, element)))
-                .or_else(|| parameters(ty, "Callback").map(|types| (Kind::Callback, parse_quote!((#(#types),*)))))
-                .unwrap_or_else(|| (Kind::Value, ty.clone())),
+            ty => (wrapped(ty, "Slice").map(|element| (ArgumentKind::Read, element)))
+                .or_else(|| wrapped(ty, "Inline").filter(|_| is_flow).map(|element| (ArgumentKind::Slice, element)))
+                .or_else(|| wrapped(ty, "SliceMut").map(|element| (ArgumentKind::Write, element)))
+                .or_else(|| wrapped(ty, "Kept").map(|element| (ArgumentKind::Keep, element)))
+                .or_else(|| wrapped(ty, "Cells").map(|element| (ArgumentKind::Share, element)))
+                .or_else(|| {
+                    parameters(ty, "Callback").map(|types| (ArgumentKind::Callback, parse_quote!((#(#types),*))))
+                })
+                .unwrap_or_else(|| (ArgumentKind::Value, ty.clone())),
         };
         let name = match &*input.pat {
             Pat::Ident(pattern) => pattern.ident.clone(),
             _ => format_ident!("argument_{index}"),
         };
-        handler.arguments.push(Argument { name, kind, ty });
+        handler.arguments.push(ParsedArgument { name, kind, ty });
     }
     let collective = handler.takes_block || handler.replies_early || handler.events.is_some();
-    let suits_flow = |argument: &Argument| {
-        matches!(argument.kind, Kind::Value | Kind::Slice | Kind::Read | Kind::Share | Kind::Callback)
+    let suits_flow = |argument: &ParsedArgument| {
+        matches!(
+            argument.kind,
+            ArgumentKind::Value
+                | ArgumentKind::Slice
+                | ArgumentKind::Read
+                | ArgumentKind::Share
+                | ArgumentKind::Callback
+        )
     };
     if is_flow && (collective || handler.returns_buffer || !handler.arguments.iter().all(suits_flow)) {
         return refuse(
@@ -279,7 +203,7 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
             "a flow takes values, `Inline<T>`, `Slice<T>`, `Cells<T>` and `Callback<Q, A>`, and returns a value",
         );
     }
-    if !is_flow && handler.has(Kind::Callback) {
+    if !is_flow && handler.has(ArgumentKind::Callback) {
         return refuse(signature, "only a flow can wait for a callback; make this an `async fn`");
     }
     if handler.per_lane && (collective || !handler.is_mappable()) {
@@ -287,33 +211,4 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
         return refuse(signature, message);
     }
     Ok(handler)
-}
-
-/// A type that came through `macro_rules!` is wrapped in an invisible group.
-pub fn ungrouped(ty: &Type) -> &Type {
-    match ty {
-        Type::Group(group) => ungrouped(&group.elem),
-        _ => ty,
-    }
-}
-
-pub fn is_named(ty: &Type, name: &str) -> bool {
-    matches!(ungrouped(ty), Type::Path(ty) if ty.path.segments.last().is_some_and(|last| last.ident == name))
-}
-
-/// The `T` of `wrapper<T>`.
-fn wrapped(ty: &Type, wrapper: &str) -> Option<Type> {
-    parameters(ty, wrapper)?.into_iter().next()
-}
-
-/// The types in the brackets of `wrapper<..>`.
-fn parameters(ty: &Type, wrapper: &str) -> Option<Vec<Type>> {
-    let Type::Path(ty) = ungrouped(ty) else { return None };
-    let last = ty.path.segments.last().filter(|last| last.ident == wrapper)?;
-    let PathArguments::AngleBracketed(generics) = &last.arguments else { return None };
-    let types = generics.args.iter().filter_map(|argument| match argument {
-        GenericArgument::Type(ty) => Some(ty.clone()),
-        _ => None,
-    });
-    Some(types.collect())
 }

@@ -17,7 +17,7 @@ pub fn derive(input: &DeriveInput) -> Result<TokenStream> {
     let labels = members
         .iter()
         .zip(&data.fields)
-        .map(|(member, field)| format!("{}:{}", crate::spelling(member), crate::spelling(&field.ty)));
+        .map(|(member, field)| format!("{}:{}", crate::syntax::spelling(member), crate::syntax::spelling(&field.ty)));
     let (parameters, arguments, bounds) = input.generics.split_for_impl();
     Ok(quote! {
         #[allow(unused_variables, unused_unsafe)]

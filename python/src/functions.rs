@@ -16,7 +16,7 @@ use crate::waiting::{Length, check, run};
 
 /// `function` must use no Python object.
 unsafe fn slowly(py: Python<'_>, function: impl FnOnce() -> Status) -> PyResult<()> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `function` uses no Python object, so it can run without the GIL.
     check(py, unsafe { run(py, Length::Long, function) }?)
 }
 
@@ -35,7 +35,8 @@ fn or_null(text: &Option<CString>) -> *const c_char {
 /// Gives a device's handle, its name, and whether it is the simulator.
 #[pyfunction]
 pub fn open(py: Python<'_>, name: Option<CString>) -> PyResult<(Handle, String, bool)> {
-    let (mut device, mut is_simulator) = (0, false);
+    let mut device = 0;
+    let mut is_simulator = false;
     // SAFETY: the name outlives the call.
     unsafe { slowly(py, || dwell_open(or_null(&name), &mut device)) }?;
     Ok((device, text(py, |name| dwell_describe(device, name, &mut is_simulator))?, is_simulator))
@@ -50,7 +51,8 @@ pub fn start(
     name: Option<CString>,
     settings: Vec<(u32, u64)>,
 ) -> PyResult<(Handle, String)> {
-    let (library, mut service) = (CString::new(library.into_os_string().into_vec())?, 0);
+    let library = CString::new(library.into_os_string().into_vec())?;
+    let mut service = 0;
     let settings = Vec::from_iter(settings.into_iter().map(|(key, value)| Setting(key, value)));
     // SAFETY: everything outlives the call.
     let started = unsafe {
@@ -112,7 +114,8 @@ pub fn call(
 
 #[pyfunction]
 pub fn allocate(py: Python<'_>, device: Handle, bytes: usize, mapped: bool) -> PyResult<Handle> {
-    let (allocate, mut buffer) = (if mapped { dwell_allocate_mapped } else { dwell_allocate }, 0);
+    let allocate = if mapped { dwell_allocate_mapped } else { dwell_allocate };
+    let mut buffer = 0;
     // SAFETY: it uses no Python object.
     let allocated = unsafe { slowly(py, || allocate(device, bytes, &mut buffer)) };
     allocated.inspect_err(|_| _ = dwell_free(buffer)).map(|()| buffer)
@@ -155,7 +158,7 @@ pub fn write(py: Python<'_>, buffer: Handle, source: PyBuffer<u8>) -> PyResult<(
 #[pyfunction]
 pub fn read(py: Python<'_>, buffer: Handle, target: PyBuffer<u8>) -> PyResult<()> {
     let (to, bytes) = place(&target, true)?;
-    // SAFETY: as above.
+    // SAFETY: the function writes only the target's bytes, which its buffer keeps in place without the GIL.
     unsafe { slowly(py, || dwell_read(buffer, 0, to, bytes)) }
 }
 

@@ -40,7 +40,8 @@ impl Form {
 
     /// A number's bits.
     fn number(&self, value: &Bound<'_, PyAny>) -> Option<u64> {
-        let (spare, integer) = (self.spare(), || value.cast_exact::<PyInt>().ok());
+        let spare = self.spare();
+        let integer = || value.cast_exact::<PyInt>().ok();
         match self.kind {
             b'f' => {
                 let value = value.cast_exact::<PyFloat>().ok()?.value();
@@ -56,7 +57,7 @@ impl Form {
     fn array<'a>(&self, value: &'a Bound<'_, PyAny>, is_slice: bool) -> Option<&'a [u8]> {
         let array = value.cast::<PyUntypedArray>().ok()?;
         let fits = array.dtype().is(&self.dtype) && array.shape().get(usize::from(is_slice)..) == Some(&self.shape);
-        // SAFETY: a contiguous array has that many bytes, and the caller copies them while it has the GIL.
+        // SAFETY: a contiguous array has that many bytes, and they are copied before the GIL is given up.
         (fits && array.is_c_contiguous())
             .then(|| unsafe { std::slice::from_raw_parts(data(array), array.len() * self.size) })
     }
@@ -71,7 +72,8 @@ impl Form {
     }
 
     fn empty<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyUntypedArray>> {
-        let (axes, lengths) = (self.shape.len() as i32, self.shape.as_ptr().cast::<npy_intp>().cast_mut());
+        let axes = self.shape.len() as i32;
+        let lengths = self.shape.as_ptr().cast::<npy_intp>().cast_mut();
         // SAFETY: the function only reads the lengths, takes over the reference to the type, and gives an array.
         unsafe {
             let array = PY_ARRAY_API.PyArray_Empty(py, axes, lengths, self.dtype.bind(py).clone().into_dtype_ptr(), 0);
@@ -114,8 +116,9 @@ impl Shortcut {
     #[pyo3(signature = (*values, **named))]
     fn __call__(&self, values: &Bound<'_, PyTuple>, named: Option<&Bound<'_, PyDict>>) -> PyResult<Py<PyAny>> {
         // A copy, since another thread could resize an array once the GIL has gone.
-        let (py, mut bytes, mut arguments) =
-            (values.py(), SmallVec::<[u8; 256]>::new(), SmallVec::<[Argument; 6]>::new());
+        let py = values.py();
+        let mut bytes = SmallVec::<[u8; 256]>::new();
+        let mut arguments = SmallVec::<[Argument; 6]>::new();
         for (value, (form, is_slice)) in values.iter_borrowed().zip(&self.parameters) {
             let start = bytes.len();
             let copied = match form.shape.is_empty() && !is_slice {
@@ -129,11 +132,13 @@ impl Shortcut {
         }
         let mut next = bytes.as_ptr();
         for argument in &mut arguments {
-            (argument.data, next) = (next, next.wrapping_add(argument.bytes));
+            argument.data = next;
+            next = next.wrapping_add(argument.bytes);
         }
-        // SAFETY: the arguments are copies, and each caller below gives that much room.
+        // SAFETY: the arguments are copies, and each use below passes a reply with that much room.
         let call = |reply, room| unsafe {
-            let (name, count) = (self.name.as_ptr(), arguments.len());
+            let name = self.name.as_ptr();
+            let count = arguments.len();
             check(
                 py,
                 run(py, Length::Short, || dwell_call(self.service, name, arguments.as_ptr(), count, reply, room))?,

@@ -32,7 +32,7 @@ struct Wait {
 impl Wait {
     /// The thread must have the GIL, and use no Python object until `acquire`.
     unsafe fn release(&mut self) {
-        // SAFETY: the caller's promise.
+        // SAFETY: this thread has the GIL, and uses no Python object until `acquire` takes it back.
         self.released = Some((unsafe { PyEval_SaveThread() }, Instant::now()));
     }
 
@@ -70,7 +70,7 @@ unsafe extern "C" fn goes_on(data: *mut c_void) -> bool {
 #[inline]
 pub unsafe fn run(py: Python<'_>, length: Length, function: impl FnOnce() -> Status) -> PyResult<Status> {
     let mut wait = Wait::default();
-    // SAFETY: the caller's promise, and the watcher is removed before `wait` goes.
+    // SAFETY: `function` uses no Python object, so the GIL can be released, and the watcher is removed before `wait` goes.
     let status = unsafe {
         if length == Length::Long {
             wait.release();

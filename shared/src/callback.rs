@@ -1,12 +1,13 @@
 //! The mapped memory through which a flow calls one closure on the host.
 //!
-//! The first half of its words is the question and the second the answer. Each has 4 bytes of payload
-//! below a tag, which holds the question's number and an outcome.
+//! The first half of its [tagged words](crate::tagged) is the question, and the second is the answer. A tag holds the
+//! question's number and an outcome.
 
-use crate::hub::MAX_MESSAGE;
+use crate::control_block::MAX_MESSAGE;
+use crate::tagged::PAYLOAD_BYTES;
 
 /// Words in each half.
-pub const WORDS: usize = MAX_MESSAGE / 4;
+pub const MESSAGE_WORDS: usize = MAX_MESSAGE / PAYLOAD_BYTES;
 
 /// The outcome of a question, and of an answer that holds the closure's value.
 pub const VALUE: u32 = 0;
@@ -17,20 +18,26 @@ pub const PANICKED: u32 = 2;
 /// The caller has given up. This answers every question, whatever its number.
 pub const ABANDONED: u32 = 3;
 
-/// The words that a value of `bytes` fills.
+/// The words that a value of `bytes` fills. An empty one still needs a word for its tag.
 #[inline(always)]
 pub const fn words(bytes: usize) -> usize {
-    bytes.saturating_sub(1) / 4 + 1
+    bytes.saturating_sub(1) / PAYLOAD_BYTES + 1
 }
 
-/// Packs a word. Numbers start at 1, and wrap at 2³⁰.
+/// The number of the question after this one. It fits 30 bits, and is never 0, which fresh memory shows.
 #[inline(always)]
-pub const fn word(number: u32, outcome: u32, payload: u32) -> u64 {
-    ((number << 2 | outcome) as u64) << 32 | payload as u64
+pub const fn next_number(number: u32) -> u32 {
+    if number == (1 << 30) - 1 { 1 } else { number + 1 }
 }
 
-/// A word's number and outcome.
+/// The tag of a message.
 #[inline(always)]
-pub const fn tag(word: u64) -> (u32, u32) {
-    ((word >> 34) as u32, (word >> 32) as u32 & 3)
+pub const fn tag(number: u32, outcome: u32) -> u32 {
+    number << 2 | outcome
+}
+
+/// The number and the outcome in a tag.
+#[inline(always)]
+pub const fn split_tag(tag: u32) -> (u32, u32) {
+    (tag >> 2, tag & 3)
 }

@@ -54,7 +54,8 @@ mod tests {
 
     #[test]
     fn only_a_whole_packet_with_the_right_id_opens() {
-        let (mut old, mut new) = ([0; 8], [0; 8]);
+        let mut old = [0; 8];
+        let mut new = [0; 8];
         assert_eq!(open(&old, 0), None);
         seal(&mut old, 0, &[1, 2, 3, 4, 5]);
         seal(&mut new, 1, &[2, 1, 0, 0, 0]);

@@ -5,7 +5,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::packet::{MAX_INLINE, WORD_PAYLOAD, Word};
+use crate::packet::{MAX_INLINE, PacketWord};
+use crate::tagged::{self, PAYLOAD_BYTES};
 
 /// Words in the ring.
 pub const EVENT_WORDS: usize = 1 << 14;
@@ -13,7 +14,7 @@ pub const EVENT_WORDS: usize = 1 << 14;
 /// All zeros is empty.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(128))]
-pub struct EventRing(pub [Word; EVENT_WORDS]);
+pub struct EventRing(pub [PacketWord; EVENT_WORDS]);
 
 /// Where the events of one size lie.
 #[derive(Clone, Copy)]
@@ -26,7 +27,7 @@ impl Spacing {
     /// The spacing of `T`s.
     pub const fn of<T>() -> Self {
         assert!(size_of::<T>() <= MAX_INLINE, "an event holds 2,048 bytes at most");
-        let words = size_of::<T>().div_ceil(WORD_PAYLOAD);
+        let words = size_of::<T>().div_ceil(PAYLOAD_BYTES);
         Self { words: if words < 2 { 2 } else { words } }
     }
 
@@ -35,11 +36,11 @@ impl Spacing {
         (EVENT_WORDS / self.words) as u64
     }
 
-    /// The slot and the tag of word `index` of the event that `written` others came before.
+    /// The slot and the lap of word `index` of the event that `written` others came before.
     #[inline(always)]
     pub const fn place(self, written: u64, index: usize) -> (usize, u8) {
-        let word = written * self.words as u64 + index as u64;
-        ((word % EVENT_WORDS as u64) as usize, (word / EVENT_WORDS as u64 + 1) as u8)
+        let (slot, lap) = tagged::locate(written * self.words as u64 + index as u64, EVENT_WORDS as u64);
+        (slot, lap as u8)
     }
 }
 
@@ -50,6 +51,6 @@ pub const fn side(sequence: u64, index: usize) -> u32 {
 }
 
 /// The sequence number in an event's first two words, modulo 2⁴⁸.
-pub const fn sequence(first: Word, second: Word) -> u64 {
+pub const fn sequence(first: PacketWord, second: PacketWord) -> u64 {
     (second.side() as u64) << 24 | first.side() as u64
 }

@@ -1,9 +1,10 @@
 //! Journals: the rings in which log lines and the timeline's spans reach the host.
 //!
-//! Any lane may write a line, into a place that it takes from a [`Pen`]. Each word has 4 bytes of payload
-//! below the lap. A line that finds no room is dropped and counted.
+//! Any lane may write a line, into a place that it takes from a [`JournalCursor`]. A line is a run of
+//! [tagged words](crate::tagged). One that finds no room is dropped and counted.
 
 use crate::manifest::Hash;
+use crate::tagged;
 
 /// The shape of a journal.
 #[derive(Clone, Copy)]
@@ -18,10 +19,10 @@ pub struct Journal {
     pub lines: u64,
 }
 
-/// A line is a [`Site`]'s key in two words, the lane and block, the lines lost so far, the arguments'
+/// A line is a [`LogSite`]'s key in two words, the lane and block, the lines lost so far, the arguments'
 /// [`Primitive`]s at 4 bits each, and two words for each argument.
 pub const LOG: Journal = Journal { index: 0, start: 0, words: LOG_HEAD + 2 * MAX_LOG_ARGUMENTS, lines: 1024 };
-/// A line is a start and an end in two words each, and a [`Span`].
+/// A line is a start and an end in two words each, and a [`TimelineSpan`].
 pub const SPANS: Journal = Journal { index: 1, start: LOG.end(), words: 5, lines: 8192 };
 /// The words of both.
 pub const JOURNAL_WORDS: usize = SPANS.end().next_multiple_of(16);
@@ -38,13 +39,14 @@ impl Journal {
     /// Where a line starts among the mailbox's journal words, and the tag that its words bear.
     #[inline(always)]
     pub const fn place(self, line: u64) -> (usize, u32) {
-        (self.start + (line % self.lines) as usize * self.words, (line / self.lines + 1) as u32)
+        let (slot, lap) = tagged::locate(line, self.lines);
+        (self.start + slot * self.words, lap)
     }
 }
 
 /// The device's end of a journal, in memory that its writers can update atomically.
 #[repr(C)]
-pub struct Pen {
+pub struct JournalCursor {
     /// The places taken.
     pub written: u64,
     /// What the host had read when it was last asked.
@@ -69,9 +71,9 @@ pub enum Primitive {
     Char,
 }
 
-/// A place in the source that logs. Its bytes lie in the module, in a static whose name has [`Site::SYMBOL`].
+/// A place in the source that logs. Its bytes lie in the module, in a static whose name has [`LogSite::SYMBOL`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Site<'a> {
+pub struct LogSite<'a> {
     /// From 1 for an error to 5 for a trace.
     pub level: u8,
     /// The source file.
@@ -84,7 +86,7 @@ pub struct Site<'a> {
     pub template: &'a str,
 }
 
-impl<'a> Site<'a> {
+impl<'a> LogSite<'a> {
     /// Part of the static's name.
     pub const SYMBOL: &'static str = "DWELL_LOG_SITE";
 
@@ -96,7 +98,9 @@ impl<'a> Site<'a> {
     /// Reads the text, which has the fields in order, one to a line.
     pub fn parse(text: &'a str) -> Option<Self> {
         let mut fields = text.splitn(5, '\n');
-        let (level, file, line) = (fields.next()?.parse().ok()?, fields.next()?, fields.next()?.parse().ok()?);
+        let level = fields.next()?.parse().ok()?;
+        let file = fields.next()?;
+        let line = fields.next()?.parse().ok()?;
         Some(Self { level, file, line, styles: fields.next()?, template: fields.next()? })
     }
 }
@@ -104,7 +108,7 @@ impl<'a> Site<'a> {
 /// What a stretch of the timeline was spent on.
 #[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-pub struct Span {
+pub struct TimelineSpan {
     /// One of the constants.
     pub kind: u8,
     /// The client, the flow's record or the child's entry. Spans of one kind and track do not overlap.
@@ -114,7 +118,7 @@ pub struct Span {
 }
 
 #[allow(missing_docs)]
-impl Span {
+impl TimelineSpan {
     pub const HANDLER: u8 = 0;
     pub const FLOW: u8 = 1;
     pub const CHILD: u8 = 2;

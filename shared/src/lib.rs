@@ -1,18 +1,17 @@
 //! What a dwell host and its services agree on: the one definition of every packet, flag and ring.
 //!
-//! Programs use `dwell` and services use `dwell-gpu`. This crate is their common ground, and no
+//! Programs use `dwell` and services use `dwell-gpu`. This crate is their common ground, and not a
 //! public interface: its items can change in any release.
 #![no_std]
 
 #[cfg(feature = "module")]
 extern crate alloc;
 
-pub mod board;
 pub mod callback;
 pub mod checksummed;
+pub mod control_block;
 pub mod events;
 pub mod fallible;
-pub mod hub;
 pub mod journal;
 pub mod mailbox;
 pub mod manifest;
@@ -23,6 +22,8 @@ pub mod packet;
 pub mod relaxed;
 pub mod ring;
 pub mod steps;
+pub mod tagged;
+pub mod task_queue;
 pub mod transport;
 
 /// Names the mailbox layout, the entry point's parameters and the layout of saved state.

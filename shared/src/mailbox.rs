@@ -7,11 +7,11 @@ use core::mem::offset_of;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::control_block::MAX_FLOWS;
 use crate::events::EventRing;
-use crate::hub::MAX_FLOWS;
 use crate::journal::JOURNAL_WORDS;
 use crate::packet::MAX_METHODS;
-use crate::ring::{Position, Ring};
+use crate::ring::{PacketRing, Position};
 
 /// The most clients that a service has at once.
 pub const MAX_CLIENTS: usize = 64;
@@ -29,7 +29,7 @@ pub const INIT: u32 = u32::MAX;
 /// Everything that one service and its host share.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Mailbox {
+pub struct ServiceMailbox {
     /// Written by the host.
     pub signals: Signals,
     /// Written by the service.
@@ -44,7 +44,7 @@ pub struct Mailbox {
     pub rings: [RingPair; MAX_CLIENTS],
     /// Written by the service: the [journals](crate::journal).
     pub journals: [u64; JOURNAL_WORDS],
-    /// Written by the service, if its lease has [`Lease::TIMES`]: each method's requests and nanoseconds.
+    /// Written by the service, if its lease has [`LeaseParams::TIMES`]: each method's requests and nanoseconds.
     pub times: [[u64; 2]; MAX_METHODS],
 }
 
@@ -52,9 +52,9 @@ pub struct Mailbox {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(128))]
 pub struct Signals {
-    /// Each client's [`Position::bell`](crate::ring::Position::bell). A bell only says where to
+    /// Each client's [`Position::doorbell`](crate::ring::Position::doorbell). A doorbell only says where to
     /// look; the packet's own tags say when it is whole.
-    pub bells: [u8; MAX_CLIENTS],
+    pub doorbells: [u8; MAX_CLIENTS],
     /// [`RUN`], [`LEAVE`] or [`YIELD`].
     pub command: u64,
     /// How many events the host has read.
@@ -136,7 +136,7 @@ pub struct Fault {
     /// Non-zero once the other fields are whole. Released by the lane, acquired by the host.
     pub raised: u64,
     /// The running method's place in the manifest, or [`INIT`]. In a child it is the task's
-    /// [`name`](crate::board::Task::name).
+    /// [`name`](crate::task_queue::Task::name).
     pub method: u32,
     /// The block's number in its kernel.
     pub block: u32,
@@ -162,16 +162,16 @@ impl Fault {
 #[repr(C)]
 pub struct RingPair {
     /// Written by the client.
-    pub requests: Ring,
+    pub requests: PacketRing,
     /// Written by the service.
-    pub replies: Ring,
+    pub replies: PacketRing,
 }
 
 /// The entry point's parameter: what one lease needs to know.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Lease {
-    /// The device address of the [`Mailbox`]. With 0 the kernel returns at once, which makes the
+pub struct LeaseParams {
+    /// The device address of the [`ServiceMailbox`]. With 0 the kernel returns at once, which makes the
     /// driver load it.
     pub mailbox: u64,
     /// The address of the device memory that keeps the state between leases.
@@ -186,14 +186,14 @@ pub struct Lease {
     pub workers: u64,
     /// See `workers`.
     pub stride: u64,
-    /// The address of the [`Hub`](crate::hub::Hub), or 0 if the service has no flows or children.
-    pub hub: u64,
+    /// The address of the [`ControlBlock`](crate::control_block::ControlBlock), or 0 if the service has no flows or children.
+    pub control_block: u64,
     /// The most verbose level to log, then the flags for profiling. The upper half is for the simulator: see
-    /// [`Lease::stack_bytes`].
+    /// [`LeaseParams::stack_bytes`].
     pub watch: u64,
 }
 
-impl Lease {
+impl LeaseParams {
     /// The bits of `watch` that hold the level.
     pub const LEVEL: u64 = 7;
     /// Keep each method's time.
@@ -215,6 +215,6 @@ impl Lease {
 const _: () = {
     assert!(size_of::<Signals>() == 128 && offset_of!(Signals, command) == MAX_CLIENTS);
     assert!(size_of::<Status>() == 128 && size_of::<Fault>() == 512);
-    assert!(offset_of!(Mailbox, events) == 1664 && size_of::<RingPair>() == 16384);
-    assert!(size_of::<Lease>() == 72);
+    assert!(offset_of!(ServiceMailbox, events) == 1664 && size_of::<RingPair>() == 16384);
+    assert!(size_of::<LeaseParams>() == 72);
 };

@@ -166,9 +166,11 @@ impl Method {
 
     /// The distance between requests in a batch, which keeps every argument aligned.
     pub const fn stride(&self) -> usize {
-        let (mut stride, mut arguments) = (self.fixed_bytes(), self.arguments);
+        let mut stride = self.fixed_bytes();
+        let mut arguments = self.arguments;
         while let [argument, rest @ ..] = arguments {
-            (stride, arguments) = (argument.place(stride), rest);
+            stride = argument.place(stride);
+            arguments = rest;
         }
         stride
     }
@@ -205,12 +207,14 @@ impl Method {
 impl Manifest {
     /// A hash of the methods' names, order and layouts. Argument names are left out.
     pub const fn layout(&self) -> u64 {
-        let (mut hash, mut methods) = (Hash::NEW, self.methods);
+        let mut hash = Hash::NEW;
+        let mut methods = self.methods;
         while let [method, rest @ ..] = methods {
             hash = method.reply.hash(hash.text(method.name).number(method.arguments.len() as u64));
             let mut arguments = method.arguments;
             while let [argument, rest @ ..] = arguments {
-                (hash, arguments) = (argument.hash(hash), rest);
+                hash = argument.hash(hash);
+                arguments = rest;
             }
             if method.per_lane || method.is_flow {
                 hash = hash.text(method.key());
@@ -219,7 +223,8 @@ impl Manifest {
         }
         let mut extras = self.extras;
         while let [extra, rest @ ..] = extras {
-            (hash, extras) = (extra.hash(hash.text(extra.name)), rest);
+            hash = extra.hash(hash.text(extra.name));
+            extras = rest;
         }
         hash.0
     }
@@ -290,7 +295,8 @@ impl Hash {
 
     const fn bytes(mut self, mut bytes: &[u8]) -> Self {
         while let [byte, rest @ ..] = bytes {
-            (self.0, bytes) = ((self.0 ^ *byte as u64).wrapping_mul(0x100_0000_01b3), rest);
+            self.0 = (self.0 ^ *byte as u64).wrapping_mul(0x100_0000_01b3);
+            bytes = rest;
         }
         self
     }

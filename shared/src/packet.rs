@@ -1,18 +1,18 @@
-//! Packets: runs of tagged words, in which the flag travels inside the data.
+//! Packets: requests and replies, as runs of [tagged words](crate::tagged).
 
 use bytemuck::{Pod, Zeroable};
+
+use crate::tagged::{PAYLOAD_BYTES, TaggedWord};
 
 /// The most bytes of arguments, or of a reply, that travel inside a packet.
 pub const MAX_INLINE: usize = 2048;
 /// Words in a line. A line is one host cache line, and a packet fills whole lines.
 pub const LINE_WORDS: usize = 8;
-/// Payload bytes in a word.
-pub const WORD_PAYLOAD: usize = 4;
 /// Payload bytes in a line.
-pub const LINE_PAYLOAD: usize = LINE_WORDS * WORD_PAYLOAD;
+pub const LINE_PAYLOAD: usize = LINE_WORDS * PAYLOAD_BYTES;
 /// The most methods that a service has.
 pub const MAX_METHODS: usize = 1 << 10;
-/// Added to a lane handler's number, it says that the payload is a [`Batch`] and the reply is empty.
+/// Added to a lane handler's number, it says that the payload is a [`BatchRequest`] and the reply is empty.
 pub const BATCHED: u16 = MAX_METHODS as u16;
 /// In place of a method: cancel the client's flow whose id is the payload. The reply is empty.
 pub const CANCEL: u16 = 2 * BATCHED;
@@ -32,36 +32,34 @@ pub const SIDE_BITS: u32 = 24;
 
 const SIDE_MASK: u32 = (1 << SIDE_BITS) - 1;
 
-/// Eight aligned bytes, the most that cross the bus in one piece.
-///
-/// From the low bit: 32 bits of payload, 24 side bits that carry the [`Header`], and an 8-bit lap tag.
+/// A [`TaggedWord`] whose tag has two parts: 8 bits of the ring's lap, above 24 *side bits* that carry the [`Header`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Word(pub u64);
+pub struct PacketWord(pub u64);
 
-impl Word {
+impl PacketWord {
     /// Packs a word. Side bits above the 24th are dropped.
     #[inline(always)]
-    pub const fn new(tag: u8, side: u32, payload: u32) -> Self {
-        Self((((tag as u32) << 24 | side & SIDE_MASK) as u64) << 32 | payload as u64)
+    pub const fn new(lap: u8, side: u32, payload: u32) -> Self {
+        Self(TaggedWord::new((lap as u32) << SIDE_BITS | side & SIDE_MASK, payload).0)
     }
 
     /// The lap of the ring in which this word was written.
     #[inline(always)]
-    pub const fn tag(self) -> u8 {
-        (self.0 >> 56) as u8
+    pub const fn lap(self) -> u8 {
+        (TaggedWord(self.0).tag() >> SIDE_BITS) as u8
     }
 
     /// This word's part of the header.
     #[inline(always)]
     pub const fn side(self) -> u32 {
-        (self.0 >> 32) as u32 & SIDE_MASK
+        TaggedWord(self.0).tag() & SIDE_MASK
     }
 
     /// Four bytes of the message.
     #[inline(always)]
     pub const fn payload(self) -> u32 {
-        self.0 as u32
+        TaggedWord(self.0).payload()
     }
 }
 
@@ -113,7 +111,7 @@ pub struct Span {
 /// Many requests to one lane handler, which lie side by side in mapped memory, as do their replies.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Batch {
+pub struct BatchRequest {
     /// The device address of the first request.
     pub requests: u64,
     /// The device address of the first reply.
@@ -123,8 +121,8 @@ pub struct Batch {
 }
 
 const _: () = {
-    assert!(size_of::<Batch>() <= LINE_PAYLOAD, "every service has room for one line");
-    assert!(size_of::<Word>() == 8 && align_of::<Word>() == 8);
+    assert!(size_of::<BatchRequest>() <= LINE_PAYLOAD, "every service has room for one line");
+    assert!(size_of::<PacketWord>() == 8 && align_of::<PacketWord>() == 8);
     assert!(size_of::<Header>() == 8 && size_of::<Span>() == 16);
     assert!(MAX_INLINE < 1 << 12, "a length has 12 bits");
     assert!(cfg!(target_endian = "little"), "packets are little-endian, as the GPU is");
@@ -137,8 +135,8 @@ mod tests {
     #[test]
     fn a_header_survives_its_words_at_the_limits() {
         let header = Header { method: EXPIRED, bytes: MAX_INLINE as u16, id: SIDE_MASK };
-        let [a, b] = [0, 1].map(|i| Word::new(0x80, header.side(i), u32::MAX));
+        let [a, b] = [0, 1].map(|i| PacketWord::new(0x80, header.side(i), u32::MAX));
         assert_eq!(Header::from_sides(a.side(), b.side()), header);
-        assert_eq!((a.tag(), b.tag(), a.payload()), (0x80, 0x80, u32::MAX));
+        assert_eq!((a.lap(), b.lap(), a.payload()), (0x80, 0x80, u32::MAX));
     }
 }

@@ -1,4 +1,4 @@
-//! Rings of tagged words, and their two ends as one thread works them.
+//! Rings of packets, and the host's ends of them. The device's ends are worked by a warp, in `dwell-gpu`.
 //!
 //! Packets follow each other with no gaps, and the reader checks every word of every line, padding
 //! included. So each word has been seen with the previous lap's tag before it is read again, and a
@@ -13,7 +13,8 @@ use core::sync::atomic::{AtomicU64, fence};
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::packet::{self, Header, LINE_WORDS, MAX_INLINE, SIDE_BITS, WORD_PAYLOAD, Word};
+use crate::packet::{self, Header, LINE_WORDS, MAX_INLINE, PacketWord, SIDE_BITS};
+use crate::tagged::{self, PAYLOAD_BYTES};
 
 /// Lines in a ring.
 pub const RING_LINES: usize = 128;
@@ -23,7 +24,7 @@ pub const RING_WORDS: usize = RING_LINES * LINE_WORDS;
 /// One direction of one client's traffic. All zeros is empty.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(128))]
-pub struct Ring(pub [Word; RING_WORDS]);
+pub struct PacketRing(pub [PacketWord; RING_WORDS]);
 
 /// How many lines have passed through a ring, wrapping.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -37,9 +38,9 @@ impl Position {
         (self.word(index) % RING_WORDS as u32) as usize
     }
 
-    /// The tag that word `index` of the packet that starts here bears. The first lap's is 1.
+    /// The lap that word `index` of the packet that starts here bears. The first is 1.
     #[inline(always)]
-    pub const fn tag(self, index: usize) -> u8 {
+    pub const fn lap(self, index: usize) -> u8 {
         (self.word(index) / RING_WORDS as u32 + 1) as u8
     }
 
@@ -49,19 +50,21 @@ impl Position {
         Self(self.0.wrapping_add(packet::lines(bytes) as u16))
     }
 
-    /// What a writer at this position puts in its bell.
+    /// What a writer at this position puts in its doorbell.
     #[inline(always)]
-    pub const fn bell(self) -> u8 {
+    pub const fn doorbell(self) -> u8 {
         self.0 as u8
     }
 
-    /// Whether `bell` announces a packet that a reader at this position has not taken. A bell can
+    /// Whether `doorbell` announces a packet that a reader at this position has not taken. A doorbell can
     /// lag behind its packet, so being different is not enough.
     #[inline(always)]
-    pub const fn is_behind(self, bell: u8) -> bool {
-        (bell.wrapping_sub(self.bell()).wrapping_sub(1) as usize) < RING_LINES
+    pub const fn is_behind(self, doorbell: u8) -> bool {
+        (doorbell.wrapping_sub(self.doorbell()).wrapping_sub(1) as usize) < RING_LINES
     }
 
+    /// The count that [`tagged::locate`] would take. This is on every poll's path, where 64 bits would cost instructions
+    /// and registers.
     #[inline(always)]
     const fn word(self, index: usize) -> u32 {
         self.0 as u32 * LINE_WORDS as u32 + index as u32
@@ -69,30 +72,30 @@ impl Position {
 }
 
 const _: () = {
-    assert!(size_of::<Ring>() == RING_WORDS * 8);
+    assert!(size_of::<PacketRing>() == RING_WORDS * 8);
     assert!(packet::lines(MAX_INLINE) <= RING_LINES, "the longest packet fits");
-    assert!(RING_LINES <= 128, "a bell tells ahead from behind in 8 bits");
+    assert!(RING_LINES <= 128, "a doorbell tells ahead from behind in 8 bits");
     assert!((1usize << 16).is_multiple_of(RING_LINES * 256), "positions and tags wrap together");
 };
 
 /// A ring's memory, as an end reaches it.
-pub trait Words {
+pub trait RingMemory {
     /// Reads the word at `slot` in one piece.
-    fn load(&self, slot: usize) -> Word;
+    fn load(&self, slot: usize) -> PacketWord;
     /// Writes the word at `slot` in one piece.
-    fn store(&self, slot: usize, word: Word);
+    fn store(&self, slot: usize, word: PacketWord);
     /// A fence for both ends.
     fn fence(&self, order: Ordering);
 }
 
-impl Words for [AtomicU64; RING_WORDS] {
+impl RingMemory for [AtomicU64; RING_WORDS] {
     #[inline(always)]
-    fn load(&self, slot: usize) -> Word {
-        Word(self[slot].load(Relaxed))
+    fn load(&self, slot: usize) -> PacketWord {
+        PacketWord(self[slot].load(Relaxed))
     }
 
     #[inline(always)]
-    fn store(&self, slot: usize, word: Word) {
+    fn store(&self, slot: usize, word: PacketWord) {
         self[slot].store(word.0, Relaxed);
     }
 
@@ -104,78 +107,83 @@ impl Words for [AtomicU64; RING_WORDS] {
 
 /// The writing end of a ring.
 #[derive(Debug, Default)]
-pub struct Sender {
+pub struct PacketWriter {
     /// Where the next packet starts.
     position: Position,
 }
 
-impl Sender {
-    /// Writes a packet and returns the value for the bell. The caller knows that the ring has room,
+impl PacketWriter {
+    /// Writes a packet and returns the value for the doorbell. The caller knows that the ring has room,
     /// from the replies it has had. `expiry` matters only if the id has [`EXPIRES`](packet::EXPIRES).
     #[inline(always)]
-    pub fn send(&mut self, ring: &impl Words, method: u16, id: u32, expiry: u64, payload: &[u8]) -> u8 {
+    pub fn send(&mut self, ring: &impl RingMemory, method: u16, id: u32, expiry: u64, payload: &[u8]) -> u8 {
         assert!(payload.len() <= MAX_INLINE);
         let header = Header { method, bytes: payload.len() as u16, id };
-        let (whole, tail) = payload.as_chunks::<WORD_PAYLOAD>();
-        let last = tail.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
+        let (whole, tail) = payload.as_chunks::<PAYLOAD_BYTES>();
+        let last = tagged::partial_payload(tail);
         let side = |i| match i {
             2 => expiry as u32,
             3 => (expiry >> SIDE_BITS) as u32,
             _ => header.side(i),
         };
         let at = self.position;
+        // A device that takes the packet and then acquires sees what was written to the buffers that it names.
         ring.fence(Release);
         for line in 0..packet::lines(payload.len()) {
             let first = line * LINE_WORDS;
-            let (slot, tag) = (at.slot(first), at.tag(first));
+            let slot = at.slot(first);
+            let lap = at.lap(first);
             for i in first..first + LINE_WORDS {
                 let data = match whole.get(i) {
                     Some(bytes) => u32::from_le_bytes(*bytes),
                     None if i == whole.len() => last,
                     None => 0,
                 };
-                ring.store(slot + i - first, Word::new(tag, side(i), data));
+                ring.store(slot + i - first, PacketWord::new(lap, side(i), data));
             }
         }
         self.position = at.after(payload.len());
-        self.position.bell()
+        self.position.doorbell()
     }
 }
 
 /// The reading end of a ring.
 #[derive(Debug, Default)]
-pub struct Receiver {
+pub struct PacketReader {
     /// Where the next packet starts.
     position: Position,
 }
 
-impl Receiver {
+impl PacketReader {
     /// The next packet's header, if that much has arrived.
     #[inline(always)]
-    pub fn peek(&self, ring: &impl Words) -> Option<Header> {
+    pub fn peek(&self, ring: &impl RingMemory) -> Option<Header> {
         let [first, second] = [0, 1].map(|i| ring.load(self.position.slot(i)));
-        let fresh = first.tag() == self.position.tag(0) && second.tag() == self.position.tag(1);
+        let fresh = first.lap() == self.position.lap(0) && second.lap() == self.position.lap(1);
         fresh.then(|| Header::from_sides(first.side(), second.side()))
     }
 
     /// Takes the next packet if all of it has arrived. The caller knows its length, which is
     /// `payload`'s; after `None`, `payload` holds nothing of use.
     #[inline(always)]
-    pub fn try_receive(&mut self, ring: &impl Words, payload: &mut [u8]) -> Option<Header> {
-        let (at, bytes) = (self.position, payload.len());
-        let (mut sides, mut stale) = ([0; 2], 0);
+    pub fn try_receive(&mut self, ring: &impl RingMemory, payload: &mut [u8]) -> Option<Header> {
+        let at = self.position;
+        let bytes = payload.len();
+        let mut sides = [0; 2];
+        let mut stale = 0;
         // No early exit: the lines' cache misses overlap.
         for line in 0..packet::lines(bytes) {
             let first = line * LINE_WORDS;
-            let (slot, tag) = (at.slot(first), at.tag(first));
+            let slot = at.slot(first);
+            let lap = at.lap(first);
             for i in first..first + LINE_WORDS {
                 let word = ring.load(slot + i - first);
-                stale |= word.tag() ^ tag;
+                stale |= word.lap() ^ lap;
                 if let Some(side) = sides.get_mut(i) {
                     *side = word.side();
                 }
                 let data = word.payload().to_le_bytes();
-                let rest = payload.get_mut(i * WORD_PAYLOAD..).unwrap_or_default();
+                let rest = payload.get_mut(i * PAYLOAD_BYTES..).unwrap_or_default();
                 match rest.first_chunk_mut() {
                     Some(whole) => *whole = data,
                     None => rest.iter_mut().zip(data).for_each(|(to, from)| *to = from),
@@ -185,6 +193,7 @@ impl Receiver {
         if stale != 0 {
             return None;
         }
+        // Pairs with the device's fence before a reply, so that the handler's writes to buffers are visible.
         ring.fence(Acquire);
         self.position = at.after(bytes);
         Some(Header::from_sides(sides[0], sides[1]))
@@ -200,15 +209,15 @@ mod tests {
 
     /// A ring whose stores land one at a time, when the test says so.
     struct Slow {
-        landed: RefCell<Vec<Word>>,
-        flying: RefCell<Vec<(usize, Word)>>,
+        landed: RefCell<Vec<PacketWord>>,
+        flying: RefCell<Vec<(usize, PacketWord)>>,
     }
 
-    impl Words for Slow {
-        fn load(&self, slot: usize) -> Word {
+    impl RingMemory for Slow {
+        fn load(&self, slot: usize) -> PacketWord {
             self.landed.borrow()[slot]
         }
-        fn store(&self, slot: usize, word: Word) {
+        fn store(&self, slot: usize, word: PacketWord) {
             self.flying.borrow_mut().push((slot, word));
         }
         fn fence(&self, _: Ordering) {}
@@ -216,15 +225,17 @@ mod tests {
 
     #[test]
     fn a_packet_is_refused_until_its_last_word_lands_across_position_wrap() {
-        let ring = Slow { landed: RefCell::new(vec![Word(0); RING_WORDS]), flying: RefCell::default() };
-        let (mut sender, mut receiver) = (Sender::default(), Receiver::default());
+        let ring = Slow { landed: RefCell::new(vec![PacketWord(0); RING_WORDS]), flying: RefCell::default() };
+        let mut sender = PacketWriter::default();
+        let mut receiver = PacketReader::default();
         let mut rng = fastrand::Rng::with_seed(1);
-        let (mut lines, mut id) = (0, 0);
+        let mut lines = 0;
+        let mut id = 0;
         while lines < 3 << 16 {
             let len = if rng.u8(..8) == 0 { rng.usize(..=MAX_INLINE) } else { rng.usize(..40) };
             let sent: Vec<u8> = (0..len).map(|_| rng.u8(..)).collect();
-            let bell = sender.send(&ring, 7, id, 0, &sent);
-            assert!(receiver.position.is_behind(bell));
+            let doorbell = sender.send(&ring, 7, id, 0, &sent);
+            assert!(receiver.position.is_behind(doorbell));
 
             let mut flying = ring.flying.take();
             let (slot, word) = flying.swap_remove(rng.usize(..flying.len()));
@@ -233,11 +244,12 @@ mod tests {
             assert_eq!(receiver.try_receive(&ring, &mut got), None);
 
             ring.landed.borrow_mut()[slot] = word;
-            let old_bell = receiver.position.bell();
+            let old_doorbell = receiver.position.doorbell();
             assert_eq!(receiver.try_receive(&ring, &mut got), Some(Header { method: 7, bytes: len as u16, id }));
             assert_eq!(got, sent);
-            assert!(!receiver.position.is_behind(bell) && !receiver.position.is_behind(old_bell));
-            (lines, id) = (lines + packet::lines(len), id + 1);
+            assert!(!receiver.position.is_behind(doorbell) && !receiver.position.is_behind(old_doorbell));
+            lines += packet::lines(len);
+            id += 1;
         }
     }
 }

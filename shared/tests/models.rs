@@ -1,16 +1,18 @@
 //! loom runs the shipped steps of the protocol through every interleaving and every stale read.
 //!
 //! Each model runs once as shipped, and once more for each fence or acquiring load that it names, with
-//! that one made relaxed. Those runs must fail, so the model tests what it claims to.
+//! that one made relaxed. Those runs must fail, so the model tests what it claims to. The device's poller has a
+//! model of its own, in `gpu/src/kernel/poller_model.rs`.
 
 use std::panic;
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
 
 use bytemuck::Zeroable;
-use dwell_shared::board::{self, HubAtom, Launch, Sight, Task};
-use dwell_shared::packet::{LINE_WORDS, Word};
-use dwell_shared::ring::{Receiver, Sender, Words};
+use dwell_shared::packet::{LINE_WORDS, PacketWord};
+use dwell_shared::ring::{PacketReader, PacketWriter, RingMemory};
 use dwell_shared::steps::{self, Atom};
+use dwell_shared::tagged::TaggedWord;
+use dwell_shared::task_queue::{self, DeviceAtom, Observation, QueuePosition, Task};
 use loom::sync::atomic::{AtomicU64, fence};
 use loom::{sync::Arc, thread};
 
@@ -43,7 +45,7 @@ impl Atom for At<'_> {
     }
 }
 
-impl HubAtom for At<'_> {
+impl DeviceAtom for At<'_> {
     fn store_pair(self, values: [u64; 2]) {
         self.0.iter().zip(values).for_each(|(word, value)| word.store(value, Relaxed));
     }
@@ -68,12 +70,12 @@ impl Memory {
     }
 }
 
-impl Words for Memory {
-    fn load(&self, slot: usize) -> Word {
-        Word(self.head.get(slot).map_or_else(|| self.rest[slot].load(Relaxed), |word| word.load(Relaxed)))
+impl RingMemory for Memory {
+    fn load(&self, slot: usize) -> PacketWord {
+        PacketWord(self.head.get(slot).map_or_else(|| self.rest[slot].load(Relaxed), |word| word.load(Relaxed)))
     }
 
-    fn store(&self, slot: usize, word: Word) {
+    fn store(&self, slot: usize, word: PacketWord) {
         self.head.get(slot).map_or_else(|| self.rest[slot].store(word.0, Relaxed), |at| at.store(word.0, Relaxed));
     }
 
@@ -113,18 +115,18 @@ const NOTHING: u64 = u64::MAX;
 const PAYLOAD: [u8; 8] = [1, 2, 3, 4, 5, 6, 7, 8];
 
 fn send(ring: &Memory) -> u64 {
-    Sender::default().send(ring, 3, 9, 0, &PAYLOAD).into()
+    PacketWriter::default().send(ring, 3, 9, 0, &PAYLOAD).into()
 }
 
 /// 1 for the whole packet, and 0 for a torn one.
 fn receive(ring: &Memory) -> Option<u64> {
     let mut payload = [0; 8];
-    let header = Receiver::default().try_receive(ring, &mut payload)?;
+    let header = PacketReader::default().try_receive(ring, &mut payload)?;
     Some(((header.method, header.id, payload) == (3, 9, PAYLOAD)).into())
 }
 
 #[test]
-fn ring_a_packet_comes_whole_and_after_its_buffer() {
+fn ring_the_host_reads_a_reply_whole_and_after_its_buffer() {
     let sender: Role = ("sender", |memory| {
         let [buffer] = memory.words();
         buffer.store(1);
@@ -183,17 +185,18 @@ fn expiry_a_request_that_is_said_to_have_expired_never_runs() {
 /// The words of a task with no arguments.
 const WORDS: usize = Task::words(0);
 
-fn announce(memory: &Memory, first: u32) {
+fn publish(memory: &Memory, first: u32) {
     let entry: [At<'_>; WORDS] = memory.words();
-    Launch(0).announce(|word| entry[word], &Task { name: 7, blocks: 2, first, ..Task::zeroed() }, WORDS);
+    QueuePosition(0).publish(|word| entry[word], &Task { name: 7, blocks: 2, first, ..Task::zeroed() }, WORDS);
 }
 
 /// A worker's lanes each read one word, in no order, which the reverse of the writer's stands for.
-fn sight(memory: &Memory, lapped: bool) -> (Sight, [u32; WORDS]) {
-    let (entry, mut words): ([At<'_>; WORDS], _) = (memory.words(), [0; WORDS]);
-    (0..WORDS).rev().for_each(|i| words[i] = board::look(entry[i]));
-    let whole = (1..WORDS).all(|i| Launch(0).is_task(i, words[i]));
-    (Launch(0).sight(words[0], whole, lapped), words.map(|word| word as u32))
+fn observe(memory: &Memory, lapped: bool) -> (Observation, [u32; WORDS]) {
+    let entry: [At<'_>; WORDS] = memory.words();
+    let mut words = [TaggedWord(0); WORDS];
+    (0..WORDS).rev().for_each(|i| words[i] = task_queue::read_word(entry[i]));
+    let whole = (1..WORDS).all(|i| QueuePosition(0).is_task(i, words[i]));
+    (QueuePosition(0).observe(words[0], whole, lapped), words.map(TaggedWord::payload))
 }
 
 #[test]
@@ -201,14 +204,14 @@ fn child_a_worker_sees_the_whole_task_and_its_flows_writes() {
     let flow: Role = ("flow", |memory| {
         let [.., buffer]: [_; WORDS + 1] = memory.words();
         buffer.store(1);
-        announce(memory, Task::FENCED);
+        publish(memory, Task::FENCED);
         0
     });
     let worker: Role = ("worker", |memory| {
         let [.., buffer]: [_; WORDS + 1] = memory.words();
-        match sight(memory, false) {
-            (Sight::Task, task) => u64::from(task == [0, 7, 2, Task::FENCED]) & buffer.load(Relaxed),
-            (sight, _) => (sight == Sight::Nothing).into(),
+        match observe(memory, false) {
+            (Observation::Task, task) => u64::from(task == [0, 7, 2, Task::FENCED]) & buffer.load(Relaxed),
+            (other, _) => (other == Observation::Nothing).into(),
         }
     });
     check([flow, worker], |[_, seen]| seen != 0, &[("flow", Release), ("worker", Acquire)]);
@@ -218,13 +221,13 @@ fn child_a_worker_sees_the_whole_task_and_its_flows_writes() {
 fn child_a_worker_that_has_been_lapped_misses_no_task() {
     let flow: Role = ("flow", |memory| {
         let [first_word] = memory.words();
-        announce(memory, 0);
-        Launch(board::ENTRIES as u64).pass_over(first_word);
+        publish(memory, 0);
+        QueuePosition(task_queue::ENTRIES as u64).skip(first_word);
         0
     });
-    let worker: Role = ("worker", |memory| match sight(memory, false).0 {
-        Sight::Lapped => (sight(memory, true).0 == Sight::Task).into(),
-        sight => (sight != Sight::Passed).into(),
+    let worker: Role = ("worker", |memory| match observe(memory, false).0 {
+        Observation::Lapped => (observe(memory, true).0 == Observation::Task).into(),
+        other => (other != Observation::Skipped).into(),
     });
     check([flow, worker], |[_, seen]| seen != 0, &[("flow", Release), ("worker", Acquire)]);
 }
@@ -234,12 +237,12 @@ fn child_a_flow_sees_the_results_of_all_its_shares() {
     fn share<const SHARE: usize>(memory: &Memory) -> u64 {
         let words: [_; 3] = memory.words();
         words[SHARE].store(1);
-        board::come_home(words[2], true);
+        task_queue::complete_share(words[2], true);
         0
     }
     let flow: Role = ("flow", |memory| {
         let [first, second, count] = memory.words();
-        if board::look(count) == 2 { first.load(Relaxed) & second.load(Relaxed) } else { NOTHING }
+        if task_queue::read_completions(count) == 2 { first.load(Relaxed) & second.load(Relaxed) } else { NOTHING }
     });
     let sites = [("first", Release), ("second", Release), ("flow", Acquire)];
     check([("first", share::<0>), ("second", share::<1>), flow], |[.., seen]| seen != 0, &sites);

@@ -5,7 +5,8 @@ use gpu::Histogram;
 
 fn main() -> dwell::Result<()> {
     let device = dwell::Device::best()?;
-    let (histogram, text) = (device.start::<Histogram>()?, device.upload(&[7; 4096])?);
+    let histogram = device.start::<Histogram>()?;
+    let text = device.upload(&[7; 4096])?;
 
     let mut criterion = Criterion::default().configure_from_args();
     // The group has the device's name, since the simulator's times say nothing about a GPU.

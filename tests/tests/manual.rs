@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use dwell::{Buffer, Device, Event, Module, Options, Overflow};
 use dwell_gpu::raw::{Flag, Lease};
-use dwell_gpu::{Block, Cells, Events, Flow, OnChip, Parent, Part, State};
+use dwell_gpu::{Block, Callback, Cells, Events, Flow, OnChip, Parent, Part, Slice, SliceMut, State, WARP};
 use hello::Scores;
 
 #[derive(State)]
@@ -33,11 +33,13 @@ impl Sensors {
         events.emit_each(block, 64, |i| self.levels.get(i));
     }
 
-    pub fn tally(&mut self, block: &mut Block, text: dwell_gpu::Slice<u8>) -> Result<u32, Flaw> {
+    pub fn tally(&mut self, block: &mut Block, text: Slice<u8>) -> Result<u32, Flaw> {
         block.for_each(text.len(), &mut self.counts, |i, counts| {
             counts.fetch_add(text.get(i).into(), 1);
         });
-        let (found, share, count) = (self.counts.get(7), 0.5, 2);
+        let found = self.counts.get(7);
+        let share = 0.5;
+        let count = 2;
         dwell_gpu::info!(block, "{found} of {} rows, {share:.1}%", self.rows.len());
         block.for_each(count, (), |i, ()| dwell_gpu::debug!("item {i:#x}"));
         Ok(found)
@@ -70,6 +72,86 @@ fn one_lane_decides_for_all() -> Result<()> {
 }
 
 #[derive(State)]
+struct Model {
+    weights: OnChip<f32>,
+}
+
+#[dwell_gpu::service(lanes = 64)]
+impl Model {
+    fn init(_: &mut Block) -> Self {
+        Self { weights: OnChip::default() }
+    }
+
+    pub fn load(&mut self, block: &mut Block, weights: Slice<f32>) {
+        self.weights = block.alloc(weights.len(), |i| weights.get(i));
+    }
+
+    pub fn sum_rows(&mut self, block: &mut Block, mut sums: SliceMut<f32>) {
+        block.warps(&mut sums, |warp| {
+            let row = warp.index();
+            let values = warp.each_lane(|lane, _| self.weights.get(row * WARP + lane.in_warp()));
+            let sum = warp.sum(&values);
+            warp.once(|sums| sums.set(row, sum));
+        });
+    }
+
+    pub fn time_scaling(&mut self, block: &mut Block, by: f32) -> u64 {
+        let start = block.now();
+        block.update(&mut self.weights, |_, weight| weight * by);
+        block.now() - start
+    }
+}
+
+#[test]
+fn a_loaded_table_is_scaled_and_summed_by_warps() -> Result<()> {
+    let device = Device::simulator()?;
+    let weights: [f32; 64] = std::array::from_fn(|i| i as f32);
+    let model = device.start_with::<Model>(Options::new().spare_on_chip(size_of_val(&weights)))?;
+    model.load(&device.upload(&weights)?)?;
+    assert!(model.time_scaling(2.0)? > 0);
+    let mut sums = device.zeroed(2)?;
+    model.sum_rows(&mut sums)?;
+    assert_eq!(sums.to_vec()?, [992.0, 3040.0]);
+    Ok(())
+}
+
+#[derive(State)]
+struct Pages {
+    visits: OnChip<u32, 100>,
+}
+
+#[dwell_gpu::service(lanes = 64, workers = 2)]
+impl Pages {
+    fn init(block: &mut Block) -> Self {
+        Self { visits: block.on_chip(|_| 0) }
+    }
+
+    #[keyed]
+    pub fn visit(&mut self, block: &mut Block, page: u64) -> u32 {
+        let place = (page / block.workers() as u64) as usize;
+        block.once(&mut self.visits, |visits| visits.fetch_add(place, 1) + 1)
+    }
+
+    pub async fn total(_: Flow<'_, Self>, items: u32, price: Callback<'_, u32, u64>) -> u64 {
+        let mut total = 0;
+        for item in 0..items {
+            total += price.call(item).await.unwrap_or(0);
+        }
+        total
+    }
+}
+
+#[test]
+fn each_worker_counts_its_own_keys_and_a_flow_asks_the_host() -> Result<()> {
+    let pages = Device::simulator()?.start::<Pages>()?;
+    assert_eq!([pages.visit(7)?, pages.visit(6)?, pages.visit(7)?], [1, 1, 2]);
+    let prices = [5, 20, 100];
+    let total = pages.total(3, |item| Ok(prices[item as usize]))?;
+    assert_eq!(total, 125);
+    Ok(())
+}
+
+#[derive(State)]
 struct Halver;
 
 #[dwell_gpu::service(lanes = 256, workers = all)]
@@ -92,7 +174,8 @@ impl Halver {
 
 #[test]
 fn a_flow_loops_until_its_child_says_so() -> Result<()> {
-    let (device, numbers) = (Device::simulator()?, [9, 100, 3]);
+    let device = Device::simulator()?;
+    let numbers = [9, 100, 3];
     let halver = device.start::<Halver>()?;
     let values = device.upload(&numbers)?.into_cells()?;
     halver.flatten(&values)?;

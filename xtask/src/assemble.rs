@@ -20,7 +20,8 @@ pub fn all(sh: &Shell, home: &Path) -> Result<()> {
         for sm in [oldest, 90] {
             let kernels = assembler::assemble(sh, &module, sm).context(*package)?;
             let most = |figure: fn(&Usage) -> u32| kernels.values().map(figure).max().context("ptxas found no kernel");
-            let (registers, spilled) = (most(|usage| usage.registers)?, most(|usage| usage.spilled)?);
+            let registers = most(|usage| usage.registers)?;
+            let spilled = most(|usage| usage.spilled)?;
             println!("{package:16} sm_{sm}: {registers:3} registers, {spilled} bytes spilled");
             let is_example = !package.starts_with("dwell-");
             // The largest LSTM fills the registers with weights, and a few of its counters make way.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use serde_json::Value;
+use cargo_metadata::{Artifact, Message};
 use xshell::{Shell, cmd};
 
 const LIMIT_MIB: u64 = 56;
@@ -21,7 +21,8 @@ const FOLDERS: [(&str, &str); 8] = [
 ];
 
 pub fn write(sh: &Shell, target: &Path, home: &Path) -> Result<()> {
-    let (bundle, release) = (target.join("bundle"), target.join("release"));
+    let bundle = target.join("bundle");
+    let release = target.join("release");
     // The conformance suite is larger than all the rest, and its binary needs no other file.
     let left_out = ["xtask", "cargo-dwell", "dwell-conformance"].map(|package| format!("--exclude={package}"));
     let build = cmd!(sh, "cargo build --release --workspace {left_out...}");
@@ -40,9 +41,9 @@ pub fn write(sh: &Shell, target: &Path, home: &Path) -> Result<()> {
     for library in services.into_iter().chain(["libdwell.so", "libthree_libraries.so"].map(String::from)) {
         files.push((release.join(&library), format!("lib/{library}")));
     }
-    for message in messages.lines().filter_map(|line| line.parse::<Value>().ok()) {
-        if let (Some(path), Some(name)) = (message["executable"].as_str(), message["target"]["name"].as_str()) {
-            files.push((path.into(), format!("bin/{name}")));
+    for message in Message::parse_stream(messages.as_bytes()) {
+        if let Message::CompilerArtifact(Artifact { executable: Some(path), target, .. }) = message? {
+            files.push((path.into(), format!("bin/{}", target.name)));
         }
     }
     for (from, to) in FOLDERS {

@@ -47,7 +47,8 @@ mod tests {
     #[test]
     fn every_block_of_code_stands_in_a_source_file() -> Result<()> {
         for (language, extension) in [("rust", "rs"), ("c", "c"), ("python", "py")] {
-            let (sources, mut count) = (Vec::from_iter(files(extension)?.iter().map(|(_, text)| essence(text))), 0);
+            let sources = Vec::from_iter(files(extension)?.iter().map(|(_, text)| essence(text)));
+            let mut count = 0;
             for (path, page) in files("md")? {
                 for block in blocks(&page).iter().filter(|block| block.language == language && block.file.is_none()) {
                     let code = essence(block.code);

@@ -15,7 +15,8 @@ type Line<'a> = (&'a str, Vec<f64>);
 /// Draws lines over evenly spaced marks, on a logarithmic y axis.
 fn plot(title: &str, [x_name, y_name]: [&str; 2], marks: &[String], lines: &[Line]) -> Result<String> {
     let values = || lines.iter().flat_map(|(_, values)| values.iter().copied());
-    let (low, high) = (values().fold(f64::MAX, f64::min) * 0.8, values().fold(0.0, f64::max) * 1.25);
+    let low = values().fold(f64::MAX, f64::min) * 0.8;
+    let high = values().fold(0.0, f64::max) * 1.25;
     let rounds = (-2..5).flat_map(|power| [1.0, 2.0, 5.0].map(|digit| digit * 10f64.powi(power)));
     let ticks = rounds.filter(|tick| (low..high).contains(tick)).collect();
 

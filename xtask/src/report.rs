@@ -58,7 +58,8 @@ fn rounded(value: f64) -> String {
 
 /// Each generated file's path and text.
 fn files(sh: &Shell) -> Result<Vec<(String, String)>> {
-    let (figures, readme) = (Figures::parse(&sh.read_file("docs/bench.csv")?)?, sh.read_file("README.md")?);
+    let figures = Figures::parse(&sh.read_file("docs/bench.csv")?)?;
+    let readme = sh.read_file("README.md")?;
     let (before, rest) = readme.split_once(MARKS[0]).context("the README has no place for figures")?;
     let (_, after) = rest.split_once(MARKS[1]).context("the README's figures have no end")?;
     let headlines = figures.render(include_str!("../templates/figures.md"))?;

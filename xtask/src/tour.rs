@@ -49,7 +49,8 @@ impl Tour {
     fn new(checkout: &Shell, home: &Path) -> Result<Self> {
         // SAFETY: this program has one thread.
         unsafe { std::env::remove_var("CUDA_LIBRARY_PATH") };
-        let (sh, clone) = (Shell::new()?, home.join("dwell"));
+        let sh = Shell::new()?;
+        let clone = home.join("dwell");
         let files = cmd!(checkout, "git ls-files --cached --others --exclude-standard").read()?;
         for file in files.lines().filter(|file| checkout.path_exists(file)) {
             sh.write_file(clone.join(file), checkout.read_binary_file(file)?)?;
@@ -70,7 +71,9 @@ impl Tour {
     /// Runs a script, stays in the folder where it ends, and gives all that it printed.
     fn run(&self, script: &str) -> Result<String> {
         println!("{script}");
-        let (sh, script, start) = (&self.sh, format!("exec 2>&1\n{script}\necho; pwd"), Instant::now());
+        let sh = &self.sh;
+        let script = format!("exec 2>&1\n{script}\necho; pwd");
+        let start = Instant::now();
         let output = cmd!(sh, "bash -euc {script}").ignore_status().output()?;
         println!("    ({} s)", start.elapsed().as_secs());
         let text = String::from_utf8_lossy(&output.stdout).into_owned();
@@ -87,7 +90,8 @@ impl Tour {
     }
 
     fn tutorial(&self) -> Result<()> {
-        let (page, mut output) = (self.sh.read_file("docs/tutorial.md")?, String::new());
+        let page = self.sh.read_file("docs/tutorial.md")?;
+        let mut output = String::new();
         for Block { language, code, file } in manual::blocks(&page) {
             match language {
                 "sh" => output = self.run(code)?,
@@ -102,7 +106,8 @@ impl Tour {
         let side = |other| {
             diff.lines().filter(|line| !line.starts_with(other)).flat_map(|line| [&line[1..], "\n"]).collect::<String>()
         };
-        let (text, old) = (self.sh.read_file(file)?, side('+'));
+        let text = self.sh.read_file(file)?;
+        let old = side('+');
         ensure!(text.matches(&old).count() == 1, "{file} should have this once:\n{old}");
         Ok(self.sh.write_file(file, text.replace(&old, &side('-')))?)
     }
@@ -130,14 +135,14 @@ impl Tour {
 
     /// Building the project verifies the packages, so cargo need not.
     fn against_packages(&self) -> Result<()> {
-        let (sh, packages) = (&self.sh, CRATES.map(|(name, _)| format!("-p {name}")).join(" "));
+        let sh = &self.sh;
+        let packages = CRATES.map(|(name, _)| format!("-p {name}")).join(" ");
         self.run(&format!("cd \"$DWELL\"\ncargo package --no-verify {packages}"))?;
-        let (archives, mut patches) = (sh.var("CARGO_TARGET_DIR")? + "/package", String::from("[patch.crates-io]\n"));
+        let archives = sh.var("CARGO_TARGET_DIR")? + "/package";
+        let mut patches = String::from("[patch.crates-io]\n");
         for (name, folder) in CRATES {
-            let (archive, folder) = (
-                format!("{archives}/{name}-{}.crate", env!("CARGO_PKG_VERSION")),
-                sh.create_dir(self.home.join("packaged").join(folder))?,
-            );
+            let archive = format!("{archives}/{name}-{}.crate", env!("CARGO_PKG_VERSION"));
+            let folder = sh.create_dir(self.home.join("packaged").join(folder))?;
             cmd!(sh, "tar xzmf {archive} -C {folder} --strip-components=1").quiet().run()?;
             if name != "dwell" && name != "dwell-builder" {
                 patches += &format!("{name}.path = '{}'\n", folder.display());

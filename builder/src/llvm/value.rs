@@ -54,7 +54,7 @@ pub fn list(first: Handle, next: impl Fn(Handle) -> Handle) -> impl Iterator<Ite
 
 /// Copies a string of LLVM's. Unless `start` is null, it must point to that many bytes.
 pub unsafe fn text(start: *const u8, len: usize) -> String {
-    // SAFETY: the caller gives that many bytes.
+    // SAFETY: `start` is not null here, and so points to `len` bytes.
     let bytes = if start.is_null() { &[] } else { unsafe { slice::from_raw_parts(start, len) } };
     String::from_utf8_lossy(bytes).into()
 }

@@ -69,7 +69,7 @@ macro_rules! incrementer {
             #[child]
             fn increment(block: &mut Block, part: Part, job: Job) {
                 let own = part.of(job.len as usize);
-                // SAFETY: the job vouches for the array, and each element has one lane.
+                // SAFETY: the host sends only jobs whose address is that of `len` live floats, and each element has one lane.
                 block.for_each(own.len(), (), |i, ()| unsafe { *(job.address as *mut f32).add(own.start + i) += 1.0 });
             }
 

@@ -20,7 +20,8 @@ fn drive<K: Kernel<Shared = Shared>>() -> Result<()> {
     let device = dwell::Device::best()?;
     println!("running on {device}");
     let mut values = device.mapped::<f32>(1000)?;
-    let (kernel, mut outbox) = (device.start::<K>()?, Sender::default());
+    let kernel = device.start::<K>()?;
+    let mut outbox = Sender::default();
     let job = Job { address: values.address(), len: values.len() as u64 };
 
     let start = Instant::now();

@@ -17,7 +17,8 @@ fn main() -> Result<()> {
     };
     let device = Device::best()?;
     println!("running on {device}");
-    let (tickets, done) = (device.start::<Tickets>()?, AtomicBool::new(false));
+    let tickets = device.start::<Tickets>()?;
+    let done = AtomicBool::new(false);
 
     std::thread::scope(|scope| {
         let caller = scope.spawn(|| call_until(&done, &tickets));
@@ -28,11 +29,14 @@ fn main() -> Result<()> {
 }
 
 fn call_until(done: &AtomicBool, tickets: &Client<Tickets>) -> Result<()> {
-    let (mut calls, mut longest) = (0, Duration::ZERO);
+    let mut calls = 0;
+    let mut longest = Duration::ZERO;
     loop {
-        let (last, start) = (done.load(Relaxed), Instant::now());
+        let last = done.load(Relaxed);
+        let start = Instant::now();
         let [number, version] = tickets.take()?;
-        (calls, longest) = (calls + 1, longest.max(start.elapsed()));
+        calls += 1;
+        longest = longest.max(start.elapsed());
         ensure!(number == calls, "call {calls} got number {number}");
         if last {
             println!("{calls} calls, all in order; the longest took {longest:.1?}, and the last ran version {version}");

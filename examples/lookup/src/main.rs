@@ -28,7 +28,8 @@ fn key(n: u32) -> u64 {
 }
 
 fn main() -> Result<()> {
-    let (Arguments { threads, keys }, device) = (Arguments::parse(), Device::best()?);
+    let Arguments { threads, keys } = Arguments::parse();
+    let device = Device::best()?;
     let table = device.start::<Table>()?;
     let values = Vec::from_iter(0..ENTRIES);
     let entries = table.insert(&device.upload(&Vec::from_iter((0..ENTRIES).map(key)))?, &device.upload(&values)?)?;

@@ -42,7 +42,8 @@ fn read_inputs(path: &Path, width: usize) -> Result<Vec<f32>> {
         [own] if own == width as u64 => 1,
         ref shape => bail!("its shape is {shape:?}, and the model takes steps by {width} inputs"),
     };
-    let (order, ty) = (file.order(), file.dtype().descr());
+    let order = file.order();
+    let ty = file.dtype().descr();
     let values: io::Result<Vec<f32>> = match file.try_data::<f32>().map_err(NpyFile::data::<f64>) {
         Ok(values) => values.collect(),
         Err(Ok(values)) => values.map(|value| Ok(value? as f32)).collect(),
@@ -57,12 +58,14 @@ fn read_inputs(path: &Path, width: usize) -> Result<Vec<f32>> {
 }
 
 fn run(Arguments { model, inputs: path }: &Arguments) -> Result<()> {
-    let (model, device) = (Model::read(model)?, dwell::Device::best()?);
+    let model = Model::read(model)?;
+    let device = dwell::Device::best()?;
     let inputs = read_inputs(path, model.inputs()).with_context(|| format!("cannot read {}", path.display()))?;
     let mut runner = Runner::start(&device, &model, dwell::Options::new())?;
     eprintln!("running {} layers of {} units on {device}", model.layers.len(), model.head.columns);
 
-    let (mut out, mut nanoseconds) = (BufWriter::new(io::stdout().lock()), Histogram::<u64>::new(3)?);
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut nanoseconds = Histogram::<u64>::new(3)?;
     for (step, sample) in inputs.chunks(model.inputs()).enumerate() {
         let start = Instant::now();
         let outputs = runner.step(sample).with_context(|| format!("step {step} of {} failed", path.display()))?;

@@ -46,10 +46,12 @@ impl Model {
         if let Some(name) = tensors.0.keys().find(|name| name.ends_with("_reverse") || name.contains("weight_hr")) {
             bail!("it has `{name}`; an LSTM that is bidirectional or has projections is not supported");
         }
-        let ([_, inputs], [_, units]) = (tensors.shape("lstm.weight_ih_l0")?, tensors.shape("lstm.weight_hh_l0")?);
+        let [_, inputs] = tensors.shape("lstm.weight_ih_l0")?;
+        let [_, units] = tensors.shape("lstm.weight_hh_l0")?;
         let mut layers = Vec::new();
         while tensors.0.contains_key(&format!("lstm.weight_ih_l{}", layers.len())) {
-            let (number, inputs) = (layers.len(), if layers.is_empty() { inputs } else { units });
+            let number = layers.len();
+            let inputs = if layers.is_empty() { inputs } else { units };
             let mut part =
                 |part, columns| tensors.take(|kind| format!("lstm.{kind}_{part}_l{number}"), [4 * units, columns]);
             layers.push(Layer { input: part("ih", inputs)?, recurrent: part("hh", units)? });

@@ -23,8 +23,10 @@ pub struct Runner {
 impl Runner {
     /// Starts a service, and loads the model into it.
     pub fn start(device: &Device, model: &Model, options: Options) -> Result<Self> {
-        let (inputs, units, outputs, layers) =
-            (model.inputs(), model.head.columns, model.head.bias.len(), model.layers.len());
+        let inputs = model.inputs();
+        let units = model.head.columns;
+        let outputs = model.head.bias.len();
+        let layers = model.layers.len();
         macro_rules! start {
             ($service:ty, $inputs:literal, $units:literal) => {{
                 let spare = layers * GATES * $units * ($units * size_of::<f16>() + size_of::<f32>());

@@ -50,7 +50,8 @@ fn sum<const N: usize>(term: impl Fn(usize) -> f32) -> f32 {
 impl<const IN: usize, const OUT: usize> Layer<IN, OUT> {
     #[inline(always)]
     fn new(block: &mut Block) -> Self {
-        let (weights, zeros) = (PerLane::splat([F16x8::default(); IN]), PerLane::splat(0.0));
+        let weights = PerLane::splat([F16x8::default(); IN]);
+        let zeros = PerLane::splat(0.0);
         let hidden = block.on_chip(|_| F16x8::default());
         Self { weights, recurrent: OnChip::default(), bias: OnChip::default(), ahead: zeros, cell: zeros, hidden }
     }
@@ -81,14 +82,16 @@ impl<const IN: usize, const OUT: usize> Layer<IN, OUT> {
                 *cell = math::mul_add(f.get(lane), *cell, i.get(lane) * g.get(lane));
                 o.get(lane) * math::tanh(*cell)
             });
-            let (index, chunk) = (warp.index(), F16x8::from(from_fn(|unit| warp.broadcast(&units, GATES * unit))));
+            let index = warp.index();
+            let chunk = F16x8::from(from_fn(|unit| warp.broadcast(&units, GATES * unit)));
             warp.each_lane(|_, (_, hidden)| hidden.set(index, chunk));
         });
     }
 
     #[inline(always)]
     fn look_ahead(&mut self, block: &mut Block) {
-        let (Self { recurrent, bias, hidden, .. }, lanes) = (&*self, block.lanes());
+        let Self { recurrent, bias, hidden, .. } = &*self;
+        let lanes = block.lanes();
         self.ahead = block.each_lane((), |lane, ()| {
             let weights = |c: usize| recurrent.get(c * lanes + lane.index());
             bias.get(lane.index()) + sum::<OUT>(|c| weights(c).dot(hidden.get(c)))
@@ -112,7 +115,9 @@ macro_rules! network {
         #[dwell_gpu::service(lanes = $lanes)]
         impl $name {
             fn init(block: &mut Block) -> Self {
-                let (first, second, head) = (Layer::new(block), Layer::new(block), block.on_chip(|_| F16x8::default()));
+                let first = Layer::new(block);
+                let second = Layer::new(block);
+                let head = block.on_chip(|_| F16x8::default());
                 Self {
                     first,
                     second,

@@ -28,13 +28,16 @@ fn model(layers: usize, inputs: usize, units: usize, outputs: usize) -> Tensors 
 
 fn reference(tensors: &Tensors, samples: &[f32]) -> Vec<Vec<f64>> {
     let affine = |name: &dyn Fn(&str) -> String, x: &[f64]| {
-        let (rows, bias) = (tensors[&name("weight")].1.chunks(x.len()), tensors.get(&name("bias")));
+        let rows = tensors[&name("weight")].1.chunks(x.len());
+        let bias = tensors.get(&name("bias"));
         let dot = |row: &[f32]| row.iter().zip(x).map(|(&w, x)| f64::from(w) * x).sum::<f64>();
         Vec::from_iter(rows.enumerate().map(|(i, row)| dot(row) + bias.map_or(0.0, |bias| bias.1[i].into())))
     };
-    let (inputs, units) = (tensors["lstm.weight_ih_l0"].0[1], tensors["head.weight"].0[1]);
+    let inputs = tensors["lstm.weight_ih_l0"].0[1];
+    let units = tensors["head.weight"].0[1];
     let layers = tensors.keys().filter(|name| name.contains("weight_hh")).count();
-    let (mut states, sigmoid) = (vec![(vec![0.0; units], vec![0.0; units]); layers], |x: f64| 1.0 / (1.0 + (-x).exp()));
+    let mut states = vec![(vec![0.0; units], vec![0.0; units]); layers];
+    let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
     let step = |sample: &[f32]| {
         let mut x = Vec::from_iter(sample.iter().map(|&value| f64::from(value)));
         for (layer, (hidden, cell)) in states.iter_mut().enumerate() {
@@ -81,12 +84,11 @@ fn run_on(device: &str, tensors: &Tensors, ty: &str, shape: &str, data: &[u8]) -
 #[test]
 fn every_size_follows_the_plain_version() {
     for (layers, inputs, units, outputs, steps) in [(2, 128, 96, 16, 300), (1, 50, 33, 3, 100), (2, 1, 5, 1, 300)] {
-        let (mut tensors, samples) = (model(layers, inputs, units, outputs), random(steps * inputs, 2.0));
+        let mut tensors = model(layers, inputs, units, outputs);
+        let samples = random(steps * inputs, 2.0);
         tensors.retain(|name, _| layers == 2 || !name.contains("lstm.bias"));
-        let (found, expected) = (
-            run(&tensors, "<f4", &format!("{steps}, {inputs}"), &bytes(&samples)).unwrap(),
-            reference(&tensors, &samples),
-        );
+        let found = run(&tensors, "<f4", &format!("{steps}, {inputs}"), &bytes(&samples)).unwrap();
+        let expected = reference(&tensors, &samples);
         assert!(found.len() == steps && found.iter().all(|line| line.len() == outputs));
         let worst =
             found.concat().iter().zip(expected.concat()).fold(0.0, |worst, (a, b)| f64::max(worst, (a - b).abs()));
@@ -104,7 +106,8 @@ fn a_small_gpu_runs_what_fits_and_refuses_the_rest_with_the_numbers() {
 
 #[test]
 fn doubles_and_a_batch_axis_give_the_same_outputs() {
-    let (tensors, samples) = (model(1, 3, 4, 2), random(15, 1.0));
+    let tensors = model(1, 3, 4, 2);
+    let samples = random(15, 1.0);
     let doubles = Vec::from_iter(samples.iter().flat_map(|&value| f64::from(value).to_le_bytes()));
     assert_eq!(
         run(&tensors, "<f8", "5, 1, 3", &doubles).unwrap(),

@@ -17,9 +17,11 @@ struct Arguments {
 }
 
 fn main() -> Result<()> {
-    let (grid, device) = (Arguments::parse().grid, dwell::Device::best()?);
+    let grid = Arguments::parse().grid;
+    let device = dwell::Device::best()?;
     println!("running on {device}");
-    let (values, mut first) = (device.zeroed::<f32>(1000)?.into_cells()?, None);
+    let values = device.zeroed::<f32>(1000)?.into_cells()?;
+    let mut first = None;
     let check = |round: u32| {
         first.get_or_insert_with(Instant::now);
         let seen = values.to_vec().map_err(|_| 1u32)?;

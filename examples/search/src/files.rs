@@ -118,7 +118,8 @@ fn npy(file: &mut dyn BufRead) -> Result<Matrix> {
         Some("f8'") => Stored::F64,
         _ => bail!("its element type is {ty}, and search takes u8, f16, f32 or f64"),
     };
-    let (mut bytes, size) = (body(file, element, [rows, width], ty.starts_with("'>"))?, element.bytes());
+    let mut bytes = body(file, element, [rows, width], ty.starts_with("'>"))?;
+    let size = element.bytes();
     if header.order() == Order::Fortran {
         let from = |at: usize| (at / size % width * rows + at / size / width) * size + at % size;
         bytes = (0..bytes.len()).map(|at| bytes[from(at)]).collect();
@@ -145,7 +146,10 @@ fn idx(file: &mut dyn BufRead) -> Result<Matrix> {
 
 /// Each row is its width, then its floats.
 fn fvecs(file: &mut dyn BufRead) -> Result<Matrix> {
-    let (mut width, mut bytes, mut head, mut row) = (None, Vec::new(), Vec::new(), 0);
+    let mut width = None;
+    let mut bytes = Vec::new();
+    let mut head = Vec::new();
+    let mut row = 0;
     while !file.fill_buf()?.is_empty() {
         head.clear();
         ensure!(append(file, 4, &mut head)?, "it is truncated in row {row}");

@@ -21,7 +21,8 @@ impl Index {
 
     /// Copies `rows` rows of equal width onto the chip.
     pub fn load(&mut self, block: &mut Block, chunks: Slice<U8x16>, rows: u32) {
-        let (rows, width) = (rows as usize, chunks.len() / rows as usize);
+        let rows = rows as usize;
+        let width = chunks.len() / rows;
         self.chunks = block.alloc(chunks.len(), |i| chunks.get(i % rows * width + i / rows));
         self.distances = block.alloc(rows, |_| 0);
     }

@@ -59,7 +59,8 @@ fn read(path: &Path) -> Result<Matrix> {
 }
 
 fn run(arguments: &Arguments) -> Result<()> {
-    let (mut base, mut queries) = (read(&arguments.base)?, read(&arguments.queries)?);
+    let mut base = read(&arguments.base)?;
+    let mut queries = read(&arguments.queries)?;
     ensure!(
         base.width() == queries.width(),
         "the widths differ: {} has {} columns and {} has {}",
@@ -69,11 +70,13 @@ fn run(arguments: &Arguments) -> Result<()> {
         queries.width()
     );
     if base.element() != queries.element() {
-        (base, queries) = (base.into_floats(), queries.into_floats());
+        base = base.into_floats();
+        queries = queries.into_floats();
     }
     let device = dwell::Device::best()?;
     eprintln!("searching {} rows of {} on {device}", base.rows().len(), base.width());
-    let (element, bar) = (base.element(), progress("uploading", base.rows().len() as u64));
+    let element = base.element();
+    let bar = progress("uploading", base.rows().len() as u64);
     let mut searcher = Searcher::start(&device, &base, |rows| bar.inc(rows as u64))?;
     drop((base, bar));
     let queries = queries.rows().take(arguments.limit.unwrap_or(usize::MAX));
@@ -81,7 +84,8 @@ fn run(arguments: &Arguments) -> Result<()> {
     let bar =
         if io::stdout().is_terminal() { ProgressBar::hidden() } else { progress("searching", queries.len() as u64) };
 
-    let (mut out, mut nanoseconds) = (BufWriter::new(io::stdout().lock()), Histogram::<u64>::new(3)?);
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut nanoseconds = Histogram::<u64>::new(3)?;
     writeln!(out, "query,rank,row,distance")?;
     for (number, query) in bar.wrap_iter(queries).enumerate() {
         let start = Instant::now();

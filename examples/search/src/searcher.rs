@@ -60,14 +60,18 @@ impl Searcher {
 
     /// Starts a service and moves `base` to the device. `progress` hears of each further number of rows.
     pub fn start(device: &Device, base: &Matrix, progress: impl Fn(usize)) -> Result<Self> {
-        let (rows, element, row_bytes) = (base.rows().len(), base.element(), base.width() * base.element().bytes());
+        let rows = base.rows().len();
+        let element = base.element();
+        let row_bytes = base.width() * base.element().bytes();
         ensure!(rows > 0, "there are no rows to search");
         ensure!(rows <= u32::MAX as usize, "there are {rows} rows, and search takes {} at most", u32::MAX);
         let widest = Self::widest_row(device);
         ensure!(row_bytes <= widest, "a row has {row_bytes} bytes, and search takes {widest} at most on {device}");
         let width = row_bytes.div_ceil(CHUNK);
         let mut chunks = device.zeroed(rows * width).with_context(|| format!("{rows} rows do not fit on {device}"))?;
-        let (mut rest, mut piece, mut done) = (base.rows(), Vec::new(), 0);
+        let mut rest = base.rows();
+        let mut piece = Vec::new();
+        let mut done = 0;
         while done < rows {
             piece.clear();
             rest.by_ref().take(PIECE / width).for_each(|row| pad(row, &mut piece));
@@ -111,14 +115,19 @@ impl Searcher {
 
 impl WholeChip {
     fn start(device: &Device, chunks: Buffer<U8x16>, width: usize, element: Element) -> Result<Self> {
-        let (rows, workers) = (chunks.len() / width, chunks.len().div_ceil(SHARE).min(device.spare_workers()).max(1));
-        let (each, room) = (rows.div_ceil(workers), device.spare_on_chip::<Shards>() / CHUNK);
+        let rows = chunks.len() / width;
+        let workers = chunks.len().div_ceil(SHARE).min(device.spare_workers()).max(1);
+        let each = rows.div_ceil(workers);
+        let room = device.spare_on_chip::<Shards>() / CHUNK;
         // The query takes the room of one row.
-        let (resident, tile) = (each.min((room / width).saturating_sub(1)), (TILE_CHUNKS / width).min(TILE));
+        let resident = each.min((room / width).saturating_sub(1));
+        let tile = (TILE_CHUNKS / width).min(TILE);
         let options = Options::new().workers(workers).spare_on_chip((resident + 1) * width * CHUNK);
-        let (shards, found) =
-            (device.start_with::<Shards>(options)?, device.mapped(workers * (1 + PAGE))?.into_cells()?);
-        let (long_query, heads, tiles) = (device.zeroed(width)?, vec![0; workers], each.div_ceil(tile) as u32);
+        let shards = device.start_with::<Shards>(options)?;
+        let found = device.mapped(workers * (1 + PAGE))?.into_cells()?;
+        let long_query = device.zeroed(width)?;
+        let heads = vec![0; workers];
+        let tiles = each.div_ceil(tile) as u32;
         let [rows, width, each, resident, tile] = [rows, width, each, resident, tile].map(|number| number as u32);
         shards.load(&chunks, Shape { rows, width, each, resident, tile, floats: (element == Element::F32).into() })?;
         Ok(Self { shards, chunks, long_query, tiles, found, heads })
@@ -135,7 +144,8 @@ impl WholeChip {
         }
         // Only the workers with the `k` least heads can have any of the `k` least keys, so few lists are read.
         self.found.read_at(0, &mut self.heads)?;
-        let (mut least, mut lists) = ([u64::MAX; PAGE], [[u64::MAX; PAGE]; PAGE]);
+        let mut least = [u64::MAX; PAGE];
+        let mut lists = [[u64::MAX; PAGE]; PAGE];
         self.heads.iter().for_each(|&head| offer(&mut least[..k], head));
         let last = least[k - 1].min(u64::MAX - 1);
         for ((worker, _), list) in self.heads.iter().enumerate().filter(|(_, head)| **head <= last).zip(&mut lists) {

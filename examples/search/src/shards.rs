@@ -92,9 +92,12 @@ fn measure<M: Metric>(
     places: Range<u32>,
     chunk: impl Fn(u32) -> U8x16 + Sync,
 ) {
-    let (width, rows) = (query.len() as u32, places.len() as u32);
-    let (levels, mut done) = (width.next_power_of_two().ilog2().min(3), 0);
-    let (group, at_once) = (1 << levels, WARP as u32 >> levels);
+    let width = query.len() as u32;
+    let rows = places.len() as u32;
+    let levels = width.next_power_of_two().ilog2().min(3);
+    let mut done = 0;
+    let group = 1 << levels;
+    let at_once = WARP as u32 >> levels;
     while done < width {
         let column = |lane: Lane, i: usize| done + (lane.index() as u32 & (group - 1)) + i as u32 * group;
         let mut first = warp.index() as u32 * at_once;
@@ -107,7 +110,8 @@ fn measure<M: Metric>(
             });
             let mut sums = warp.each_lane(|lane, _| {
                 let term = |i| {
-                    let (at, loaded) = (column(lane, i), loaded.get(lane)[i]);
+                    let at = column(lane, i);
+                    let loaded = loaded.get(lane)[i];
                     M::between(loaded, query.get(at.min(width - 1) as usize)) & u32::from(at < width).wrapping_neg()
                 };
                 from_fn::<_, DEPTH, _>(term).into_iter().fold(0, M::add)
@@ -132,7 +136,9 @@ fn measure<M: Metric>(
 #[dwell_gpu::service(lanes = 512, workers = all, flows = 1)]
 impl Shards {
     fn init(block: &mut Block) -> Self {
-        let (distances, top, earlier) = (block.on_chip(|_| 0), TopK::new(block), block.on_chip(|_| 0));
+        let distances = block.on_chip(|_| 0);
+        let top = TopK::new(block);
+        let earlier = block.on_chip(|_| 0);
         Self { shape: Shape::zeroed(), resident: OnChip::default(), query: OnChip::default(), distances, top, earlier }
     }
 
@@ -145,7 +151,8 @@ impl Shards {
     #[child]
     fn take(&mut self, block: &mut Block, _: Part, chunks: Slice<U8x16>, shape: Shape) {
         self.shape = shape;
-        let ((first, rows), width) = (self.own(block), shape.width as usize);
+        let (first, rows) = self.own(block);
+        let width = shape.width as usize;
         self.resident = block.alloc(rows.min(shape.resident) as usize * width, |i| chunks.get(first * width + i));
         self.query = block.alloc(width, |_| U8x16::zeroed());
     }
@@ -190,7 +197,8 @@ impl Shards {
         page: Page,
     ) {
         let tile = if page.tiles == 1 { 0 } else { part.index() as u32 / block.workers() as u32 };
-        let ((first, rows), k) = (self.own(block), page.k as usize);
+        let (first, rows) = self.own(block);
+        let k = page.k as usize;
         if tile == 0 {
             block.update(&mut self.query, |i, _| query.get(i));
         }
@@ -201,14 +209,16 @@ impl Shards {
         }
 
         let Self { distances, top, earlier, .. } = self;
-        let (first, count) = (first + bounds[0] as usize, (bounds[1] - bounds[0]) as usize);
+        let first = first + bounds[0] as usize;
+        let count = (bounds[1] - bounds[0]) as usize;
         let key =
             |i: usize| if i < count { key(distances.get(i), first + i, page.from) } else { earlier.get(i - count) };
         top.select(block, count + if tile == 0 { 0 } else { k }, k, key);
         if tile + 1 < page.tiles {
             block.update(earlier, |place, _| top.get(place));
         } else {
-            let (worker, workers) = (block.worker().unwrap_or_default(), block.workers());
+            let worker = block.worker().unwrap_or_default();
+            let workers = block.workers();
             block.for_each(k, (), |place, ()| {
                 found.set(if place == 0 { worker } else { workers + worker * PAGE + place }, top.get(place));
             });

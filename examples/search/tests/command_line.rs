@@ -53,7 +53,8 @@ fn the_digits_get_their_exact_ten_nearest() {
 
 #[test]
 fn fortran_order_gives_the_same_answers_for_any_k_and_limit() {
-    let (folder, base) = (TempDir::new().unwrap(), Matrix::read(&digits("base")).unwrap());
+    let folder = TempDir::new().unwrap();
+    let base = Matrix::read(&digits("base")).unwrap();
     let columns: Vec<u8> = (0..64).flat_map(|column| base.rows().map(move |row| row[column])).collect();
     let base = npy(&folder, "base.npy", "|u1", true, "1500, 64", &columns);
     for (k, limit) in [(40, 3), (2000, 1), (1, 0)] {
@@ -80,7 +81,8 @@ fn idx(code: u8, shape: &[u32], data: &[u8]) -> Vec<u8> {
 
 #[test]
 fn every_format_gives_the_same_answers_gzipped_or_not() {
-    let (folder, base) = (TempDir::new().unwrap(), Matrix::read(&digits("base")).unwrap());
+    let folder = TempDir::new().unwrap();
+    let base = Matrix::read(&digits("base")).unwrap();
     let bytes = Vec::from_iter(base.rows().flatten().copied());
     let floats = |bytes: &[u8], order: fn(f32) -> [u8; 4]| Vec::from_iter(bytes.iter().flat_map(|&x| order(x.into())));
     let columns: Vec<u8> = (0..64).flat_map(|column| base.rows().map(move |row| row[column])).collect();
@@ -102,7 +104,8 @@ fn every_format_gives_the_same_answers_gzipped_or_not() {
 
 #[test]
 fn doubles_and_halves_are_converted_with_a_note() {
-    let (folder, base) = (TempDir::new().unwrap(), Matrix::read(&digits("base")).unwrap());
+    let folder = TempDir::new().unwrap();
+    let base = Matrix::read(&digits("base")).unwrap();
     let rows = || base.rows().flatten().copied();
     let columns = || (0..64).flat_map(|column| base.rows().map(move |row| row[column]));
     let little_doubles = Vec::from_iter(rows().flat_map(|x| f64::from(x).to_le_bytes()));
@@ -125,7 +128,8 @@ fn doubles_and_halves_are_converted_with_a_note() {
 fn bad_input_is_named_with_its_file() {
     let folder = TempDir::new().unwrap();
     let raw = |name: &str, bytes: &[u8]| file(&folder, name, bytes);
-    let (zipped, not_a_number) = (gzip(&fs::read(digits("base")).unwrap()), [1.0, f32::NAN].map(f32::to_le_bytes));
+    let zipped = gzip(&fs::read(digits("base")).unwrap());
+    let not_a_number = [1.0, f32::NAN].map(f32::to_le_bytes);
     let damaged = [&zipped[..zipped.len() - 8], &[0; 8]].concat();
     for (file, cause) in [
         (

@@ -44,7 +44,8 @@ fn run(arguments: &Arguments) -> Result<()> {
     let device = Device::best()?;
     let solver = device.start_with::<Solver>(Options::new().timeout(Duration::from_secs(3600)))?;
     eprintln!("solving {} rows on {device}, with {} workers", matrix.rows(), solver.stats().workers);
-    let (problem, b) = (&Problem::new(&device, &matrix)?, &matrix.times(&vec![1.0; matrix.rows()]));
+    let problem = &Problem::new(&device, &matrix)?;
+    let b = &matrix.times(&vec![1.0; matrix.rows()]);
     problem.check(&solver)?;
 
     std::thread::scope(|scope| {

@@ -38,7 +38,8 @@ fn parse(text: &str) -> Result<Matrix> {
         "its entries are {field}, and solve takes real ones"
     );
     ensure!(matches!(symmetry, "general" | "symmetric" | "hermitian"), "{UNSUITABLE}: it is {symmetry}");
-    let (is_dense, is_half) = (form == "array", symmetry != "general");
+    let is_dense = form == "array";
+    let is_half = symmetry != "general";
 
     let lines = text.lines().zip(1..).filter(|(line, _)| !line.trim_start().starts_with('%'));
     let mut words = lines.flat_map(|(line, number)| line.split_whitespace().map(move |word| (word, number)));
@@ -50,8 +51,8 @@ fn parse(text: &str) -> Result<Matrix> {
         let range = || whole_up_to.map(|most| format!(" from 1 to {most}")).unwrap_or_default();
         value.filter(fits).with_context(|| format!("line {line} has `{word}` where {what}{} should be", range()))
     };
-    let (n, width) =
-        (next("a count of rows", Some(u32::MAX))? as u32, next("a count of columns", Some(u32::MAX))? as u32);
+    let n = next("a count of rows", Some(u32::MAX))? as u32;
+    let width = next("a count of columns", Some(u32::MAX))? as u32;
     ensure!(n == width, "{UNSUITABLE}: it is {n} by {width}");
 
     let mut entries = Vec::new();
@@ -63,7 +64,8 @@ fn parse(text: &str) -> Result<Matrix> {
         }
     } else {
         for _ in 0..next("a count of entries", Some(u32::MAX))? as u32 {
-            let (row, column) = (next("a row", Some(n))? as u32 - 1, next("a column", Some(n))? as u32 - 1);
+            let row = next("a row", Some(n))? as u32 - 1;
+            let column = next("a column", Some(n))? as u32 - 1;
             entries.push((row, column, if field == "pattern" { 1.0 } else { next("a finite number", None)? }));
         }
     }

@@ -64,7 +64,8 @@ impl Matrix {
 
     /// One entry.
     pub fn get(&self, row: usize, column: usize) -> f64 {
-        let (start, end) = (self.starts[row] as usize, self.starts[row + 1] as usize);
+        let start = self.starts[row] as usize;
+        let end = self.starts[row + 1] as usize;
         self.columns[start..end].binary_search(&(column as u32)).map_or(0.0, |at| self.values[start + at])
     }
 
@@ -73,8 +74,10 @@ impl Matrix {
             bail!("{UNSUITABLE}: its diagonal has {} in row {}", self.get(row, row), row + 1);
         }
         for (row, (column, value)) in (0..self.rows()).flat_map(|row| self.row(row).map(move |entry| (row, entry))) {
-            let (mirror, scale) = (self.get(column, row), self.get(row, row).sqrt() * self.get(column, column).sqrt());
-            let (i, j) = (row + 1, column + 1);
+            let mirror = self.get(column, row);
+            let scale = self.get(row, row).sqrt() * self.get(column, column).sqrt();
+            let i = row + 1;
+            let j = column + 1;
             // Files often hold the two halves rounded apart.
             ensure!(
                 (value - mirror).abs() <= 1e-12 * scale,

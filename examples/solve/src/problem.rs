@@ -39,7 +39,8 @@ fn norm(values: impl Iterator<Item = f64>) -> f64 {
 impl<'a> Problem<'a> {
     /// Uploads the matrix.
     pub fn new(device: &Device, matrix: &'a Matrix) -> Result<Self> {
-        let (starts, columns) = (device.upload(&matrix.starts)?, device.upload(&matrix.columns)?);
+        let starts = device.upload(&matrix.starts)?;
+        let columns = device.upload(&matrix.columns)?;
         Ok(Self { device: device.clone(), matrix, starts, columns, values: device.upload(&matrix.values)? })
     }
 
@@ -55,20 +56,26 @@ impl<'a> Problem<'a> {
 
     /// Solves `Ax = b`, starting from zero.
     pub fn solve(&self, solver: &Client<Solver>, b: &[f64]) -> Result<Solution> {
-        let (n, size) = (self.matrix.rows(), b.iter().fold(0.0, |most: f64, value| most.max(value.abs())));
+        let n = self.matrix.rows();
+        let size = b.iter().fold(0.0, |most: f64, value| most.max(value.abs()));
         ensure!(size > 0.0 && size.is_finite(), "{UNSUITABLE}: it maps a vector of ones to {size}");
         // A power of two changes no digit, and keeps squares within range.
         let scale = size.log2().round().exp2();
-        let (b, mut all) = (Vec::from_iter(b.iter().map(|value| value / scale)), vec![0.0; vector::COUNT * n]);
+        let b = Vec::from_iter(b.iter().map(|value| value / scale));
+        let mut all = vec![0.0; vector::COUNT * n];
         for (row, b) in b.iter().enumerate() {
             let diagonal = self.matrix.get(row, row);
-            (all[vector::DIAGONAL * n + row], all[vector::Z * n + row]) = (diagonal, b / diagonal);
+            all[vector::DIAGONAL * n + row] = diagonal;
+            all[vector::Z * n + row] = b / diagonal;
         }
-        let (all, length) = (self.device.upload(&all)?.into_cells()?, norm(b.iter().copied()));
+        let all = self.device.upload(&all)?.into_cells()?;
+        let length = norm(b.iter().copied());
 
-        let (goal, start) = ((TOLERANCE * length).powi(2), Instant::now());
+        let goal = (TOLERANCE * length).powi(2);
+        let start = Instant::now();
         let outcome = solver.solve(&self.starts, &self.columns, &self.values, &all, goal, 10 * n as u64 + 100)?;
-        let (took, iterations) = (start.elapsed(), outcome.iterations);
+        let took = start.elapsed();
+        let iterations = outcome.iterations;
         ensure!(
             outcome.curvature > 0.0 || outcome.squared_residual <= goal,
             "{UNSUITABLE}: p·Ap is {:e} in iteration {}",

@@ -65,17 +65,24 @@ impl Solver {
         all: Cells<f64>,
         step: [f64; 3],
     ) -> [f64; 4] {
-        let (n, [alpha, beta, turn]) = (starts.len() - 1, step);
-        let (rows, [old, new]) = (part.of(n), if turn == 0.0 { [0, n] } else { [n, 0] });
+        let n = starts.len() - 1;
+        let [alpha, beta, turn] = step;
+        let rows = part.of(n);
+        let [old, new] = if turn == 0.0 { [0, n] } else { [n, 0] };
         let load = |row: usize| [Z, P, W].map(|vector| all.get(vector * n + old + row));
         let moved = |[z, p, w]: [f64; 3]| [z - alpha * w, z - alpha * w + beta * p];
         let each = |i| {
             let row = rows.start + i;
-            let (own, x, diagonal) = (load(row), all.get(X * n + row), all.get(DIAGONAL * n + row));
-            let (mut first, end, mut q) = (starts.get(row), starts.get(row + 1), 0.0);
+            let own = load(row);
+            let x = all.get(X * n + row);
+            let diagonal = all.get(DIAGONAL * n + row);
+            let mut first = starts.get(row);
+            let end = starts.get(row + 1);
+            let mut q = 0.0;
             while first < end {
                 let at: [usize; DEPTH] = from_fn(|k| (first + k as u32).min(end - 1) as usize);
-                let (columns, values) = (at.map(|at| columns.get(at)), at.map(|at| values.get(at)));
+                let columns = at.map(|at| columns.get(at));
+                let values = at.map(|at| values.get(at));
                 // One check of them all keeps the compiler from loading each only when it is needed.
                 assert!((columns.into_iter().fold(0, u32::max) as usize) < n, "a column is outside the matrix");
                 for (k, &other) in from_fn::<_, DEPTH, _>(|k| load(columns[k] as usize)).iter().enumerate() {
@@ -83,7 +90,8 @@ impl Solver {
                 }
                 first += DEPTH as u32;
             }
-            let ([z, p], w) = (moved(own), q / diagonal);
+            let [z, p] = moved(own);
+            let w = q / diagonal;
             all.set(X * n + row, x + alpha * own[1]);
             all.set(Z * n + new + row, z);
             all.set(P * n + new + row, p);
@@ -108,7 +116,9 @@ impl Solver {
         let n = all.len() / vector::COUNT;
         // Large problems get many short blocks, so that other solves and hand-offs get their turns.
         let blocks = n.div_ceil(LANES).min(flow.workers().max(n.div_ceil(16 * LANES)));
-        let (mut iterations, mut alpha, mut beta) = (0, 0.0, 0.0);
+        let mut iterations = 0;
+        let mut alpha = 0.0;
+        let mut beta = 0.0;
         loop {
             let child = Self::child().iterate(starts, columns, values, all, [alpha, beta, (iterations % 2) as f64]);
             let [squared_residual, rz, curvature, wq] = flow.run(child.blocks(blocks)).await;
@@ -116,7 +126,8 @@ impl Solver {
                 return Outcome { iterations, squared_residual, curvature };
             }
             let inverse = 1.0 / curvature;
-            (alpha, iterations) = (rz * inverse, iterations + 1);
+            alpha = rz * inverse;
+            iterations += 1;
             beta = alpha * wq * inverse - 1.0;
         }
     }

@@ -15,18 +15,19 @@
 //!
 //! All of this only chooses the moment. A worker can be dismissed between any two logical blocks, so relaxed accesses do.
 
-use dwell_shared::hub::Hub;
+use core::cell::Cell;
+
 use dwell_shared::steps::Atom;
 
-use crate::hardware::OnDevice;
-use crate::hardware::atomic::{AtomicU64, Ordering::Relaxed};
+use crate::context::ControlBlockRef;
 
 /// Nanoseconds for which even a worker with no long logical block holds.
 const LEAST_PATIENCE: u64 = 100_000;
 
 /// What the supervisor says to its workers. From the top it has the lease's number plus one, a bit for an open round, and
 /// the count of answers at which that round is complete.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
+#[repr(transparent)]
 pub struct Proposal(u64);
 
 impl Proposal {
@@ -39,18 +40,14 @@ impl Proposal {
         Self((lease + 1) << Self::LEASE_SHIFT)
     }
 
-    /// `hub` must be valid.
     #[inline(always)]
-    pub unsafe fn read(hub: *mut Hub) -> Self {
-        // SAFETY: the word is in the caller's hub.
-        Self(unsafe { OnDevice::new(&raw mut (*hub).flags.proposal) }.load(Relaxed))
+    pub fn read(shared: ControlBlockRef) -> Self {
+        Self(shared.proposal().read())
     }
 
-    /// `hub` must be valid.
     #[inline(always)]
-    unsafe fn write(self, hub: *mut Hub) {
-        // SAFETY: the word is in the caller's hub.
-        unsafe { OnDevice::new(&raw mut (*hub).flags.proposal) }.store(self.0);
+    fn write(self, shared: ControlBlockRef) {
+        shared.proposal().store(self.0);
     }
 
     /// Whether a supervisor that asks its workers has begun this lease. A raw kernel's never asks.
@@ -88,18 +85,9 @@ impl Tally {
     /// One answer, in any round of any lease.
     const ANSWER: u64 = 1 << 32;
 
-    /// `hub` must be valid.
     #[inline(always)]
-    unsafe fn read(hub: *mut Hub) -> Self {
-        // SAFETY: the word is in the caller's hub.
-        Self(unsafe { OnDevice::new(&raw mut (*hub).flags.tally) }.load(Relaxed))
-    }
-
-    /// `hub` must be valid.
-    #[inline(always)]
-    unsafe fn add(hub: *mut Hub, change: u64) {
-        // SAFETY: the word is in the caller's hub, and is only read or updated atomically.
-        unsafe { AtomicU64::from_ptr(&raw mut (*hub).flags.tally) }.fetch_add(change, Relaxed);
+    fn read(shared: ControlBlockRef) -> Self {
+        Self(shared.tally().read())
     }
 
     #[inline(always)]
@@ -118,90 +106,93 @@ impl Tally {
     }
 }
 
-/// Tells the workers that the supervisor is there, and will end this lease. `hub` must be valid.
+/// Tells the workers that the supervisor is there, and will end this lease.
 #[inline(always)]
-pub unsafe fn begin(hub: *mut Hub, lease: u64) {
-    // SAFETY: the caller vouches for the hub.
-    unsafe { Proposal::serving(lease).write(hub) }
+pub fn begin(shared: ControlBlockRef, lease: u64) {
+    Proposal::serving(lease).write(shared);
 }
 
-/// The supervisor's step once its lease has run out. It says whether to leave now, and otherwise opens a round if one is
-/// due. One lane calls it, after [`begin`] with the same `hub`.
+/// The supervisor's step once its lease has run out. It returns whether to leave now, and otherwise opens a round if one is
+/// due. The lane that called [`begin`] calls it.
 #[inline(always)]
-pub unsafe fn is_reached(hub: *mut Hub) -> bool {
-    // SAFETY: the caller vouches for the hub.
-    let (proposal, tally, leave) =
-        unsafe { (Proposal::read(hub), Tally::read(hub), OnDevice::new(&raw mut (*hub).flags.leave).load(Relaxed)) };
+pub fn is_reached(shared: ControlBlockRef) -> bool {
+    let proposal = Proposal::read(shared);
+    let tally = Tally::read(shared);
     // A worker that has panicked never answers, and has dismissed the others for good.
-    if tally.working() == 0 || leave == u64::MAX {
+    let has_faulted = shared.leave().read() == u64::MAX;
+    if tally.working() == 0 || has_faulted {
         return true;
     }
     if !proposal.awaits_answers(tally) {
-        // SAFETY: the caller vouches for the hub.
-        unsafe { proposal.next_round(tally).write(hub) };
+        proposal.next_round(tally).write(shared);
     }
     false
 }
 
-/// A worker's side of the agreement, for one lease. One lane uses it, and each `hub` must be the same valid one.
+/// A worker's side of the agreement, for one lease. One lane uses it.
+#[derive(Default)]
 #[repr(C)]
 pub struct Consent {
-    /// When its latest logical block started, and how long the longest took.
-    started_at: u64,
-    longest: u64,
-    /// The round that it answered last, and when it may give up holding for that.
-    answered: Proposal,
-    patient_until: u64,
-    is_holding: bool,
+    /// When its latest logical block started.
+    started_at: Cell<u64>,
+    /// How long its longest logical block took.
+    longest: Cell<u64>,
+    /// The round that it answered last.
+    answered: Cell<Proposal>,
+    /// When it may give up holding for that round.
+    patient_until: Cell<u64>,
+    is_holding: Cell<bool>,
 }
 
 impl Consent {
-    /// Counts the worker as present and working.
+    /// Begins a lease, and counts the worker as present and working.
     #[inline(always)]
-    pub unsafe fn arrive(hub: *mut Hub) -> Self {
-        // SAFETY: the caller vouches for the hub.
-        unsafe { Tally::add(hub, Tally::PRESENT + Tally::WORKING) };
-        Self { started_at: 0, longest: 0, answered: Proposal(0), patient_until: 0, is_holding: false }
+    pub fn arrive(&self, shared: ControlBlockRef) {
+        shared.add_to_tally(Tally::PRESENT + Tally::WORKING);
+        self.longest.set(0);
+        self.answered.set(Proposal::default());
+        self.is_holding.set(false);
     }
 
     /// Takes the worker out of the counts. That is an answer too, in case a round has counted on one.
     #[inline(always)]
-    pub unsafe fn depart(&self, hub: *mut Hub) {
-        let working = if self.is_holding { 0 } else { Tally::WORKING };
-        // SAFETY: the caller vouches for the hub.
-        unsafe { Tally::add(hub, Tally::ANSWER - Tally::PRESENT - working) };
+    pub fn depart(&self, shared: ControlBlockRef) {
+        shared.add_to_tally(Tally::ANSWER - Tally::PRESENT - self.working());
     }
 
     #[inline(always)]
-    pub fn note_start(&mut self, now: u64) {
-        self.started_at = now;
+    pub fn note_start(&self, now: u64) {
+        self.started_at.set(now);
     }
 
     #[inline(always)]
-    pub fn note_end(&mut self, now: u64) {
-        self.longest = self.longest.max(now.saturating_sub(self.started_at));
+    pub fn note_end(&self, now: u64) {
+        self.longest.update(|longest| longest.max(now.saturating_sub(self.started_at.get())));
     }
 
-    /// Answers an open round if it is new, and says whether the worker must hold.
+    /// Answers an open round if it is new, and returns whether the worker must hold.
     #[inline(always)]
-    pub unsafe fn holds(&mut self, hub: *mut Hub, proposal: Proposal, now: u64, has_work: bool) -> bool {
-        if self.answered != proposal {
-            let working = if self.is_holding { 0 } else { Tally::WORKING };
-            // SAFETY: the caller vouches for the hub.
-            unsafe { Tally::add(hub, Tally::ANSWER - working) };
-            self.answered = proposal;
-            self.patient_until = now + 2 * self.longest + LEAST_PATIENCE;
-            self.is_holding = true;
-        } else if self.is_holding && has_work && now >= self.patient_until {
-            // SAFETY: the caller vouches for the hub.
-            unsafe {
-                if proposal.awaits_answers(Tally::read(hub)) {
-                    Tally::add(hub, Tally::WORKING);
-                    self.is_holding = false;
-                }
-            }
+    pub fn holds(&self, shared: ControlBlockRef, proposal: Proposal, now: u64, has_work: bool) -> bool {
+        if self.answered.get() != proposal {
+            shared.add_to_tally(Tally::ANSWER - self.working());
+            self.answered.set(proposal);
+            self.patient_until.set(now + 2 * self.longest.get() + LEAST_PATIENCE);
+            self.is_holding.set(true);
+        } else if self.is_holding.get()
+            && has_work
+            && now >= self.patient_until.get()
+            && proposal.awaits_answers(Tally::read(shared))
+        {
+            shared.add_to_tally(Tally::WORKING);
+            self.is_holding.set(false);
         }
-        self.is_holding
+        self.is_holding.get()
+    }
+
+    /// Its part of the tally's count of workers that are working.
+    #[inline(always)]
+    fn working(&self) -> u64 {
+        if self.is_holding.get() { 0 } else { Tally::WORKING }
     }
 }
 
@@ -209,33 +200,34 @@ impl Consent {
 mod tests {
     use std::vec::Vec;
 
+    use dwell_shared::control_block::ControlBlock;
+
     use super::*;
 
     /// Workers that are always busy, each with logical blocks of its own length and a random part of the first one left.
     /// Gives the time that agreement takes, and the time that each worker held.
     fn agree(lengths: &[u64], supervisor_looks_every: u64) -> (u64, Vec<u64>) {
         const STEP: u64 = 5000;
-        // SAFETY: a hub is all numbers.
-        let mut hub = unsafe { std::boxed::Box::<Hub>::new_zeroed().assume_init() };
-        let hub = &raw mut *hub;
-        let mut dice = fastrand::Rng::with_seed(3);
+        // SAFETY: a control block is all numbers.
+        let mut memory = unsafe { std::boxed::Box::<ControlBlock>::new_zeroed().assume_init() };
+        // SAFETY: the memory outlives this function's use of it.
+        let shared = unsafe { ControlBlockRef::new_unchecked(&raw mut *memory as u64) };
+        let mut random = fastrand::Rng::with_seed(3);
         let mut held = std::vec![0; lengths.len()];
-        // SAFETY: the hub outlives all of this.
-        unsafe {
-            begin(hub, 7);
-            let mut workers = Vec::from_iter(lengths.iter().map(|&length| (Consent::arrive(hub), dice.u64(..=length))));
-            for now in (0..).step_by(STEP as usize).take(1_000_000) {
-                if now % supervisor_looks_every == 0 && is_reached(hub) {
-                    workers.iter().for_each(|(consent, _)| consent.depart(hub));
-                    assert_eq!(Tally::read(hub).0 as u32, 0, "the next lease starts from no workers");
-                    return (now, held);
-                }
-                for (i, (consent, busy_until)) in workers.iter_mut().enumerate().filter(|(_, (_, end))| *end <= now) {
-                    consent.longest = lengths[i];
-                    match consent.holds(hub, Proposal::read(hub), now, true) {
-                        true => held[i] += STEP,
-                        false => *busy_until = now + lengths[i],
-                    }
+        let mut workers = Vec::from_iter(lengths.iter().map(|&length| (Consent::default(), random.u64(..=length))));
+        begin(shared, 7);
+        workers.iter().for_each(|(consent, _)| consent.arrive(shared));
+        for now in (0..).step_by(STEP as usize).take(1_000_000) {
+            if now % supervisor_looks_every == 0 && is_reached(shared) {
+                workers.iter().for_each(|(consent, _)| consent.depart(shared));
+                assert_eq!(Tally::read(shared).0 as u32, 0, "the next lease starts from no workers");
+                return (now, held);
+            }
+            for (i, (consent, busy_until)) in workers.iter_mut().enumerate().filter(|(_, (_, end))| *end <= now) {
+                consent.longest.set(lengths[i]);
+                match consent.holds(shared, Proposal::read(shared), now, true) {
+                    true => held[i] += STEP,
+                    false => *busy_until = now + lengths[i],
                 }
             }
         }

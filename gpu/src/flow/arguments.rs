@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use crate::{Cells, Slice};
+use crate::collectives::{array::Slice, cells::Cells};
 
 /// What can be an argument of a child: `Pod`, [`Slice`] or [`Cells`].
 ///
@@ -20,7 +20,7 @@ pub unsafe trait Portable: Copy {}
 unsafe impl<T: Pod> Portable for T {}
 // SAFETY: a flow has only those that came with its request, which are in device memory.
 unsafe impl<T: Pod> Portable for Slice<'_, T> {}
-// SAFETY: as above.
+// SAFETY: a flow has only those that came with its request, which every block can reach.
 unsafe impl<T: Pod> Portable for Cells<'_, T> {}
 
 /// A list of arguments: `()`, or a list and one more. They travel one by one, since a tuple has padding.
@@ -54,7 +54,7 @@ impl<Earlier: Arguments, Last: Portable> Arguments for (Earlier, Last) {
 
     #[inline(always)]
     unsafe fn put(self, to: *mut u8) {
-        // SAFETY: the caller vouches for the room.
+        // SAFETY: `BYTES` has room for the earlier arguments, and then for the last at its alignment.
         unsafe {
             self.0.put(to);
             to.add(Self::BYTES - size_of::<Last>()).cast::<Last>().write(self.1);
@@ -63,7 +63,7 @@ impl<Earlier: Arguments, Last: Portable> Arguments for (Earlier, Last) {
 
     #[inline(always)]
     unsafe fn take(from: *const u8) -> Self {
-        // SAFETY: as above.
+        // SAFETY: `put` wrote the earlier arguments and the last at these offsets.
         unsafe { (Earlier::take(from), from.add(Self::BYTES - size_of::<Last>()).cast::<Last>().read()) }
     }
 }

@@ -1,19 +1,21 @@
 //! Describing a child, and awaiting one.
 
 use core::marker::PhantomData;
-use core::ops::Range;
 use core::pin::Pin;
 use core::task::{Context, Poll};
 
 use bytemuck::{Pod, Zeroable};
-use dwell_shared::board::{MAX_ARGUMENTS, Task};
-use dwell_shared::hub::{MAX_BLOCKS, Outcome};
+use dwell_shared::control_block::{CHILDREN, ChildResult, MAX_BLOCKS};
+use dwell_shared::task_queue::{MAX_ARGUMENTS, Task};
 
 use super::arguments::Arguments;
-use super::record::{CELLS, cell, early, owner, record, schedule};
-use super::{homecoming, launch};
-use crate::Service;
-use crate::supervisor::workspace::desk;
+use super::completion;
+use super::ids::{ChildSlot, FlowId, MaybeSlot};
+use super::launch::{self, Launcher};
+use super::state::ChildId;
+use crate::context::on_chip::{Volatile, field};
+use crate::context::{self, SchedulerRole};
+use crate::service::Service;
 
 /// A service with `#[child]` functions. `#[service]` implements it.
 pub trait Parent: Service {
@@ -27,37 +29,10 @@ pub trait Parent: Service {
     }
 }
 
-/// Which of a child's logical blocks this is.
-#[derive(Clone, Copy, Debug)]
-pub struct Part {
-    pub(super) index: u32,
-    pub(super) count: u32,
-}
-
-impl Part {
-    /// Its number, from 0.
-    #[inline(always)]
-    pub fn index(self) -> usize {
-        self.index as usize
-    }
-
-    /// How many logical blocks the child has.
-    #[inline(always)]
-    pub fn count(self) -> usize {
-        self.count as usize
-    }
-
-    /// This block's share of `len` items. The shares do not overlap, and cover them all.
-    #[inline(always)]
-    pub fn of(self, len: usize) -> Range<usize> {
-        let each = len.saturating_add(self.count() - 1) / self.count().max(1);
-        (self.index() * each).min(len)..(self.index() * each + each).min(len)
-    }
-}
-
+/// Where a child runs.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u32)]
-enum Place {
+enum Placement {
     Workers,
     Grid,
     /// The worker that owns the key.
@@ -65,20 +40,23 @@ enum Place {
 }
 
 const ONE_FOR_EACH_WORKER: u32 = u32::MAX;
-const NO_SLOT: u32 = u32::MAX;
 
 /// A child that has not been launched. `ANYWHERE` says that it uses no state, so it can be a grid.
+///
+/// [`Flow`](crate::Flow) has an example.
 #[must_use = "nothing happens until it is spawned or run"]
+#[doc(alias = "grid", alias = "kernel launch")]
 #[repr(C)]
 pub struct Child<S, A, R, const ANYWHERE: bool> {
     // It is kept across an `await`, where LLVM would copy padding and enums' payloads byte by byte.
     arguments: A,
     number: u32,
-    place: Place,
+    placement: Placement,
     blocks: u32,
     owner: u32,
-    /// A slot and a generation.
-    after: [u32; 2],
+    /// The child that it must follow, if any.
+    after_slot: MaybeSlot,
+    after_generation: u32,
     types: PhantomData<fn(S) -> R>,
 }
 
@@ -90,19 +68,28 @@ impl<S: Service, A: Arguments, R: Pod, const ANYWHERE: bool> Child<S, A, R, ANYW
         const { assert!(A::BYTES <= MAX_ARGUMENTS, "a child's arguments hold 112 bytes at most") };
         const {
             assert!(
-                size_of::<R>() <= size_of::<Outcome>(),
+                size_of::<R>() <= size_of::<ChildResult>(),
                 "the result of a child or a keyed method holds 32 bytes at most"
             )
         };
-        const { assert!(align_of::<R>() <= align_of::<Outcome>(), "a result may be aligned to 16 bytes at most") };
-        let (number, blocks, after) = (number.into(), ONE_FOR_EACH_WORKER, [NO_SLOT, 0]);
-        Self { arguments, number, place: Place::Workers, blocks, owner: 0, after, types: PhantomData }
+        const { assert!(align_of::<R>() <= align_of::<ChildResult>(), "a result may be aligned to 16 bytes at most") };
+        Self {
+            arguments,
+            number: number.into(),
+            placement: Placement::Workers,
+            blocks: ONE_FOR_EACH_WORKER,
+            owner: 0,
+            after_slot: MaybeSlot::NONE,
+            after_generation: 0,
+            types: PhantomData,
+        }
     }
 
     /// Runs it over this many logical blocks, from 1 to 2²⁴ − 1. The default is one for each worker.
     ///
     /// Workers take turns among children and leave for hand-offs between logical blocks, so keep each short.
     #[inline(always)]
+    #[doc(alias = "gridDim")]
     pub fn blocks(self, blocks: usize) -> Self {
         Self { blocks: blocks.min(MAX_BLOCKS + 1) as u32, ..self }
     }
@@ -110,74 +97,100 @@ impl<S: Service, A: Arguments, R: Pod, const ANYWHERE: bool> Child<S, A, R, ANYW
     /// Starts it when another child has finished, without returning to the flow. It sees that child's writes.
     #[inline(always)]
     pub fn after<T>(self, earlier: &Running<'_, T>) -> Self {
-        // SAFETY: a handle holds its slot.
-        Self { after: earlier.slot().map_or(self.after, |slot| [slot, unsafe { (*cell(slot)).generation }]), ..self }
+        match earlier.slot() {
+            Some(slot) => Self {
+                after_slot: earlier.slot,
+                after_generation: earlier.scheduler.child(slot).generation.get(),
+                ..self
+            },
+            None => self,
+        }
     }
 
     /// Runs it once, on the worker that owns `key`, which takes children in the order of their launches.
     #[doc(hidden)]
     #[inline(always)]
     pub fn keyed(self, key: u64) -> Self {
-        // SAFETY: a child is described only on a device.
-        let workers = unsafe { (*desk()).workers }.max(1);
-        Self { blocks: 1, place: Place::Owner, owner: (key % u64::from(workers)) as u32, ..self }
+        let owner = (key % u64::from(context::workers().max(1))) as u32;
+        Self { blocks: 1, placement: Placement::Owner, owner, ..self }
     }
 
-    /// Gives it a free cell of the flow's. It is launched `AT_ONCE` if it can be, and otherwise from the
-    /// queue. The lane must have the records to itself.
+    /// Gives it a free slot of the flow's, or gives a handle to no child if there is none. It is launched now if `AT_ONCE` and
+    /// if it can be, and otherwise waits its turn.
+    ///
+    /// `S` must be the running service, and what the arguments name must outlive the child.
     #[inline(always)]
-    pub(crate) unsafe fn try_launch<'a, const AT_ONCE: bool>(&self, flow: u32) -> Running<'a, R> {
-        const ALL: u32 = (1 << CELLS) - 1;
-        // SAFETY: the caller's promise, and `new` has checked that the arguments fit.
-        unsafe {
-            let (record, pad, is_grid) = (record(flow), launch::Pad::read(), self.place == Place::Grid);
-            let (held, unfinished, workers) = (early(&(*record).held), early(&(*record).unfinished), pad.workers);
-            let (method, is_private) = (early(&(*record).request.method), early(&(*record).is_private));
-            if held | unfinished == ALL {
-                assert!(held != ALL, "a flow holds eight children at most");
-                return Running::none();
-            }
-            let free = (held | unfinished).trailing_ones();
-            assert!(
-                const { S::MANIFEST.team.workers > 0 } || is_grid,
-                "the service has no workers; give it `workers = N`"
-            );
-            let blocks = if self.blocks == ONE_FOR_EACH_WORKER { workers.max(1) } else { self.blocks };
-            assert!((1..=MAX_BLOCKS as u32).contains(&blocks), "a child has from 1 to 16,777,215 logical blocks");
-            let first = match self.place {
-                Place::Owner => self.owner,
-                // Small children start on different workers, so that they run side by side.
-                _ if blocks < workers && free + flow > 0 => (free + flow) * blocks % workers,
-                _ => 0,
-            };
-            let (name, first) = (method | (self.number + 1) << 16, first | if is_private { 0 } else { Task::FENCED });
-            let (slot, mut task) = (flow * CELLS + free, Task { name, blocks, first, ..Task::zeroed() });
-            self.arguments.put((&raw mut task.arguments).cast());
-
-            let waits = self.after[0] != NO_SLOT && !launch::has_finished(self.after);
-            let launched = AT_ONCE && !waits && launch::launch::<S>(pad, slot, &task, is_grid);
-            let cell = &mut *cell(slot);
-            (*schedule()).may_linger = false;
-            (cell.generation, cell.number) = (cell.generation.wrapping_add(1), self.number as u16);
-            ((*record).held, (*record).unfinished) = (held | 1 << free, unfinished | 1 << free);
-            if !launched {
-                core::hint::cold_path();
-                // A generation that has passed holds nothing up.
-                cell.after = if waits { self.after } else { [slot, cell.generation.wrapping_sub(1)] };
-                cell.is_grid = is_grid;
-                launch::enqueue::<S>(slot, &task);
-            }
-            Running::new(slot)
+    pub(crate) unsafe fn try_launch<'a, const AT_ONCE: bool>(
+        &self,
+        scheduler: SchedulerRole,
+        flow: FlowId,
+    ) -> Running<'a, R> {
+        const ALL_SLOTS: u32 = (1 << CHILDREN) - 1;
+        let record = scheduler.record(flow);
+        let launcher = Launcher::new(scheduler);
+        let held = record.held.get_volatile();
+        let unfinished = record.unfinished.get_volatile();
+        let method = field!(&record.request, method).get_volatile();
+        let is_private = record.is_private.get_volatile();
+        if held | unfinished == ALL_SLOTS {
+            assert!(held != ALL_SLOTS, "a flow holds eight children at most");
+            return Running::none(scheduler);
         }
+        let free = (held | unfinished).trailing_ones();
+        let slot = flow.slot(free);
+        let is_grid = self.placement == Placement::Grid;
+        assert!(const { S::MANIFEST.team.workers > 0 } || is_grid, "the service has no workers; give it `workers = N`");
+        let mut task = self.task(launcher.workers, free + flow.number());
+        task.name |= method;
+        task.first |= if is_private { 0 } else { Task::FENCED };
+
+        let awaited = self.after_slot.get().map(|slot| ChildId { slot, generation: self.after_generation });
+        let awaited = awaited.filter(|&earlier| !launch::has_finished(scheduler, earlier));
+        // SAFETY: the task is that of a child of `S`, which is the running service.
+        let is_launched = AT_ONCE && awaited.is_none() && unsafe { launcher.launch::<S>(slot, &task, is_grid) };
+        let child = scheduler.child(slot);
+        scheduler.schedule().may_wait_in_turn.set(false);
+        let previous = ChildId { slot, generation: child.generation.get() };
+        child.generation.set(previous.generation.wrapping_add(1));
+        child.number.set(self.number as u16);
+        record.held.set(held | 1 << free);
+        record.unfinished.set(unfinished | 1 << free);
+        if !is_launched {
+            core::hint::cold_path();
+            // The slot's previous child has finished, and so holds nothing up.
+            child.after.set(awaited.unwrap_or(previous));
+            child.is_grid.set(is_grid);
+            launch::defer::<S>(scheduler, slot, &task);
+        }
+        // SAFETY: the slot is now held, for a child whose result is an `R`.
+        unsafe { Running::new(scheduler, slot) }
+    }
+
+    /// Its task, but for what depends on its flow. Children with different `spread` start on different workers if they are
+    /// small, so that they run side by side.
+    #[inline(always)]
+    fn task(&self, workers: u32, spread: u32) -> Task {
+        let blocks = if self.blocks == ONE_FOR_EACH_WORKER { workers.max(1) } else { self.blocks };
+        assert!((1..=MAX_BLOCKS as u32).contains(&blocks), "a child has from 1 to 16,777,215 logical blocks");
+        let first = match self.placement {
+            Placement::Owner => self.owner,
+            _ if blocks < workers && spread > 0 => spread * blocks % workers,
+            _ => 0,
+        };
+        let mut task = Task { name: (self.number + 1) << 16, blocks, first, ..Task::zeroed() };
+        // SAFETY: `new` has checked that the arguments fit, and a task is aligned to 16 bytes.
+        unsafe { self.arguments.put((&raw mut task.arguments).cast()) };
+        task
     }
 }
 
 impl<S: Service, A: Arguments, R: Pod> Child<S, A, R, true> {
     /// Runs it as a real grid, by dynamic parallelism, with the service's `grid_lanes` in each block.
     #[inline(always)]
+    #[doc(alias = "dynamic parallelism", alias = "grid")]
     pub fn as_grid(self) -> Self {
         const { assert!(S::MANIFEST.team.grid_lanes > 0, "child grids need `#[service(grid_lanes = N)]`") };
-        Self { place: Place::Grid, ..self }
+        Self { placement: Placement::Grid, ..self }
     }
 }
 
@@ -185,49 +198,49 @@ impl<S: Service, A: Arguments, R: Pod> Child<S, A, R, true> {
 ///
 /// Dropping it lets the child run on. The flow's reply waits for that, so the child's buffers stay alive.
 pub struct Running<'a, R> {
-    /// [`NO_SLOT`] once the result has been taken.
-    slot: u32,
+    /// None once the result has been taken.
+    slot: MaybeSlot,
+    /// The handle cannot leave its flow, whose code runs only on the scheduler's lane.
+    scheduler: SchedulerRole,
     flow: PhantomData<(&'a (), *mut R)>,
 }
 
 impl<R> Running<'_, R> {
     /// The slot must be held, for a child whose result is an `R`.
     #[inline(always)]
-    pub(crate) unsafe fn new(slot: u32) -> Self {
-        Self { slot, flow: PhantomData }
+    pub(crate) unsafe fn new(scheduler: SchedulerRole, slot: ChildSlot) -> Self {
+        Self { slot: MaybeSlot::some(slot), scheduler, flow: PhantomData }
     }
 
     /// A handle to no child.
     #[inline(always)]
-    pub(super) fn none() -> Self {
-        Self { slot: NO_SLOT, flow: PhantomData }
+    pub(super) fn none(scheduler: SchedulerRole) -> Self {
+        Self { slot: MaybeSlot::NONE, scheduler, flow: PhantomData }
     }
 
     #[inline(always)]
-    pub(crate) fn slot(&self) -> Option<u32> {
-        Some(self.slot).filter(|&slot| slot != NO_SLOT)
+    pub(crate) fn slot(&self) -> Option<ChildSlot> {
+        self.slot.get()
     }
 
     #[inline(always)]
     fn release(&mut self) {
         if let Some(slot) = self.slot() {
-            let (record, bit) = owner(slot);
-            self.slot = NO_SLOT;
-            // SAFETY: only the flow's lane has a handle, and the scheduler is not running meanwhile.
-            unsafe { (*record).held &= !bit };
+            self.slot = MaybeSlot::NONE;
+            self.scheduler.record(slot.flow()).held.update(|held| held & !slot.bit());
         }
     }
 }
 
 impl<R: Pod> Running<'_, R> {
+    /// Gives the result and frees the slot, if the child has finished.
     #[inline(always)]
     pub(crate) fn try_take(&mut self) -> Option<R> {
-        let (slot, (record, bit)) = self.slot().map(|slot| (slot, owner(slot)))?;
-        // SAFETY: as in `release`, and a result fits its place.
-        let result = unsafe {
-            let finished = (*record).unfinished & bit == 0 || size_of::<R>() == 0 && homecoming::linger(slot);
-            finished.then(|| (&raw const (*cell(slot)).result).cast::<R>().read())?
-        };
+        let slot = self.slot()?;
+        let has_finished = self.scheduler.record(slot.flow()).unfinished.get() & slot.bit() == 0
+            || size_of::<R>() == 0 && completion::wait_in_turn(self.scheduler, slot);
+        // SAFETY: the scheduler put an `R` there before it marked this held slot as finished.
+        let result = has_finished.then(|| unsafe { self.scheduler.child(slot).result.get().cast::<R>().read() })?;
         self.release();
         Some(result)
     }

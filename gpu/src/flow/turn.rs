@@ -2,52 +2,59 @@
 
 use core::marker::PhantomData;
 use core::pin::Pin;
-use core::task::{Context, Poll, RawWaker, RawWakerVTable, Waker};
+use core::task::{Context, Poll};
 
-use super::Flow;
-use super::record::{Stage, early, record, schedule};
-use crate::Service;
-use crate::supervisor::{call::Call, workspace::desk};
+use super::completion::RunsChildren;
+use super::handle::Flow;
+use super::ids::FlowId;
+use super::state::{FlowRecord, FlowStage};
+use super::waker;
+use crate::context::SchedulerRole;
+use crate::context::on_chip::{Volatile, field};
+use crate::endpoint::call::Call;
+
+/// The code of a service's flows. `#[service]` implements it.
+///
+/// # Safety
+///
+/// It must poll each flow as the type of future that its method started.
+pub unsafe trait PollsFlows: RunsChildren {
+    /// Polls the flow whose turn it is.
+    ///
+    /// # Safety
+    ///
+    /// The flow must be one of this service.
+    unsafe fn poll_flow(&self, turn: Turn<'_>);
+}
 
 /// A flow's turn to be polled.
 pub struct Turn<'a> {
-    flow: u32,
+    record: &'static FlowRecord,
     method: u32,
     is_cancelled: bool,
     state: *const (),
     request: PhantomData<&'a ()>,
 }
 
-/// The scheduler knows when to poll, so a waker does nothing. It carries the state to [`Flow::with`],
-/// and its clones do not, since they could outlive the turn.
-static WAKER: RawWakerVTable =
-    RawWakerVTable::new(|_| RawWaker::new(core::ptr::null(), &WAKER), |_| (), |_| (), |_| ());
-
-/// The service's state, from the context of a flow's turn.
+/// Polls a flow that has not returned, or drops its future if it has been cancelled.
+///
+/// # Safety
+///
+/// `service` must be the running one, and the flow live.
 #[inline(always)]
-pub fn state(context: &Context<'_>) -> *const () {
-    let waker = context.waker();
-    assert!(
-        core::ptr::eq(waker.vtable(), &WAKER) && !waker.data().is_null(),
-        "await `Flow::with` directly in the flow"
-    );
-    waker.data()
-}
-
-/// Polls a flow that has not returned, or drops it if it has been cancelled. The lane must have the
-/// records to itself.
-#[inline(always)]
-pub unsafe fn take_turn<S: Service>(service: &S, flow: u32) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let (stage, method) = (early(&(*record(flow)).stage), early(&(*record(flow)).request.method));
-        if matches!(stage, Stage::Running | Stage::Cancelling) {
-            let (is_cancelled, state) = (stage == Stage::Cancelling, core::ptr::from_ref(service).cast());
-            (*desk()).polled = method + 1;
-            service.poll_flow(Turn { flow, method, is_cancelled, state, request: PhantomData });
-        }
-        ((*desk()).polled, (*schedule()).may_linger) = (0, false);
+pub unsafe fn take_turn<S: PollsFlows>(scheduler: SchedulerRole, service: &S, flow: FlowId) {
+    let record = scheduler.record(flow);
+    let stage = record.stage.get_volatile();
+    let method = field!(&record.request, method).get_volatile();
+    if matches!(stage, FlowStage::Running | FlowStage::Cancelling) {
+        scheduler.set_polled_method(Some(method));
+        let is_cancelled = stage == FlowStage::Cancelling;
+        let state = core::ptr::from_ref(service).cast();
+        // SAFETY: the flow is one of the running service, and in these stages its record holds a future.
+        unsafe { service.poll_flow(Turn { record, method, is_cancelled, state, request: PhantomData }) };
     }
+    scheduler.set_polled_method(None);
+    scheduler.schedule().may_wait_in_turn.set(false);
 }
 
 impl<'a> Turn<'a> {
@@ -57,37 +64,41 @@ impl<'a> Turn<'a> {
         self.method
     }
 
-    /// Polls the future, and leaves its reply in its place.
+    /// Polls the future, or drops it.
     ///
     /// # Safety
     ///
     /// `_make` must be what started the flow. It only names the future's type.
     #[inline(always)]
-    pub unsafe fn poll<S: 'a, F: Future>(self, _make: impl FnOnce(Flow<'a, S>, u32, &Call<'a>) -> F) {
-        // SAFETY: the caller vouches for the type.
-        unsafe {
-            let record = record(self.flow);
-            if self.is_cancelled {
-                (&raw mut (*record).future).cast::<F>().drop_in_place();
-                ((*record).stage, (*record).held) = (Stage::Cancelled, 0);
-            } else {
-                poll::<F>(self.flow, self.state);
-            }
+    pub unsafe fn poll<S: 'a, F: Future>(self, _make: impl FnOnce(Flow<'a, S>, &Call<'a>) -> F) {
+        if self.is_cancelled {
+            // SAFETY: the record holds an `F`, and the new stage keeps it from being used again.
+            unsafe { self.record.future.get().cast::<F>().drop_in_place() };
+            self.record.stage.set(FlowStage::Cancelled);
+            self.record.held.set(0);
+        } else {
+            // SAFETY: the flow is running, and its record holds an `F`.
+            unsafe { poll_future::<F>(self.record, self.state) };
         }
     }
 }
 
-/// Polls a running flow, whose future is an `F`, with its service's state. As [`take_turn`].
+/// Polls a flow's future, and puts the reply in its place once it is ready.
+///
+/// # Safety
+///
+/// The record must hold an `F` that has not finished, and `state` must point to the running service.
 #[inline(always)]
-pub unsafe fn poll<F: Future>(flow: u32, state: *const ()) {
-    // SAFETY: the caller's promises. The future stays where it is until it is dropped.
-    unsafe {
-        let (record, waker) = (record(flow), core::mem::ManuallyDrop::new(Waker::new(state, &WAKER)));
-        let future = (&raw mut (*record).future).cast::<F>();
-        if let Poll::Ready(reply) = Pin::new_unchecked(&mut *future).poll(&mut Context::from_waker(&waker)) {
+pub unsafe fn poll_future<F: Future>(record: &FlowRecord, state: *const ()) {
+    let future = record.future.get().cast::<F>();
+    // SAFETY: only the scheduler's lane reaches the future, which stays in its record until it is dropped.
+    let pinned = unsafe { Pin::new_unchecked(&mut *future) };
+    if let Poll::Ready(reply) = pinned.poll(&mut Context::from_waker(&waker::carrying(state))) {
+        // SAFETY: the future has finished, and a reply is smaller than the room for one.
+        unsafe {
             future.drop_in_place();
             future.cast::<F::Output>().write(reply);
-            (*record).stage = Stage::Returned;
         }
+        record.stage.set(FlowStage::Returned);
     }
 }

@@ -1,23 +1,30 @@
-//! The words on which the device runs the protocol's [`steps`](dwell_shared::steps).
+//! Words that others read and write meanwhile, on which the device runs the protocol's [`steps`](dwell_shared::steps).
 
 use core::sync::atomic::Ordering;
 
-use dwell_shared::board::HubAtom;
 use dwell_shared::steps::Atom;
+use dwell_shared::task_queue::DeviceAtom;
 
-/// A word that only blocks share.
+/// A word of device memory that only blocks share.
 #[derive(Clone, Copy)]
 pub struct OnDevice(*mut u64);
 
-/// A word that the host shares.
+/// A word of mapped memory that the host shares.
 #[derive(Clone, Copy)]
 pub struct OnHost(*mut u64);
 
 impl OnDevice {
-    /// `word` must be in device memory, aligned, and valid while this is used.
+    /// `word` must be in device memory, aligned, and valid while this is used. If it is the first of an aligned pair, the
+    /// second must be valid too.
     #[inline(always)]
     pub unsafe fn new(word: *mut u64) -> Self {
         Self(word)
+    }
+
+    /// Reads the word, relaxed.
+    #[inline(always)]
+    pub fn read(self) -> u64 {
+        self.load(Ordering::Relaxed)
     }
 }
 
@@ -27,18 +34,31 @@ impl OnHost {
     pub unsafe fn new(word: *mut u64) -> Self {
         Self(word)
     }
+
+    /// Reads the word, relaxed.
+    #[inline(always)]
+    pub fn read(self) -> u64 {
+        self.load(Ordering::Relaxed)
+    }
+
+    /// Reads the word if it is `wanted`, and otherwise gives 0. It has no branch, so that a run of such loads overlaps.
+    #[inline(always)]
+    pub fn load_if(self, wanted: bool, acquires: bool) -> u64 {
+        // SAFETY: an `OnHost` points to a valid word of mapped memory.
+        unsafe { super::bus_load_if(wanted, self.0, acquires) }
+    }
 }
 
 impl Atom for OnDevice {
     #[inline(always)]
     fn load(self, order: Ordering) -> u64 {
-        // SAFETY: `new` was promised a valid word.
+        // SAFETY: an `OnDevice` points to a valid word of device memory, and PTX treats volatile as relaxed.
         unsafe { if order == Ordering::Relaxed { self.0.read_volatile() } else { super::device_acquire(self.0) } }
     }
 
     #[inline(always)]
     fn store(self, value: u64) {
-        // SAFETY: as above. PTX treats volatile as relaxed.
+        // SAFETY: an `OnDevice` points to a valid word of device memory, and PTX treats volatile as relaxed.
         unsafe { self.0.write_volatile(value) }
     }
 
@@ -49,16 +69,16 @@ impl Atom for OnDevice {
     }
 }
 
-impl HubAtom for OnDevice {
+impl DeviceAtom for OnDevice {
     #[inline(always)]
     fn store_pair(self, values: [u64; 2]) {
-        // SAFETY: as above, and the board's entries are whole pairs.
+        // SAFETY: the task queue calls this on the first word of an aligned pair, and `new` requires that both are valid.
         unsafe { super::device_store_pair(self.0, values) }
     }
 
     #[inline(always)]
     fn increment(self) {
-        // SAFETY: as above.
+        // SAFETY: an `OnDevice` points to a valid word of device memory.
         unsafe { super::device_increment(self.0) }
     }
 }
@@ -66,13 +86,16 @@ impl HubAtom for OnDevice {
 impl Atom for OnHost {
     #[inline(always)]
     fn load(self, order: Ordering) -> u64 {
-        // SAFETY: `new` was promised a valid word.
-        unsafe { super::bus_load_if(true, self.0, order != Ordering::Relaxed) }
+        match order {
+            // SAFETY: an `OnHost` points to a valid word of mapped memory.
+            Ordering::Relaxed => unsafe { super::bus_load(self.0) },
+            _ => self.load_if(true, true),
+        }
     }
 
     #[inline(always)]
     fn store(self, value: u64) {
-        // SAFETY: as above.
+        // SAFETY: an `OnHost` points to a valid word of mapped memory.
         unsafe { super::bus_store(self.0, value) }
     }
 

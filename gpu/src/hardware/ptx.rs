@@ -12,7 +12,7 @@ pub use super::compiler::{begin, on_chip};
 pub use super::grid::*;
 pub use super::racy::*;
 pub use super::unchecked::*;
-use super::{Chunk, Fold};
+use crate::primitives::{Chunk, Fold};
 
 const ALL_LANES: u32 = u32::MAX;
 
@@ -21,7 +21,7 @@ unsafe extern "C" {
     #[link_name = intrinsic!("nvvm.read.ptx.sreg.ctaid.x")]
     safe fn ctaid() -> u32;
     #[link_name = intrinsic!("nvvm.bar.warp.sync")]
-    pub(super) safe fn warp_sync(mask: u32);
+    safe fn warp_sync(mask: u32);
     #[link_name = intrinsic!("nvvm.shfl.sync.idx.i32")]
     safe fn shfl(mask: u32, value: u32, from: u32, clamp: u32) -> u32;
     #[link_name = intrinsic!("nvvm.vote.ballot.sync")]
@@ -139,7 +139,7 @@ pub fn device_fence() {
 #[inline(always)]
 pub unsafe fn device_acquire(from: *const u64) -> u64 {
     let word;
-    // SAFETY: the caller vouches for the address.
+    // SAFETY: the instruction reads only the word at `from`, which is valid and aligned.
     unsafe { asm!("ld.acquire.gpu.global.u64 {}, [{}];", out(reg64) word, in(reg64) from, options(nostack)) };
     word
 }
@@ -147,7 +147,7 @@ pub unsafe fn device_acquire(from: *const u64) -> u64 {
 /// Writes two words of device memory, each relaxed. `to` must be valid, and aligned to both.
 #[inline(always)]
 pub unsafe fn device_store_pair(to: *mut u64, [first, second]: [u64; 2]) {
-    // SAFETY: the caller vouches for the address.
+    // SAFETY: the instruction writes only the 16 bytes at `to`, which are valid and aligned.
     unsafe {
         asm!(
             "st.relaxed.gpu.global.v2.u64 [{}], {{{}, {}}};",
@@ -159,7 +159,7 @@ pub unsafe fn device_store_pair(to: *mut u64, [first, second]: [u64; 2]) {
 /// Adds one to a word of device memory, relaxed, without waiting. `to` must be valid and aligned.
 #[inline(always)]
 pub unsafe fn device_increment(to: *mut u64) {
-    // SAFETY: the caller vouches for the address.
+    // SAFETY: the instruction changes only the word at `to`, which is valid and aligned.
     unsafe { asm!("red.relaxed.gpu.global.add.u64 [{}], 1;", in(reg64) to, options(nostack)) }
 }
 
@@ -167,7 +167,7 @@ pub unsafe fn device_increment(to: *mut u64) {
 #[inline(always)]
 pub unsafe fn bus_load(from: *const u64) -> u64 {
     let word;
-    // SAFETY: the caller vouches for the address.
+    // SAFETY: the instruction reads only the word at `from`, which is valid and aligned.
     unsafe { asm!("ld.relaxed.sys.global.u64 {}, [{}];", out(reg64) word, in(reg64) from, options(nostack)) };
     word
 }
@@ -187,7 +187,7 @@ pub unsafe fn bus_load_if(wanted: bool, from: *const u64, acquires: bool) -> u64
             )
         };
     }
-    // SAFETY: the caller vouches for the address.
+    // SAFETY: the instruction reads the word at `from` only if it is wanted, and then that is valid and aligned.
     unsafe { if acquires { load!("acquire") } else { load!("relaxed") } }
     word
 }
@@ -196,7 +196,7 @@ pub unsafe fn bus_load_if(wanted: bool, from: *const u64, acquires: bool) -> u64
 #[inline(always)]
 pub unsafe fn bus_load_half(from: *const u32) -> u32 {
     let half;
-    // SAFETY: the caller vouches for the address.
+    // SAFETY: the instruction reads only the half word at `from`, which is valid and aligned.
     unsafe { asm!("ld.relaxed.sys.global.u32 {}, [{}];", out(reg32) half, in(reg64) from, options(nostack)) };
     half
 }
@@ -204,7 +204,7 @@ pub unsafe fn bus_load_half(from: *const u32) -> u32 {
 /// Writes a word of host memory, relaxed. `to` must be valid and aligned.
 #[inline(always)]
 pub unsafe fn bus_store(to: *mut u64, word: u64) {
-    // SAFETY: the caller vouches for the address.
+    // SAFETY: the instruction writes only the word at `to`, which is valid and aligned.
     unsafe { asm!("st.relaxed.sys.global.u64 [{}], {};", in(reg64) to, in(reg64) word, options(nostack)) }
 }
 
@@ -212,7 +212,7 @@ pub unsafe fn bus_store(to: *mut u64, word: u64) {
 #[inline(always)]
 pub unsafe fn add_f32(to: *mut f32, value: f32) -> f32 {
     let old;
-    // SAFETY: the caller vouches for the address.
+    // SAFETY: the instruction changes only the element at `to`, which is valid and aligned.
     unsafe { asm!("atom.relaxed.gpu.add.f32 {}, [{}], {};", out(reg32) old, in(reg64) to, in(reg32) value) };
     old
 }
@@ -221,7 +221,7 @@ pub unsafe fn add_f32(to: *mut f32, value: f32) -> f32 {
 #[inline(always)]
 pub unsafe fn add_f64(to: *mut f64, value: f64) -> f64 {
     let old;
-    // SAFETY: the caller vouches for the address.
+    // SAFETY: the instruction changes only the element at `to`, which is valid and aligned.
     unsafe { asm!("atom.relaxed.gpu.add.f64 {}, [{}], {};", out(reg64) old, in(reg64) to, in(reg64) value) };
     old
 }
@@ -229,7 +229,7 @@ pub unsafe fn add_f64(to: *mut f64, value: f64) -> f64 {
 /// Starts a copy from device memory to on-chip memory. Both must be valid until [`await_fetches`].
 #[inline(always)]
 pub unsafe fn fetch(to: *mut Chunk, from: *const Chunk) {
-    // SAFETY: the caller vouches for both addresses.
+    // SAFETY: the instruction moves one chunk, and both addresses stay valid until it has been awaited.
     unsafe {
         if sm() < 80 {
             return to.write(from.read());
@@ -245,7 +245,7 @@ pub unsafe fn fetch(to: *mut Chunk, from: *const Chunk) {
 /// Copies from on-chip memory to device memory, which LLVM would do in two halves. Both must be valid.
 #[inline(always)]
 pub unsafe fn stash(to: *mut Chunk, from: *const Chunk) {
-    // SAFETY: the caller vouches for both addresses.
+    // SAFETY: the instruction moves one chunk between two valid addresses.
     unsafe {
         asm!(
             "cvta.to.shared.u64 {from}, {from};",
@@ -266,24 +266,10 @@ pub fn await_fetches() {
     }
 }
 
+/// What the macros below expand to.
 pub mod exports {
-    pub use crate::hardware::compiler::keep_exported;
-
-    /// The body of the panic handler. It formats nothing: `core::fmt` is large and recursive, so
-    /// every service would need a deep stack.
-    #[inline(always)]
-    pub fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
-        let (file, line) = info.location().map_or(("", 0), |at| (at.file(), at.line()));
-        crate::supervisor::fault::raise(file, line, info.message().as_str().unwrap_or_default());
-        super::exit()
-    }
-
-    /// Keeps a static in the PTX, at no cost when it runs.
-    #[inline(always)]
-    pub fn keep<T>(data: &'static T) {
-        // SAFETY: it is a comment.
-        unsafe { core::arch::asm!("// keeps {}", in(reg64) data, options(nostack, readonly)) }
-    }
+    pub use super::super::compiler::keep_exported;
+    pub use super::super::keep::keep;
 }
 
 /// Gives the key of a log site with this text, and leaves the text in the module for the host to find.
@@ -294,7 +280,7 @@ macro_rules! __log_site {
         const TEXT: &str = $text;
         static DWELL_LOG_SITE: [u8; TEXT.len()] = *TEXT.as_bytes().first_chunk().unwrap();
         $crate::__private::keep(&DWELL_LOG_SITE);
-        const { $crate::__private::Site::key(TEXT) }
+        const { $crate::__private::LogSite::key(TEXT) }
     }};
 }
 
@@ -311,7 +297,7 @@ macro_rules! __entry {
 
             $crate::__kernel! {
                 #[unsafe(export_name = $entry)]
-                fn entry(lease: $crate::__private::Lease) {
+                fn entry(lease: $crate::__private::LeaseParams) {
                     $crate::__private::keep_exported(&TEXT);
                     // SAFETY: the host launches this kernel as its manifest asks.
                     unsafe { $crate::__private::run::<$service>(lease) }

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 #[inline(always)]
 pub unsafe fn racy_load<T: Pod>(from: *const T) -> T {
     let mut value = T::zeroed();
-    // SAFETY: the caller vouches for `from`, and the other pointer is to a local.
+    // SAFETY: `from` is valid and aligned, and the other pointer is to a local.
     unsafe { copy::<T, true>(from, &raw mut value) };
     value
 }
@@ -17,7 +17,7 @@ pub unsafe fn racy_load<T: Pod>(from: *const T) -> T {
 /// Writes a value that others may be using. `to` must be valid and aligned.
 #[inline(always)]
 pub unsafe fn racy_store<T: Pod>(to: *mut T, value: T) {
-    // SAFETY: the caller vouches for `to`, and the other pointer is to a local.
+    // SAFETY: `to` is valid and aligned, and the other pointer is to a local.
     unsafe { copy::<T, false>(&raw const value, to) }
 }
 
@@ -34,7 +34,8 @@ unsafe fn copy<T, const LOADS: bool>(from: *const T, to: *mut T) {
             for i in 0..size_of::<T>() / size_of::<$unit>() {
                 // SAFETY: the unit lies within both values, since a size is a multiple of its alignment.
                 unsafe {
-                    let (from, to) = (from.cast::<$unit>().add(i), to.cast::<$unit>().add(i));
+                    let from = from.cast::<$unit>().add(i);
+                    let to = to.cast::<$unit>().add(i);
                     if LOADS { to.write(from.read_volatile()) } else { to.write_volatile(from.read()) }
                 }
             }

@@ -2,7 +2,7 @@
 
 use core::arch::{asm, global_asm};
 
-use super::{Chunk, Fold};
+use crate::primitives::{Chunk, Fold};
 
 global_asm!(".extern .shared .align 16 .b8 dwell_on_chip[];");
 

@@ -1,6 +1,6 @@
 //! What a GPU does where the strict simulator checks: nothing.
 
-use super::Access;
+use crate::primitives::Access;
 
 /// Marks the lane as inside a collective while it lives.
 pub struct Collective;
@@ -21,7 +21,7 @@ pub fn access<T>(address: *mut T, _access: Access<'_>) -> *mut T {
 #[inline(always)]
 pub fn taken(_place: u32) {}
 
-/// Notes that a child has been launched in this entry of the board.
+/// Notes that a child has been launched in this entry of the task queue.
 #[inline(always)]
 pub fn launched(_entry: u32) {}
 

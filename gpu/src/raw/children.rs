@@ -1,12 +1,20 @@
 //! Children of a raw kernel. They use the slots of its first flow, which it does not otherwise have.
 
 use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Kernel;
-use crate::flow::{self, Arguments, Lookout, Running};
-use crate::{Block, Child, WARP, hardware};
+use super::kernel::Kernel;
+use crate::collectives::{block::Block, per_lane::PerLane};
+use crate::context::SchedulerRole;
+use crate::flow::arguments::Arguments;
+use crate::flow::child::{Child, Running};
+use crate::flow::completion::CompletionWatch;
+use crate::flow::ids::{ChildSlot, FlowId};
+use crate::flow::{launch, state::SchedulerWarp};
+use crate::hardware;
+use crate::primitives::WARP;
 
 /// A raw kernel's child. It is `Pod`, so the kernel can keep it across hand-offs. All zeros is none.
 #[repr(transparent)]
@@ -25,7 +33,7 @@ impl<R> Clone for Launched<R> {
 impl<R> Copy for Launched<R> {}
 // SAFETY: it is a `u32`.
 unsafe impl<R> Zeroable for Launched<R> {}
-// SAFETY: as above.
+// SAFETY: it is a `u32`, and the functions that trust its value are `unsafe`.
 unsafe impl<R: 'static> Pod for Launched<R> {}
 
 impl<R: Pod> Launched<R> {
@@ -43,11 +51,12 @@ impl<R: Pod> Launched<R> {
         let mut slot = 0;
         hardware::barrier();
         if hardware::lane() == 0 {
-            // SAFETY: in a raw kernel, nothing else uses the records. Every cell is held, so a free one is found.
-            let running = core::mem::ManuallyDrop::new(unsafe { child.try_launch::<true>(0) });
-            slot = running.slot().map_or(0, |slot| slot + 1);
+            // SAFETY: `K` is running, has children, and has no scheduler but this. The other lanes wait in the broadcast.
+            let running = unsafe { child.try_launch::<true>(SchedulerRole::assume(), FlowId::FIRST) };
+            // A slot stays held until its child is joined, so either one is free or the launch has panicked.
+            slot = ManuallyDrop::new(running).slot().map_or(0, |slot| slot.number() + 1);
         }
-        Self { slot: block.broadcast(&crate::PerLane(slot), 0), result: PhantomData }
+        Self { slot: block.broadcast(&PerLane(slot), 0), result: PhantomData }
     }
 
     /// Whether there is a child that has not been joined.
@@ -63,22 +72,27 @@ impl<R: Pod> Launched<R> {
     /// Only `K`'s `run` may call this, on what `new` gave and not on a copy that has been joined.
     #[inline(always)]
     pub unsafe fn try_join<K: Kernel>(&mut self, block: &mut Block) -> Option<R> {
-        let (slot, mut result) = (self.slot.checked_sub(1)?, None);
+        // SAFETY: `new` took the number from a slot.
+        let slot = unsafe { ChildSlot::from_number(self.slot.checked_sub(1)?) };
+        let mut result = None;
         if hardware::lane() < WARP {
-            // SAFETY: as in `new`.
-            unsafe {
-                Lookout::new().look::<K>();
-                hardware::warp_barrier();
-                if hardware::lane() == 0 {
-                    flow::launch_waiting::<K>();
-                    result = core::mem::ManuallyDrop::new(Running::<R>::new(slot)).try_take();
+            // SAFETY: `K` is running, has children, and has no scheduler but this. The other warps wait in the broadcast.
+            let warp = unsafe { SchedulerWarp::assume() };
+            // SAFETY: `K` is the running service.
+            unsafe { CompletionWatch::new(warp).poll::<K>() };
+            hardware::warp_barrier();
+            if warp.is_first_lane {
+                // SAFETY: `K` is the running service, and the slot is still held for this child.
+                unsafe {
+                    launch::launch_waiting::<K>(warp.role);
+                    result = ManuallyDrop::new(Running::<R>::new(warp.role, slot)).try_take();
                 }
             }
         }
-        if block.broadcast(&crate::PerLane(u32::from(result.is_some())), 0) == 0 {
+        if block.broadcast(&PerLane(u32::from(result.is_some())), 0) == 0 {
             return None;
         }
         self.slot = 0;
-        Some(block.broadcast(&crate::PerLane(result.unwrap_or_else(R::zeroed)), 0))
+        Some(block.broadcast(&PerLane(result.unwrap_or_else(R::zeroed)), 0))
     }
 }

@@ -55,6 +55,7 @@ use crate::hardware;
 /// Lanes that branch on it must still reach the same collectives in the same order, with the same
 /// handles. Of a field that is not per lane, the first lane's copy is the one that a hand-off keeps.
 #[inline(always)]
+#[doc(alias = "threadIdx")]
 pub unsafe fn lane() -> usize {
     hardware::lane()
 }
@@ -65,6 +66,7 @@ pub unsafe fn lane() -> usize {
 ///
 /// Every lane must call it, outside the closures of collectives.
 #[inline(always)]
+#[doc(alias = "syncthreads", alias = "__syncthreads")]
 pub unsafe fn barrier() {
     hardware::barrier();
 }

@@ -9,7 +9,9 @@ use core::sync::atomic::AtomicU64;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{hardware, warp};
+use dwell_shared::tagged::{self, PAYLOAD_BYTES, TaggedWord};
+
+use crate::hardware;
 
 /// Room for `N` values on their way from one [`Sender`] to one [`Receiver`]. All zeros is empty.
 ///
@@ -25,8 +27,8 @@ use crate::{hardware, warp};
 /// ```
 #[repr(C, align(64))]
 pub struct Ring<T, const N: usize> {
-    slots: [Slot<T>; N],
-    taken: Taken,
+    slots: [RingSlot<T>; N],
+    taken: TakenCount,
 }
 
 /// A ring that holds one value.
@@ -34,11 +36,11 @@ pub type Mailbox<T> = Ring<T, 1>;
 
 /// Twice the value's size, rounded up to whole words.
 #[repr(C, align(8))]
-struct Slot<T>(UnsafeCell<MaybeUninit<[T; 2]>>);
+struct RingSlot<T>(UnsafeCell<MaybeUninit<[T; 2]>>);
 
 /// How many values the receiver has read.
 #[repr(align(64))]
-struct Taken(AtomicU64);
+struct TakenCount(AtomicU64);
 
 // SAFETY: every access is to a whole word, and atomic.
 unsafe impl<T: Pod, const N: usize> Sync for Ring<T, N> {}
@@ -50,8 +52,8 @@ impl<T: Pod, const N: usize> Ring<T, N> {
     #[inline(always)]
     fn place(&self, count: u64) -> (*mut u64, u32) {
         const { assert!(size_of::<T>() > 0 && N > 0, "a ring needs a slot, and a value that has a size") };
-        // The first lap is 1, so that an empty slot does not pass for a value.
-        (self.slots[(count % N as u64) as usize].0.get().cast(), (count / N as u64 + 1) as u32)
+        let (slot, lap) = tagged::locate(count, N as u64);
+        (self.slots[slot].0.get().cast(), lap)
     }
 }
 
@@ -65,7 +67,11 @@ pub struct Sender {
 }
 
 impl Sender {
-    /// Sends a value, or hands it back if the ring is full.
+    /// Sends a value.
+    ///
+    /// # Errors
+    ///
+    /// It hands the value back if the ring is full.
     #[inline(always)]
     pub fn try_send<T: Pod, const N: usize>(&mut self, ring: &Ring<T, N>, value: T) -> Result<(), T> {
         let is_full = |sender: &Self| sender.sent.wrapping_sub(sender.taken) >= N as u64;
@@ -77,9 +83,9 @@ impl Sender {
             }
         }
         let (words, tag) = ring.place(self.sent);
-        for i in 0..size_of::<T>().div_ceil(4) {
+        for i in 0..size_of::<T>().div_ceil(PAYLOAD_BYTES) {
             // SAFETY: a slot has a word for every 4 bytes.
-            unsafe { hardware::raw_store(words.add(i), u64::from(tag) << 32 | u64::from(warp::word_of(&value, i))) };
+            unsafe { hardware::raw_store(words.add(i), TaggedWord::new(tag, tagged::payload_of(&value, i)).0) };
         }
         self.sent += 1;
         Ok(())
@@ -97,12 +103,14 @@ impl Receiver {
     /// Takes the next value if all of it has arrived.
     #[inline(always)]
     pub fn try_receive<T: Pod, const N: usize>(&mut self, ring: &Ring<T, N>) -> Option<T> {
-        let ((mut words, tag), mut stale) = (ring.place(self.taken), 0);
-        let value = warp::map_words(T::zeroed(), |_| {
+        let (mut words, tag) = ring.place(self.taken);
+        let mut stale = 0;
+        let value = tagged::map_payloads(T::zeroed(), |_| {
             // SAFETY: a slot has a word for every 4 bytes.
-            let word = unsafe { hardware::raw_load(words) };
-            (words, stale) = (words.wrapping_add(1), stale | (word >> 32) as u32 ^ tag);
-            word as u32
+            let word = TaggedWord(unsafe { hardware::raw_load(words) });
+            words = words.wrapping_add(1);
+            stale |= word.tag() ^ tag;
+            word.payload()
         });
         if stale != 0 {
             return None;

@@ -8,7 +8,7 @@ use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use dwell_shared::mailbox::{Lease, Mailbox};
+use dwell_shared::mailbox::{LeaseParams, ServiceMailbox};
 use dwell_shared::module::Listing;
 
 use crate::{Module, Result};
@@ -17,7 +17,8 @@ use crate::{Module, Result};
 pub const MAX_STACK: usize = 512 << 10;
 
 /// A device's fixed properties.
-pub struct Facts {
+#[derive(Clone)]
+pub struct Properties {
     pub name: String,
     pub simulated: bool,
     /// Whether a launch waits for its kernel and shuts out all other driver calls meanwhile.
@@ -37,7 +38,7 @@ pub struct Facts {
 
 /// A kind of memory.
 #[derive(Clone, Copy)]
-pub enum Space {
+pub enum MemorySpace {
     Device,
     /// Host memory that the device reaches at the same address.
     Pinned,
@@ -50,21 +51,21 @@ pub type Function = Box<dyn Any + Send + Sync>;
 pub type Loader = Box<dyn FnOnce() -> Result<Function> + Send>;
 
 /// What frees another library's memory when it is dropped.
-pub type Owner = Box<dyn Send + Sync>;
+pub type ForeignOwner = Box<dyn Send + Sync>;
 
 /// The shape of a plain kernel's launch.
 #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "the simulator runs no plain kernels"))]
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct LaunchShape {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub on_chip: u32,
 }
 
-/// An operation that "blocks" may wait for every kernel on the device, so it belongs on the janitor, with all
-/// services off the device.
+/// An operation that "blocks" may wait for every kernel on the device, so it belongs on the driver thread for
+/// blocking calls, with all services off the device.
 pub trait Backend: Send + Sync {
-    fn facts(&self) -> &Facts;
+    fn properties(&self) -> &Properties;
 
     /// Compiles a service, which disturbs no running one. `stack` is the bytes that a lane gets for recursion.
     fn compile_service(&self, module: &Module, service: &Listing, stack: usize) -> Result<Loader>;
@@ -72,63 +73,91 @@ pub trait Backend: Send + Sync {
     /// Compiles a plain kernel, which disturbs no running service.
     fn compile_kernel(&self, module: &Module, name: &str) -> Result<Loader>;
 
-    /// Launches a plain kernel. Its first launch blocks. The arguments must be the kernel's.
-    unsafe fn launch(&self, kernel: &Function, shape: Shape, arguments: &[Vec<u8>]) -> Result<()>;
+    /// Launches a plain kernel. Its first launch blocks.
+    ///
+    /// # Safety
+    ///
+    /// `arguments` must be those that the kernel declares, and stay valid until it has ended.
+    unsafe fn launch(&self, kernel: &Function, shape: LaunchShape, arguments: &[Vec<u8>]) -> Result<()>;
 
     /// Waits for the plain kernels that have been launched.
     fn await_launches(&self) -> Result<()>;
 
-    /// Makes what a service needs, with `saved` bytes to keep its state in. It blocks.
-    fn berth(&self, saved: usize) -> Result<Arc<dyn Berth>>;
+    /// Makes what a service needs, with `saved_bytes` to keep its state in. It blocks.
+    fn service_resources(&self, saved_bytes: usize) -> Result<Arc<dyn ServiceResources>>;
 
     /// Allocates memory that is aligned to 16 bytes or more, and zeroed if it is the device's. `bytes` is not 0.
-    fn alloc(&self, space: Space, bytes: usize) -> Result<u64>;
+    fn alloc(&self, space: MemorySpace, bytes: usize) -> Result<u64>;
 
-    /// It blocks. The arguments must be those of an allocation that nothing uses.
-    unsafe fn free(&self, space: Space, address: u64, bytes: usize);
+    /// Frees memory. It blocks.
+    ///
+    /// # Safety
+    ///
+    /// The arguments must be those of a call of `alloc`, whose memory nothing uses any more.
+    unsafe fn free(&self, space: MemorySpace, address: u64, bytes: usize);
 
-    /// Zeroes device memory, which must be that long and in use by nothing else.
+    /// Zeroes device memory.
+    ///
+    /// # Safety
+    ///
+    /// The memory must be that long, and in use by nothing else.
     unsafe fn clear(&self, address: u64, bytes: usize) -> Result<()>;
 
     /// The bytes from `address` to the end of another library's allocation, if this device can reach it.
     fn extent(&self, address: u64) -> Result<Option<usize>>;
 
     /// Drops what owns such an allocation. It blocks.
-    fn release(&self, owner: Owner);
+    fn release(&self, owner: ForeignOwner);
 
-    /// Whether another library's stream has finished its work. It must be live, and of this context.
+    /// Whether another library's stream has finished its work.
+    ///
+    /// # Safety
+    ///
+    /// The stream must be live, and of this context.
     unsafe fn is_stream_idle(&self, stream: usize) -> Result<bool>;
 
+    /// Copies to device memory.
+    ///
+    /// # Safety
+    ///
     /// `to` must have room, and be in use by nothing else.
     unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()>;
 
+    /// Copies from device memory.
+    ///
+    /// # Safety
+    ///
     /// `from` must be long enough, and nothing may be writing it.
     unsafe fn download(&self, to: &mut [u8], from: u64) -> Result<()>;
 }
 
-/// One service's mailbox, saved state and queue of launches. A berth is reused, because making or
-/// freeing one stalls the device's other services.
-pub trait Berth: Send + Sync {
+/// One service's mailbox, saved state and queue of launches. They are reused, because making or
+/// freeing them stalls the device's other services.
+pub trait ServiceResources: Send + Sync {
     fn addresses(&self) -> Addresses;
 
-    /// Queues a lease behind those already launched. `service` must come from this back end and stay
-    /// loaded until the lease has ended, and `lease` must be as the supervisor requires.
-    unsafe fn launch(&self, service: &Function, lease: Lease) -> Result<()>;
+    /// Queues a lease behind those already launched.
+    ///
+    /// # Safety
+    ///
+    /// `service` must come from this back end, and stay loaded until the lease has ended. `lease` must be the next in
+    /// order, with addresses and sizes that lie within these resources.
+    unsafe fn launch(&self, service: &Function, lease: LeaseParams) -> Result<()>;
 
     /// Whether every lease has ended. It fails if the context has died.
     fn is_idle(&self) -> Result<bool>;
 }
 
-/// Where a berth's memory lies.
+/// Where a service's memory lies.
 #[derive(Clone, Copy)]
 pub struct Addresses {
     /// The same for host and device.
-    pub mailbox: NonNull<Mailbox>,
+    pub mailbox: NonNull<ServiceMailbox>,
     pub saved: u64,
     pub saved_bytes: usize,
 }
 
 // SAFETY: these are only addresses; whoever follows one answers for that.
 unsafe impl Send for Addresses {}
-// SAFETY: as above.
+// SAFETY: sharing an address gives no access to what it points at.
 unsafe impl Sync for Addresses {}

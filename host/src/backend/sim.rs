@@ -7,57 +7,41 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 
 use dwell_gpu::__private::Linked;
-use dwell_shared::mailbox::{Lease, Mailbox};
+use dwell_shared::mailbox::{LeaseParams, ServiceMailbox};
 use dwell_shared::manifest::MAX_ALIGN;
 use dwell_shared::module::Listing;
 
-use super::{Addresses, Backend, Berth, Facts, Function, Loader, Owner, Shape, Space};
-use crate::{Error, Module, Result};
+use super::{
+    Addresses, Backend, ForeignOwner, Function, LaunchShape, Loader, MemorySpace, Properties, ServiceResources,
+};
+use crate::{Error, Module, Result, gpus};
 
 pub struct Simulator {
-    facts: Facts,
+    properties: Properties,
     seed: Option<u64>,
-}
-
-/// The GPUs that it can imitate: the names of each kind, and the KiB on chip that a block can have.
-const GPUS: [(&[&str], usize); 8] = [
-    (&["sm_70", "v100"], 96),
-    (&["sm_75", "t4"], 64),
-    (&["sm_80", "a100"], 163),
-    (&["sm_86", "a10", "rtx3090"], 99),
-    (&["sm_89", "l4", "l40", "rtx4090"], 99),
-    (&["sm_90", "h100", "h200"], HOPPER_KIB),
-    (&["sm_100", "b200"], 227),
-    (&["sm_120", "rtx5090"], 99),
-];
-const HOPPER_KIB: usize = 227;
-
-/// Their names, for a message.
-pub fn known_gpus() -> String {
-    GPUS.map(|(names, _)| names).concat().join(", ")
 }
 
 impl Simulator {
     /// With a seed it is strict. It has Hopper's on-chip memory.
     pub fn new(seed: Option<u64>) -> Self {
-        let facts = Facts {
+        let properties = Properties {
             name: seed.map_or("the simulator".into(), |seed| format!("the strict simulator, with seed {seed}")),
             simulated: true,
             launches_block: false,
             sanitized: false,
-            on_chip: HOPPER_KIB << 10,
+            on_chip: gpus::HOPPER.on_chip_kib << 10,
             blocks: 4,
             services: 4,
             queues: usize::MAX,
         };
-        Self { facts, seed }
+        Self { properties, seed }
     }
 
     /// Gives it the on-chip memory of a GPU, if it knows that name.
     pub fn imitating(mut self, gpu: &str) -> Option<Self> {
-        let (names, kib) = GPUS.iter().find(|(names, _)| names.iter().any(|name| name.eq_ignore_ascii_case(gpu)))?;
-        self.facts.name += &format!(" (as {})", names[0]);
-        self.facts.on_chip = kib << 10;
+        let model = gpus::find(gpu)?;
+        self.properties.name += &format!(" (as {})", model.names[0]);
+        self.properties.on_chip = model.on_chip_kib << 10;
         Some(self)
     }
 }
@@ -68,8 +52,8 @@ fn layout(bytes: usize) -> Result<Layout> {
 }
 
 impl Backend for Simulator {
-    fn facts(&self) -> &Facts {
-        &self.facts
+    fn properties(&self) -> &Properties {
+        &self.properties
     }
 
     fn compile_service(&self, module: &Module, service: &Listing, _stack: usize) -> Result<Loader> {
@@ -82,7 +66,7 @@ impl Backend for Simulator {
         Err(module.refuse("the simulator cannot run plain PTX or a cubin"))
     }
 
-    unsafe fn launch(&self, _: &Function, _: Shape, _: &[Vec<u8>]) -> Result<()> {
+    unsafe fn launch(&self, _: &Function, _: LaunchShape, _: &[Vec<u8>]) -> Result<()> {
         unreachable!("the simulator loads no plain kernels")
     }
 
@@ -90,20 +74,21 @@ impl Backend for Simulator {
         Ok(())
     }
 
-    fn berth(&self, saved_bytes: usize) -> Result<Arc<dyn Berth>> {
+    fn service_resources(&self, saved_bytes: usize) -> Result<Arc<dyn ServiceResources>> {
         let (queue, leases) = mpsc::channel();
-        let (seed, progress) = (self.seed, Arc::new(Progress::default()));
+        let seed = self.seed;
+        let progress = Arc::new(Progress::default());
         let thread = std::thread::Builder::new().name("dwell-simulator".into());
         let shared = progress.clone();
         thread.spawn(move || serve(&leases, seed, &shared)).map_err(Error::system("start the simulator's thread"))?;
-        let saved =
-            Box::leak(bytemuck::zeroed_slice_box::<Line>(saved_bytes.div_ceil(size_of::<Line>()))).as_ptr() as u64;
-        let mailbox = NonNull::from(Box::leak(bytemuck::zeroed_box::<Mailbox>()));
+        let saved = Box::leak(bytemuck::zeroed_slice_box::<CacheLine>(saved_bytes.div_ceil(size_of::<CacheLine>())))
+            .as_ptr() as u64;
+        let mailbox = NonNull::from(Box::leak(bytemuck::zeroed_box::<ServiceMailbox>()));
         let addresses = Addresses { mailbox, saved, saved_bytes };
-        Ok(Arc::new(Thread { addresses, queue, progress }))
+        Ok(Arc::new(SimulatedResources { addresses, queue, progress }))
     }
 
-    fn alloc(&self, _: Space, bytes: usize) -> Result<u64> {
+    fn alloc(&self, _: MemorySpace, bytes: usize) -> Result<u64> {
         // SAFETY: the size is not 0.
         match unsafe { alloc::alloc_zeroed(layout(bytes)?) } as u64 {
             0 => Err(Error::OutOfMemory { bytes: bytes as u128 }),
@@ -111,13 +96,13 @@ impl Backend for Simulator {
         }
     }
 
-    unsafe fn free(&self, _: Space, address: u64, bytes: usize) {
-        // SAFETY: `alloc` used the same layout, and the caller says that nothing uses the allocation.
+    unsafe fn free(&self, _: MemorySpace, address: u64, bytes: usize) {
+        // SAFETY: `alloc` used the same layout, and `Backend::free` requires that nothing uses the allocation.
         unsafe { alloc::dealloc(address as *mut u8, layout(bytes).expect("it was allocated")) }
     }
 
     unsafe fn clear(&self, address: u64, bytes: usize) -> Result<()> {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: simulated device memory is host memory, and `Backend::clear` requires sole use of these bytes.
         unsafe { (address as *mut u8).write_bytes(0, bytes) };
         Ok(())
     }
@@ -126,7 +111,7 @@ impl Backend for Simulator {
         Ok((address != 0).then_some(usize::MAX))
     }
 
-    fn release(&self, owner: Owner) {
+    fn release(&self, owner: ForeignOwner) {
         drop(owner);
     }
 
@@ -135,22 +120,22 @@ impl Backend for Simulator {
     }
 
     unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()> {
-        // SAFETY: the caller vouches for `to`.
+        // SAFETY: simulated device memory is host memory, and `Backend::upload` requires sole use of these bytes.
         unsafe { ptr::copy_nonoverlapping(from.as_ptr(), to as *mut u8, from.len()) };
         Ok(())
     }
 
     unsafe fn download(&self, to: &mut [u8], from: u64) -> Result<()> {
-        // SAFETY: the caller vouches for `from`.
+        // SAFETY: simulated device memory is host memory, and `Backend::download` requires that nothing writes it.
         unsafe { ptr::copy_nonoverlapping(from as *const u8, to.as_mut_ptr(), to.len()) };
         Ok(())
     }
 }
 
-/// The unit of a berth's device memory, which is aligned as the hub needs.
+/// The unit of a service's device memory, which is aligned as the control block needs.
 #[derive(Clone, Copy, bytemuck::Zeroable)]
 #[repr(C, align(128))]
-struct Line([u8; 128]);
+struct CacheLine([u8; 128]);
 
 #[derive(Default)]
 struct Progress {
@@ -158,16 +143,17 @@ struct Progress {
     failure: OnceLock<Error>,
 }
 
-struct Thread {
+/// One simulated service's memory, and the queue of the thread that runs its leases.
+struct SimulatedResources {
     addresses: Addresses,
-    queue: mpsc::Sender<(Linked, Lease)>,
+    queue: mpsc::Sender<(Linked, LeaseParams)>,
     progress: Arc<Progress>,
 }
 
 /// The simulated blocks of one service, which the code that built them frees.
-struct Machine(NonNull<c_void>, Linked);
+struct MachineHandle(NonNull<c_void>, Linked);
 
-impl Machine {
+impl MachineHandle {
     fn build(service: Linked, workers: usize, seed: Option<u64>) -> Result<Self> {
         let built = NonNull::new((service.build)(workers, seed.as_ref())).map(|built| Self(built, service));
         let reason = "the system has no memory or mappings left";
@@ -175,8 +161,8 @@ impl Machine {
     }
 
     /// `service` must have this machine's shape, and `lease` be as the supervisor requires.
-    unsafe fn run(self, service: Linked, lease: &Lease) -> Result<Self> {
-        // SAFETY: the caller's promise.
+    unsafe fn run(self, service: Linked, lease: &LeaseParams) -> Result<Self> {
+        // SAFETY: `build` made the machine, and `run` requires a service of its shape and a valid lease.
         if unsafe { (service.run)(self.0.as_ptr(), lease) } {
             return Ok(self);
         }
@@ -189,32 +175,33 @@ impl Machine {
     }
 }
 
-impl Drop for Machine {
+impl Drop for MachineHandle {
     fn drop(&mut self) {
         // SAFETY: the same code built it.
         unsafe { (self.1.scrap)(self.0.as_ptr()) }
     }
 }
 
-fn serve(leases: &mpsc::Receiver<(Linked, Lease)>, seed: Option<u64>, progress: &Progress) {
-    let unless_failed = |machine: Result<Machine>| machine.map_err(|error| drop(progress.failure.set(error))).ok();
+fn serve(leases: &mpsc::Receiver<(Linked, LeaseParams)>, seed: Option<u64>, progress: &Progress) {
+    let unless_failed =
+        |machine: Result<MachineHandle>| machine.map_err(|error| drop(progress.failure.set(error))).ok();
     let mut machine = None;
     for (service, lease) in leases {
         if lease.number == 0 {
-            machine = unless_failed(Machine::build(service, lease.workers as usize, seed));
+            machine = unless_failed(MachineHandle::build(service, lease.workers as usize, seed));
         }
-        // SAFETY: the caller of `launch` vouched for the lease, and an upgrade keeps the shape.
+        // SAFETY: `ServiceResources::launch` requires a valid lease, and an upgrade keeps the shape.
         machine = machine.and_then(|machine| unless_failed(unsafe { machine.run(service, &lease) }));
         progress.unfinished.fetch_sub(1, Ordering::Release);
     }
 }
 
-impl Berth for Thread {
+impl ServiceResources for SimulatedResources {
     fn addresses(&self) -> Addresses {
         self.addresses
     }
 
-    unsafe fn launch(&self, service: &Function, lease: Lease) -> Result<()> {
+    unsafe fn launch(&self, service: &Function, lease: LeaseParams) -> Result<()> {
         self.progress.unfinished.fetch_add(1, Ordering::Relaxed);
         let service = *service.downcast_ref().expect("the simulator loaded it");
         let ended = |_| Error::System { what: "launch a lease", reason: "the simulator's thread has ended".into() };
@@ -227,13 +214,14 @@ impl Berth for Thread {
     }
 }
 
-impl Drop for Thread {
+impl Drop for SimulatedResources {
     fn drop(&mut self) {
-        // SAFETY: a keeper holds its berth until the last lease has ended.
+        let lines = self.addresses.saved_bytes.div_ceil(size_of::<CacheLine>());
+        let saved = ptr::slice_from_raw_parts_mut(self.addresses.saved as *mut CacheLine, lines);
+        // SAFETY: both were leaked from boxes, and a keeper holds the resources until the last lease has ended.
         unsafe {
             drop(Box::from_raw(self.addresses.mailbox.as_ptr()));
-            let lines = self.addresses.saved_bytes.div_ceil(size_of::<Line>());
-            drop(Box::from_raw(ptr::slice_from_raw_parts_mut(self.addresses.saved as *mut Line, lines)));
+            drop(Box::from_raw(saved));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One client's link to its service, and the way it waits.
+//! One client's link to its service: how it sends, how it waits, and what it says when a request fails.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -7,63 +7,52 @@ use std::time::Duration;
 use dwell_shared::manifest::Method;
 use parking_lot::MutexGuard;
 
-use super::channel::Channel;
-use crate::service::Core;
-use crate::wait::Waiter;
-use crate::{Error, Options, Result, Wait, fork};
+use super::waker::TicketWaker;
+use crate::driver::Resident;
+use crate::endpoint::Channel;
+use crate::service::{Instance, ServiceOwner};
+use crate::wait::{self, Waiter};
+use crate::{Error, Result, Wait, fork};
 
-/// Looks at a flag before a waiter leaves the fast path: some tens of microseconds.
-pub const SPINS: u32 = 1 << 13;
-
-/// Stops the service when its last client or ticket has gone.
-struct Owner(Arc<Core>);
-
-impl Drop for Owner {
-    fn drop(&mut self) {
-        self.0.request_stop();
-        // The program may be about to exit.
-        self.0.read_journals();
-    }
-}
+/// How often a caller polls for its reply before it starts to give way. That takes some tens of microseconds.
+const SPINS: u32 = 1 << 13;
 
 /// Aligned so that two clients' reference counts share no cache line.
 #[repr(align(128))]
 pub struct Connection {
-    pub core: Arc<Core>,
+    /// In a forked child, only what never changes may be read from it. See [`live_service`](Self::live_service).
+    pub service: Arc<Instance>,
+    /// The number of its pair of rings.
     pub client: usize,
+    pub waker: Arc<TicketWaker>,
     timeout_ns: AtomicU64,
     never_sleeps: AtomicBool,
-    owner: Arc<Owner>,
+    /// Stops the service when its last connection has gone.
+    owner: Arc<ServiceOwner>,
 }
 
 impl Connection {
-    /// The connection that owns a new service.
-    pub fn first(core: Arc<Core>, options: &Options) -> Arc<Self> {
-        Self::new(Arc::new(Owner(core)), options.timeout, Wait::default()).0
+    /// The connection to a service that has just been started.
+    pub fn first(owner: ServiceOwner, timeout: Duration) -> Arc<Self> {
+        let waker = Arc::new(TicketWaker::new(owner.0.clone()));
+        let (connection, _) = Self::join(Arc::new(owner), waker, timeout, Wait::default());
+        connection
     }
 
-    /// Joins the channel that has the fewest clients, and says whether it had none.
-    fn new(owner: Arc<Owner>, timeout: Duration, wait: Wait) -> (Arc<Self>, bool) {
-        let core = owner.0.clone();
-        let mut users = core.users.lock();
-        // Among equals, one that still has abandoned requests goes last.
-        let load = |&client: &usize| (users[client], core.ports[client].queued.load(Relaxed) > 0);
-        let client = (0..users.len()).min_by_key(load).unwrap_or_default();
-        users[client] += 1;
-        let alone = users[client] == 1;
-        drop(users);
-        core.ports[client].channel.lock().open(client);
-        let connection = Self { core, client, timeout_ns: 0.into(), never_sleeps: false.into(), owner };
-        connection.set_timeout(timeout);
-        connection.set_wait(wait);
-        (Arc::new(connection), alone)
-    }
-
-    /// As `new`, with the same settings.
+    /// One more with the same settings, and whether it has rings of its own.
     pub fn another(&self) -> Result<(Arc<Self>, bool)> {
         fork::check()?;
         let wait = if self.never_sleeps.load(Relaxed) { Wait::Spin } else { Wait::SpinThenSleep };
-        Ok(Self::new(self.owner.clone(), self.timeout(), wait))
+        Ok(Self::join(self.owner.clone(), self.waker.clone(), self.timeout(), wait))
+    }
+
+    fn join(owner: Arc<ServiceOwner>, waker: Arc<TicketWaker>, timeout: Duration, wait: Wait) -> (Arc<Self>, bool) {
+        let service = owner.0.clone();
+        let (client, is_alone) = service.endpoint.join();
+        let connection = Self { service, client, waker, timeout_ns: 0.into(), never_sleeps: false.into(), owner };
+        connection.set_timeout(timeout);
+        connection.set_wait(wait);
+        (Arc::new(connection), is_alone)
     }
 
     pub fn set_timeout(&self, timeout: Duration) {
@@ -85,26 +74,38 @@ impl Connection {
 
     /// The service, unless it belongs to the process that this one was forked from.
     #[inline(always)]
-    pub fn service(&self) -> Result<&Arc<Core>> {
-        fork::check().map(|()| &self.core)
+    pub fn live_service(&self) -> Result<&Instance> {
+        fork::check().map(|()| &*self.service)
     }
 
     #[inline(always)]
     pub fn channel(&self) -> Result<MutexGuard<'_, Channel>> {
-        Ok(self.service()?.ports[self.client].channel.lock())
+        self.service.endpoint.channel(self.client)
     }
 
-    /// Repeats `look` until it finds something, the service ends or the time is up. It sees to a
-    /// parked service.
+    /// How often to poll for a reply before giving way.
+    #[inline(always)]
+    pub fn spins(&self) -> u32 {
+        // A simulated service needs this core, and a parked one needs waking.
+        match self.service.is_simulated || self.service.lifecycle.is_parked() {
+            true => 0,
+            // Python holds the GIL until its watcher is called.
+            false if wait::is_watched() => SPINS / 16,
+            false => SPINS,
+        }
+    }
+
+    /// Repeats `poll` until it finds something, the service ends or the time is up. It wakes a parked service. `what`
+    /// names the wait in a timeout's message.
     #[inline]
-    pub fn wait<T>(&self, what: impl Fn() -> String, mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-        // These looks take a lock, so they are slower than those of a blocking call.
-        for _ in 0..self.core.spins() / 4 {
-            if let Some(found) = look()? {
+    pub fn wait<T>(&self, what: impl Fn() -> String, mut poll: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        // These polls take a lock, so they are slower than those of a blocking call.
+        for _ in 0..self.spins() / 4 {
+            if let Some(found) = poll()? {
                 return Ok(found);
             }
         }
-        self.wait_patiently(what, look)
+        self.wait_patiently(what, poll)
     }
 
     /// As `wait`, with no spinning first.
@@ -112,65 +113,76 @@ impl Connection {
     pub fn wait_patiently<T>(
         &self,
         what: impl Fn() -> String,
-        mut look: impl FnMut() -> Result<Option<T>>,
+        mut poll: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
         let mut waiter = Waiter::new(self.timeout());
         if self.never_sleeps.load(Relaxed) {
             waiter = waiter.never_sleeping();
         }
-        let mut going = Ok(());
+        let mut may_go_on = Ok(());
         loop {
             // A reply that came before the end still counts.
-            if let Some(found) = look()? {
+            if let Some(found) = poll()? {
                 return Ok(found);
             }
-            going?;
-            self.core.attend();
-            going = waiter.pause(&what).and_then(|()| self.core.check_for_caller());
+            may_go_on?;
+            self.service.lifecycle.note_waiting_client();
+            may_go_on = waiter.pause(&what).and_then(|()| self.service.lifecycle.check_for_caller());
         }
     }
 
     pub fn describe(&self, method: &Method) -> String {
-        format!("`{}::{}`", self.core.listing.name, method.name)
+        format!("`{}::{}`", self.service.name(), method.name)
     }
 
-    /// Repeats `submit` until it finds room, and gives the request's slot.
+    /// Calls `submit` on the channel, and returns the request's slot, or `None` if there is no room for it yet.
+    #[inline]
+    pub fn try_send(&self, submit: impl FnOnce(&mut Channel) -> Result<Option<u32>>) -> Result<Option<u32>> {
+        let slot = submit(&mut *self.channel()?)?;
+        if slot.is_none() {
+            // A closed endpoint has no room either.
+            self.service.lifecycle.check()?;
+        }
+        Ok(slot)
+    }
+
+    /// Repeats `try_send` until it finds room.
     #[inline]
     pub fn send(&self, method: &Method, mut submit: impl FnMut(&mut Channel) -> Result<Option<u32>>) -> Result<u32> {
-        self.wait(|| self.describe(method), || submit(&mut *self.channel()?))
-            .map_err(|error| self.explain_unsent(error))
+        self.wait(|| self.describe(method), || self.try_send(&mut submit)).map_err(|error| self.explain_unsent(error))
     }
 
     /// Completes the error of a request that was not sent.
     #[cold]
     pub fn explain_unsent(&self, error: Error) -> Error {
-        let reason = || self.core.hindrance().unwrap_or("earlier requests or flows have not finished".into());
+        let reason = || self.service.hindrance().unwrap_or("earlier requests or flows have not finished".into());
         error.with_never_ran(true).while_doing(|| Some(format!("it found no room and was not sent, as {}", reason())))
     }
 
     /// Completes the error of a slot's request, which has had no reply. A flow that has timed out is cancelled.
     #[cold]
     pub fn explain(&self, error: Error, id: u32) -> Error {
-        let core = &*self.core;
-        let retired = core.is_retired();
+        // It is read first, since only a service that had retired by then can start no more requests.
+        let is_retired = self.service.lifecycle.is_retired();
         let Ok(mut channel) = self.channel() else { return Error::Forked };
-        let (taken, is_flow) =
-            (channel.was_taken(id, core.mailbox.taken(self.client)), channel.slots[id as usize].is_flow);
+        let has_started = channel.has_started(id);
+        let is_flow = channel.is_flow(id);
         if !matches!(error, Error::Timeout { .. }) {
             drop(channel);
             // The lines that led to a panic come before its report.
-            core.read_journals();
-            return error.with_never_ran(retired && !taken);
+            self.service.log.read();
+            return error.with_never_ran(is_retired && !has_started);
         }
-        let awaited = core.awaited_by(self.client, id).filter(|_| taken && is_flow);
-        channel.cancel(core, id);
+        let awaited = self.service.awaited_by(self.client, id).filter(|_| has_started && is_flow);
+        channel.cancel(id);
         drop(channel);
-        let state = match (taken, is_flow) {
+        let state = match (has_started, is_flow) {
             (false, _) => "it had not started, and may still run",
             (true, false) => "it had started",
             (true, true) => "it had started, and is being cancelled",
         };
-        let reason = awaited.map(|awaited| format!("it was waiting for {awaited}")).or_else(|| core.hindrance());
+        let reason =
+            awaited.map(|awaited| format!("it was waiting for {awaited}")).or_else(|| self.service.hindrance());
         error.while_doing(|| Some(reason.map_or(state.into(), |reason| format!("{state}; {reason}"))))
     }
 }
@@ -180,6 +192,6 @@ impl Drop for Connection {
         if fork::is_child() {
             return std::mem::forget(self.owner.clone());
         }
-        self.core.users.lock()[self.client] -= 1;
+        self.service.endpoint.leave(self.client);
     }
 }

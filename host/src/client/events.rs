@@ -3,12 +3,9 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 use std::time::Duration;
 
 use bytemuck::Pod;
-use dwell_shared::events::{self, Spacing};
-use dwell_shared::packet::{WORD_PAYLOAD, Word};
 
 use super::connection::Connection;
 use crate::wait::Waiter;
@@ -43,69 +40,72 @@ pub struct Receiver<T> {
 
 impl<T: Pod> Receiver<T> {
     pub(super) fn new(connection: &Arc<Connection>, overflow: Overflow) -> Result<Self> {
-        let core = connection.service()?;
-        if core.has_receiver.swap(true, AcqRel) {
-            return Err(Error::ReceiverTaken { service: core.listing.name.clone() });
+        let service = connection.live_service()?;
+        let patience = if overflow == Overflow::Wait { connection.timeout() } else { Duration::ZERO };
+        if !service.endpoint.events.try_attach(patience) {
+            return Err(Error::ReceiverTaken { service: service.name().into() });
         }
-        core.set_event_patience(if overflow == Overflow::Wait { connection.timeout() } else { Duration::ZERO });
+        // The keeper watches for a dead context while there is a receiver.
+        service.lifecycle.wake_keeper();
         Ok(Self { connection: connection.clone(), event: PhantomData })
     }
 
-    /// The next event, if it has come. Once the service has ended and no event is left, this fails with the cause.
+    /// The next event, if it has come.
+    ///
+    /// # Errors
+    ///
+    /// Once the service has ended and no event is left, the error that ended it.
     pub fn try_receive(&mut self) -> Result<Option<Event<T>>> {
-        self.connection.service()?;
-        match self.take() {
-            None => {
-                self.connection.core.check_for_caller().map(|()| None).or_else(|end| self.take().map(Some).ok_or(end))
-            }
+        let service = self.connection.live_service()?;
+        let take = || service.endpoint.events.take().map(|(sequence, value)| Event { sequence, value });
+        match take() {
+            // An event that came just before the end still counts.
+            None => service.lifecycle.check_for_caller().map(|()| None).or_else(|end| take().map(Some).ok_or(end)),
             event => Ok(event),
         }
     }
 
-    /// Waits for the next event, up to the client's timeout. Waiting does not keep the service from parking.
+    /// Waits for the next event. Waiting does not keep the service from parking.
+    ///
+    /// ```
+    #[doc = start_counter!()]
+    /// let mut totals = counter.events(dwell::Overflow::Wait)?;
+    /// counter.add(2)?;
+    /// let event = totals.receive()?;
+    /// assert_eq!((event.sequence, event.value), (0, 2));
+    /// # Ok::<_, dwell::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] after the client's timeout, or as for [`try_receive`](Self::try_receive).
     pub fn receive(&mut self) -> Result<Event<T>> {
         let mut waiter = None;
         loop {
             if let Some(event) = self.try_receive()? {
                 return Ok(event);
             }
-            let what = || format!("the wait for an event of `{}`", self.connection.core.listing.name);
+            let what = || format!("the wait for an event of `{}`", self.connection.service.name());
             waiter.get_or_insert_with(|| Waiter::new(self.connection.timeout())).pause(what)?;
         }
     }
 
     /// How many events have been lost so far. The gaps in the sequence numbers say which.
     pub fn lost(&self) -> u64 {
-        self.connection.service().map_or(0, |core| core.mailbox.events_lost())
-    }
-
-    fn take(&mut self) -> Option<Event<T>> {
-        let ((ring, taken), spacing) = (self.connection.core.mailbox.events(), const { Spacing::of::<T>() });
-        let count = taken.load(Relaxed);
-        let word = |index| {
-            let (slot, tag) = spacing.place(count, index);
-            Some(Word(ring[slot].load(Relaxed))).filter(|word| word.tag() == tag)
-        };
-        let (sequence, mut value) = (events::sequence(word(0)?, word(1)?), T::zeroed());
-        for (index, part) in bytemuck::bytes_of_mut(&mut value).chunks_mut(WORD_PAYLOAD).enumerate() {
-            part.copy_from_slice(&word(index)?.payload().to_le_bytes()[..part.len()]);
-        }
-        taken.store(count + 1, Release);
-        Some(Event { sequence, value })
+        self.connection.live_service().map_or(0, |service| service.endpoint.events.lost())
     }
 }
 
 impl<T> Drop for Receiver<T> {
     fn drop(&mut self) {
-        if let Ok(core) = self.connection.service() {
-            core.set_event_patience(Duration::ZERO);
-            core.has_receiver.store(false, Release);
+        if let Ok(service) = self.connection.live_service() {
+            service.endpoint.events.detach();
         }
     }
 }
 
 impl<T> fmt::Debug for Receiver<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Receiver").field(&self.connection.core.listing.name).finish()
+        f.debug_tuple("Receiver").field(&self.connection.service.name()).finish()
     }
 }

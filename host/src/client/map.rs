@@ -6,12 +6,10 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use dwell_shared::transport::Route;
 
-use super::batch::Batch;
-use super::channel::MOST_BATCHES;
 use super::connection::Connection;
-use super::request::Packed;
 use super::ticket::Ticket;
 use crate::Result;
+use crate::endpoint::{Batch, MOST_BATCHES, PackedRequest};
 
 /// Uncollected requests to a block handler. That is as many as a ring holds.
 const WINDOW: usize = dwell_shared::ring::RING_LINES;
@@ -23,15 +21,16 @@ pub fn by_packets<I, R: Pod>(
     items: impl Iterator<Item = I>,
     pack: impl Fn(I, &mut [u8]),
 ) -> Result<Vec<R>> {
-    let (mut replies, mut tickets) = (Vec::new(), VecDeque::<Ticket<R>>::new());
-    connection.service()?;
-    let mut request = Packed::new(route, &vec![0; route.1.fixed_bytes()]);
+    connection.live_service()?;
+    let mut replies = Vec::new();
+    let mut tickets = VecDeque::<Ticket<R>>::new();
+    let mut request = PackedRequest::new(route, &vec![0; route.1.fixed_bytes()], &[]);
     let timeout = connection.allocation_timeout();
     for item in items {
         pack(item, &mut request.bytes);
-        let id = connection.send(route.1, |channel| channel.submit(&connection.core, &mut request, timeout))?;
+        let id = connection.send(route.1, |channel| channel.submit(&mut request, timeout))?;
         tickets.push_back(Ticket::new(connection.clone(), id, route.1, |slot, _| {
-            Ok(bytemuck::pod_read_unaligned(&slot.reply))
+            Ok(bytemuck::pod_read_unaligned(slot.reply()))
         }));
         if tickets.len() > WINDOW {
             replies.extend(tickets.pop_front().map(Ticket::wait).transpose()?);
@@ -49,18 +48,19 @@ pub fn by_batches<I, R: Pod>(
     mut items: impl Iterator<Item = I>,
     pack: impl Fn(I, &mut [u8]),
 ) -> Result<Vec<R>> {
-    let (mut replies, mut tickets) = (Vec::new(), VecDeque::new());
+    let mut replies = Vec::new();
+    let mut tickets = VecDeque::new();
     // An iterator's length is a hint, and may be endless.
     let _ = replies.try_reserve(items.size_hint().0);
     loop {
-        let spare = connection.channel()?.spare_batches.pop();
-        let mut batch = Batch::reuse(spare, &connection.core.device, route, connection.allocation_timeout())?;
+        let spare = connection.channel()?.take_spare_batch();
+        let mut batch = Batch::reuse(spare, &connection.service.device, route, connection.allocation_timeout())?;
         batch.fill(items.by_ref(), &pack);
         let last = !batch.is_full();
         if batch.len() > 0 {
             tickets.push_back(submit(connection, batch)?);
         } else {
-            connection.channel()?.spare_batches.push(batch);
+            connection.channel()?.add_spare_batch(batch);
         }
         while tickets.len() > if last { 0 } else { MOST_BATCHES - 1 }
             && let Some(ticket) = tickets.pop_front()
@@ -70,7 +70,7 @@ pub fn by_batches<I, R: Pod>(
                 0 => replies.resize(replies.len() + batch.len(), R::zeroed()),
                 _ => replies.extend_from_slice(bytemuck::cast_slice(batch.replies())),
             }
-            connection.channel()?.spare_batches.push(batch);
+            connection.channel()?.add_spare_batch(batch);
         }
         if last {
             return Ok(replies);
@@ -79,7 +79,8 @@ pub fn by_batches<I, R: Pod>(
 }
 
 fn submit(connection: &Arc<Connection>, batch: Box<Batch>) -> Result<Ticket<Box<Batch>>> {
-    let (method, mut batch) = (batch.route.1, Some(batch));
-    let id = connection.send(method, |channel| channel.submit_batch(&connection.core, &mut batch))?;
-    Ok(Ticket::new(connection.clone(), id, method, |slot, _| Ok(slot.batch.take().expect("a batch stays in its slot"))))
+    let method = batch.route.1;
+    let mut batch = Some(batch);
+    let id = connection.send(method, |channel| Ok(channel.submit_batch(&mut batch)))?;
+    Ok(Ticket::new(connection.clone(), id, method, |slot, _| Ok(slot.take_batch())))
 }

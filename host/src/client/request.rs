@@ -3,49 +3,19 @@
 use std::fmt;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
 use dwell_shared::fallible::{Failure, Fallible};
-use dwell_shared::manifest::Kind;
-use dwell_shared::packet::EXPIRES;
 use dwell_shared::transport::Route;
 use smallvec::SmallVec;
 
-use super::call::{self, Arguments};
 use super::connection::Connection;
-use super::slot::Slot;
-use super::ticket::{Decode, Ticket};
-use crate::backend::Space;
-use crate::buffer::{Loan, Memory};
-use crate::driver_thread::PATIENCE;
-use crate::{Buffer, Device, Error, Result};
-
-/// A request's bytes, and the buffers that they name.
-pub struct Packed {
-    pub route: Route,
-    pub bytes: SmallVec<[u8; 32]>,
-    /// Boxed, which keeps a request small enough to hand back in an error.
-    pub buffers: Option<Box<Buffers>>,
-    /// What it adds to its id.
-    pub flags: u32,
-    /// When it expires on the service's clock, if the flags say that it does.
-    pub expiry: u64,
-}
-
-#[derive(Default)]
-pub struct Buffers {
-    pub loans: Vec<Loan>,
-    pub kept: Vec<Memory>,
-}
-
-impl Packed {
-    #[inline]
-    pub fn new(route: Route, bytes: &[u8]) -> Self {
-        Self { route, bytes: SmallVec::from_slice(bytes), buffers: None, flags: 0, expiry: 0 }
-    }
-}
+use super::ticket::Ticket;
+use crate::endpoint::{CallArguments, Decode, PackedRequest, PackingSpace, RequestSlot};
+use crate::memory::Memory;
+use crate::{Buffer, Error, Result};
 
 /// Reads a handler's own `Result`.
 #[inline]
@@ -61,7 +31,7 @@ pub fn open<T: Pod, E: Failure>(reply: Fallible<T, E>) -> Result<Result<T, E>> {
 pub struct Request<R> {
     connection: Arc<Connection>,
     /// A fault in the arguments is reported at submission.
-    packed: Result<Packed>,
+    packed: Result<PackedRequest>,
     decode: Decode<R>,
 }
 
@@ -79,55 +49,41 @@ pub enum TrySubmitError<R> {
 
 impl<R: Pod> Request<R> {
     #[inline]
-    pub(super) fn for_value(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>) -> Self {
-        Self::new(connection, route, arguments, |slot, _| Ok(bytemuck::pod_read_unaligned(&slot.reply)))
+    pub(super) fn for_value(connection: &Arc<Connection>, route: Route, arguments: CallArguments<'_>) -> Self {
+        Self::new(connection, route, arguments, |slot, _| Ok(bytemuck::pod_read_unaligned(slot.reply())))
     }
 }
 
 impl<T: Pod, E: Failure> Request<Result<T, E>> {
-    pub(super) fn for_result(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>) -> Self {
-        Self::new(connection, route, arguments, |slot, _| open(bytemuck::pod_read_unaligned(&slot.reply)))
+    pub(super) fn for_result(connection: &Arc<Connection>, route: Route, arguments: CallArguments<'_>) -> Self {
+        Self::new(connection, route, arguments, |slot, _| open(bytemuck::pod_read_unaligned(slot.reply())))
     }
 }
 
 impl<T: Pod> Request<Buffer<T>> {
-    pub(super) fn for_buffer(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>) -> Self {
-        Self::new(connection, route, arguments, |slot, device| returned(slot, device).map(Buffer::new))
+    pub(super) fn for_buffer(connection: &Arc<Connection>, route: Route, arguments: CallArguments<'_>) -> Self {
+        Self::new(connection, route, arguments, |slot, device| slot.take_buffer(device).map(Buffer::new))
     }
 }
 
 impl Request<Memory> {
-    pub(super) fn for_memory(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>) -> Self {
-        Self::new(connection, route, arguments, returned)
+    pub(crate) fn for_memory(connection: &Arc<Connection>, route: Route, arguments: CallArguments<'_>) -> Self {
+        Self::new(connection, route, arguments, RequestSlot::take_buffer)
     }
 }
 
 impl Request<SmallVec<[u8; 128]>> {
-    pub(super) fn for_bytes(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>) -> Self {
-        Self::new(connection, route, arguments, |slot, _| Ok(SmallVec::from_slice(&slot.reply)))
+    pub(super) fn for_bytes(connection: &Arc<Connection>, route: Route, arguments: CallArguments<'_>) -> Self {
+        Self::new(connection, route, arguments, |slot, _| Ok(SmallVec::from_slice(slot.reply())))
     }
-}
-
-/// The buffer that a handler has given back. Only the stand-in for a buffer is unknown to the host.
-fn returned(slot: &mut Slot, device: &Device) -> Result<Memory> {
-    slot.returned.take().map_or_else(|| Memory::new(device, Space::Pinned, 0, 1, PATIENCE), Ok)
 }
 
 impl<R> Request<R> {
     #[inline]
-    fn new(connection: &Arc<Connection>, route: Route, arguments: Arguments<'_>, decode: Decode<R>) -> Self {
-        let mut space = [MaybeUninit::uninit(); _];
-        let packed = call::pack(connection, route.1, arguments, &mut space).map(|bytes| {
-            let mut packed = Packed { flags: call::flags(route.1, arguments), ..Packed::new(route, bytes) };
-            for (memory, kind) in call::buffers(route.1, arguments) {
-                let Buffers { loans, kept } = &mut **packed.buffers.get_or_insert_default();
-                match kind {
-                    Kind::Keep => kept.push(memory.take_over()),
-                    _ => loans.push(memory.lend(kind == Kind::Write)),
-                }
-            }
-            packed
-        });
+    fn new(connection: &Arc<Connection>, route: Route, arguments: CallArguments<'_>, decode: Decode<R>) -> Self {
+        let mut space: PackingSpace = [MaybeUninit::uninit(); _];
+        let bytes = connection.service.endpoint.pack(connection.client, route.1, arguments, &mut space);
+        let packed = bytes.map(|bytes| PackedRequest::new(route, bytes, arguments));
         Self { connection: connection.clone(), packed, decode }
     }
 
@@ -135,29 +91,76 @@ impl<R> Request<R> {
     ///
     /// The device reads the host's clock for such a request, which takes about 2 µs. If nobody waits for the
     /// reply, that clock lags by up to half a lease, or 10 ms.
+    ///
+    /// ```
+    #[doc = start_counter!()]
+    /// # use std::time::Duration;
+    /// counter.pause()?;
+    /// let request = counter.request().add(1).expire_after(Duration::from_millis(5));
+    /// let error = request.submit().and_then(|ticket| ticket.wait()).unwrap_err();
+    /// assert!(error.never_ran());
+    /// # Ok::<_, dwell::Error>(())
+    /// ```
     pub fn expire_after(mut self, time: Duration) -> Self {
         if let (Ok(packed), Some(deadline)) = (&mut self.packed, Instant::now().checked_add(time)) {
-            (packed.flags, packed.expiry) = (packed.flags | EXPIRES, self.connection.core.clock_at(deadline));
+            packed.expiry = Some(self.connection.service.endpoint.clock_at(deadline));
         }
         self
     }
 
-    /// Sends it. If the ring is full this waits for room, up to the client's timeout.
+    /// Sends it. If the ring is full this waits for room.
+    ///
+    /// ```
+    #[doc = start_counter!()]
+    /// let first = counter.request().add(1).submit()?;
+    /// let second = counter.request().add(2).submit()?;
+    /// assert_eq!((second.wait()?, first.wait()?), (3, 1));
+    /// # Ok::<_, dwell::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The request was not sent:
+    ///
+    /// - [`Error::TooLarge`], [`Error::BufferBusy`] or [`Error::WrongDevice`], for its arguments.
+    /// - [`Error::Timeout`] if it found no room within the client's timeout, or [`Error::Expired`].
+    /// - The error that ended the service.
     #[inline]
     pub fn submit(self) -> Result<Ticket<R>> {
-        let (connection, decode, mut packed) = (self.connection, self.decode, self.packed?);
+        let Self { connection, packed, decode } = self;
+        let mut packed = packed?;
         let method = packed.route.1;
         let timeout = connection.allocation_timeout();
-        let id = connection.send(method, |channel| channel.submit(&connection.core, &mut packed, timeout))?;
+        let id = connection.send(method, |channel| channel.submit(&mut packed, timeout))?;
         Ok(Ticket::new(connection, id, method, decode))
     }
 
     /// Sends it, or hands it back if the ring is full.
+    ///
+    /// ```
+    #[doc = start_counter!()]
+    /// # use dwell::TrySubmitError;
+    /// counter.pause()?;
+    /// let mut tickets = Vec::new();
+    /// let unsent = loop {
+    ///     match counter.request().add(1).try_submit() {
+    ///         Ok(ticket) => tickets.push(ticket),
+    ///         Err(TrySubmitError::Full(request)) => break request,
+    ///         Err(error) => panic!("{error}"),
+    ///     }
+    /// };
+    /// counter.resume()?;
+    /// assert_eq!(unsent.submit()?.wait()?, tickets.len() as u64 + 1);
+    /// # Ok::<_, dwell::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`TrySubmitError::Full`], or [`TrySubmitError::Failed`] with an error as for [`submit`](Self::submit).
     pub fn try_submit(mut self) -> Result<Ticket<R>, TrySubmitError<R>> {
         let packed = self.packed.as_mut().map_err(|error| TrySubmitError::Failed(error.clone()))?;
-        let submitted = self.connection.channel().and_then(|mut channel| {
-            channel.submit(&self.connection.core, packed, self.connection.allocation_timeout())
-        });
+        let timeout = self.connection.allocation_timeout();
+        let submitted = self.connection.try_send(|channel| channel.submit(packed, timeout));
         match submitted.map_err(|error| TrySubmitError::Failed(error.with_never_ran(true)))? {
             Some(id) => Ok(Ticket::new(self.connection, id, packed.route.1, self.decode)),
             None => Err(TrySubmitError::Full(self)),
@@ -165,6 +168,20 @@ impl<R> Request<R> {
     }
 
     /// Sends it and awaits the reply, under any executor. If the ring is full it yields to other tasks.
+    ///
+    /// ```
+    #[doc = start_counter!()]
+    /// # use service::Counter;
+    /// async fn add_twice(counter: &dwell::Client<Counter>) -> dwell::Result<u64> {
+    ///     counter.request().add(1).reply().await?;
+    ///     counter.request().add(1).reply().await
+    /// }
+    /// # Ok::<_, dwell::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`submit`](Self::submit) and of [`Ticket::wait`].
     pub async fn reply(mut self) -> Result<R> {
         let start = Instant::now();
         loop {
@@ -178,17 +195,22 @@ impl<R> Request<R> {
                 let error = Error::timeout(self.connection.describe(self.packed?.route.1), after);
                 return Err(self.connection.explain_unsent(error));
             }
-            let mut yielded = false;
-            let give_way = std::future::poll_fn(|context| match std::mem::replace(&mut yielded, true) {
-                true => Poll::Ready(()),
-                false => {
-                    context.waker().wake_by_ref();
-                    Poll::Pending
-                }
-            });
-            give_way.await;
+            yield_now().await;
         }
     }
+}
+
+/// Lets the executor run its other tasks once.
+async fn yield_now() {
+    let mut has_yielded = false;
+    let yield_once = |context: &mut Context<'_>| match std::mem::replace(&mut has_yielded, true) {
+        true => Poll::Ready(()),
+        false => {
+            context.waker().wake_by_ref();
+            Poll::Pending
+        }
+    };
+    std::future::poll_fn(yield_once).await
 }
 
 impl<R> fmt::Debug for Request<R> {

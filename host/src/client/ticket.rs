@@ -7,16 +7,10 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use dwell_shared::manifest::Method;
-use parking_lot::MutexGuard;
 
-use super::channel::Channel;
 use super::connection::Connection;
-use super::slot::Slot;
-use super::waker;
-use crate::{Device, Error, Result};
-
-/// Takes the result out of a slot whose reply has come.
-pub type Decode<R> = fn(&mut Slot, &Device) -> Result<R>;
+use crate::endpoint::Decode;
+use crate::{Error, Result};
 
 /// The claim to one reply. [`wait`](Self::wait) for it, or `.await` it under any executor.
 ///
@@ -33,97 +27,110 @@ pub struct Ticket<R> {
 impl<R> Ticket<R> {
     #[inline]
     pub(super) fn new(connection: Arc<Connection>, id: u32, method: &'static Method, decode: Decode<R>) -> Self {
-        connection.core.wake_if_parked();
+        connection.service.lifecycle.wake_if_parked();
         Self { connection, id: Some(id), method, decode }
     }
 
     /// Whether [`wait`](Self::wait) would return at once, with the reply or with an error.
     pub fn is_ready(&self) -> bool {
-        let core = &self.connection.core;
-        let is_decided = |id| self.connection.channel().map_or(true, |mut channel| channel.is_decided(core, id));
-        self.id.is_none_or(is_decided) || core.check_for_caller().is_err()
+        let is_decided = |id| self.connection.channel().map_or(true, |mut channel| channel.is_decided(id));
+        self.id.is_none_or(is_decided) || self.connection.service.lifecycle.check_for_caller().is_err()
     }
 
     /// Cancels a flow or a keyed request. It is dropped at the `await` where it is suspended, and its
     /// children's remaining logical blocks are left out. The ticket then gives [`Error::Cancelled`] once
     /// they have ended, or the reply if that came first. A handler cannot be cancelled.
+    ///
+    /// ```
+    #[doc = start_counter!()]
+    /// let ticket = counter.request().idle().submit()?;
+    /// ticket.cancel();
+    /// assert!(matches!(ticket.wait(), Err(dwell::Error::Cancelled { .. })));
+    /// # Ok::<_, dwell::Error>(())
+    /// ```
     pub fn cancel(&self) {
         if let (Some(id), Ok(mut channel)) = (self.id, self.connection.channel()) {
-            channel.cancel(&self.connection.core, id);
+            channel.cancel(id);
         }
     }
 
-    /// Waits for the reply, up to the client's timeout.
+    /// Waits for the reply.
+    ///
+    /// ```
+    #[doc = start_counter!()]
+    /// let ticket = counter.request().add(7).submit()?;
+    /// assert_eq!(std::thread::spawn(|| ticket.wait()).join().unwrap()?, 7);
+    /// # Ok::<_, dwell::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Timeout`] after the client's timeout, [`Error::Expired`], [`Error::Cancelled`], or the error that ended
+    /// the service. [`Error::never_ran`] says whether the request can safely be sent again.
+    ///
+    /// # Panics
+    ///
+    /// If the ticket has been polled as a future, and has given its reply already.
     #[inline]
     pub fn wait(self) -> Result<R> {
         self.wait_serving(0, || false)
     }
 
-    /// As `wait`, calling `serve` this often between looks. The timeout starts afresh whenever that finds work.
+    /// As `wait`, calling `serve` this often between polls. The timeout starts afresh whenever that finds work.
     #[inline]
-    pub(super) fn wait_serving(mut self, looks: usize, mut serve: impl FnMut() -> bool) -> Result<R> {
-        let (connection, id) = (&*self.connection, self.id.expect(TAKEN));
+    pub(super) fn wait_serving(mut self, serves: usize, mut serve: impl FnMut() -> bool) -> Result<R> {
+        let id = self.id.expect(TAKEN);
         loop {
-            let look = || match (0..looks).any(|_| serve()) {
+            let poll = || match (0..serves).any(|_| serve()) {
                 true => Ok(Some(None)),
-                false => Ok(take(connection, id, self.method, self.decode)?.map(Some)),
+                false => Ok(self.try_take(id)?.map(Some)),
             };
-            let waited = connection.wait(|| connection.describe(self.method), look);
-            if let Some(reply) = waited.map_err(|error| connection.explain(error, id))? {
+            let waited = self.connection.wait(|| self.connection.describe(self.method), poll);
+            if let Some(reply) = waited.map_err(|error| self.connection.explain(error, id))? {
                 self.id = None;
                 return reply;
             }
         }
     }
+
+    /// Returns the outcome and gives up the slot, if the request is decided.
+    #[inline]
+    fn try_take(&self, id: u32) -> Result<Option<Result<R>>> {
+        let mut channel = self.connection.channel()?;
+        if !channel.is_decided(id) {
+            return Ok(None);
+        }
+        let reply = channel.outcome(id, self.method, self.decode);
+        let _waker = channel.release(id);
+        drop(channel);
+        Ok(Some(reply))
+    }
 }
 
 const TAKEN: &str = "a ticket gives its reply once";
-
-/// Gives the outcome and gives up the slot, if the request is decided.
-#[inline]
-fn take<R>(connection: &Connection, id: u32, method: &Method, decode: Decode<R>) -> Result<Option<Result<R>>> {
-    let (core, mut channel) = (&*connection.core, connection.channel()?);
-    if !channel.is_decided(core, id) {
-        return Ok(None);
-    }
-    let slot = &mut channel.slots[id as usize];
-    let reply = slot.refusal.map_or_else(|| decode(slot, &core.device), |refusal| Err(refusal.error(core, method)));
-    release(channel, id);
-    Ok(Some(reply))
-}
-
-#[inline]
-fn release(mut channel: MutexGuard<'_, Channel>, id: u32) {
-    let _waker = channel.slots[id as usize].waker.take();
-    channel.release(id);
-    drop(channel);
-}
 
 /// The client's timeout counts from the first poll.
 impl<R> Future for Ticket<R> {
     type Output = Result<R>;
 
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<R>> {
-        let Self { connection, id, method, decode } = self.get_mut();
-        let (going, number) = (connection.service()?.check_for_caller(), id.expect(TAKEN));
-        if let Some(reply) = take(connection, number, method, *decode)? {
-            *id = None;
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<R>> {
+        // The end is checked before the reply is, so that a reply which came first still counts.
+        let may_go_on = self.connection.live_service()?.lifecycle.check_for_caller();
+        let id = self.id.expect(TAKEN);
+        if let Some(reply) = self.try_take(id)? {
+            self.id = None;
             return Poll::Ready(reply);
         }
-        going.map_err(|error| connection.explain(error, number))?;
-        let (now, after) = (Instant::now(), connection.timeout());
-        let (waker, mut channel) = (context.waker().clone(), connection.channel()?);
-        let slot = &mut channel.slots[number as usize];
-        let deadline = slot.waker.as_ref().map_or(now.checked_add(after), |(_, deadline)| *deadline);
-        let _earlier = slot.waker.replace((waker, deadline));
-        if !std::mem::replace(&mut slot.watched, true) {
-            channel.awaited.push(number);
-        }
-        drop(channel);
+        let connection = &self.connection;
+        may_go_on.map_err(|error| connection.explain(error, id))?;
+        let now = Instant::now();
+        let after = connection.timeout();
+        let waker = context.waker().clone();
+        let (deadline, _earlier_waker) = connection.channel()?.set_waker(id, waker, now.checked_add(after));
         if deadline.is_some_and(|deadline| now >= deadline) {
-            return Poll::Ready(Err(connection.explain(Error::timeout(connection.describe(method), after), number)));
+            return Poll::Ready(Err(connection.explain(Error::timeout(connection.describe(self.method), after), id)));
         }
-        waker::watch(&connection.core, connection.client)?;
+        connection.waker.watch(connection.client)?;
         Poll::Pending
     }
 }
@@ -132,9 +139,10 @@ impl<R> Drop for Ticket<R> {
     #[inline]
     fn drop(&mut self) {
         if let Some(id) = self.id
-            && let Ok(channel) = self.connection.channel()
+            && let Ok(mut channel) = self.connection.channel()
         {
-            release(channel, id);
+            let _waker = channel.release(id);
+            drop(channel);
         }
     }
 }

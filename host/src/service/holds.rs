@@ -2,15 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use crate::clearance::Holder;
+use crate::driver::{DriverRole, TURN};
 
-/// While driver calls keep coming, they and the services have the device for this long each.
-pub const TURN: Duration = Duration::from_millis(2);
 /// One call that has held a service for this long may go on for much longer, so others gain it nothing by waiting.
 const LONG_CALL: Duration = Duration::from_millis(100);
 
 pub struct Holds {
-    /// When each holder took its hold.
+    /// When each driver thread took its hold.
     since: [Option<Instant>; 2],
     /// The first hold since the service last had a whole turn.
     began: Instant,
@@ -30,12 +28,12 @@ impl Holds {
         !self.is_held() && self.released_at.is_none_or(|released_at| now - released_at >= TURN)
     }
 
-    pub fn set(&mut self, holder: Holder, holds: bool, now: Instant) {
-        if holds && self.has_had_a_turn(now) {
+    pub fn set(&mut self, role: DriverRole, is_held: bool, now: Instant) {
+        if is_held && self.has_had_a_turn(now) {
             self.began = now;
         }
-        let since = &mut self.since[holder as usize];
-        if holds {
+        let since = &mut self.since[role as usize];
+        if is_held {
             since.get_or_insert(now);
         } else if since.take().is_some() {
             self.released_at = Some(now);

@@ -1,19 +1,19 @@
-//! The keeper: a thread for each service that keeps its next lease queued.
+//! The keeper: a thread for each service that keeps its next lease queued, parks it when idle, and retires it.
 //!
 //! It sleeps on a timer and reads the mailbox. Waiting on a CUDA event instead would break a graph
 //! capture elsewhere in the process.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use dwell_shared::mailbox::{Lease, MAX_CLIENTS};
-use dwell_shared::steps;
+use dwell_shared::mailbox::{LeaseParams, MAX_CLIENTS};
 use parking_lot::MutexGuard;
 
-use super::core::{Control, Core};
-use crate::device::Loaded;
+use super::control::{Control, LatestRequest};
+use super::instance::Instance;
+use crate::driver::{LoadedCode, Resident};
 use crate::{Error, Result, log};
 
 /// The longest sleep while a lease is out, and how long none may end before the stream is checked.
@@ -21,32 +21,38 @@ use crate::{Error, Result, log};
 const WATCH: Duration = Duration::from_millis(10);
 
 struct Keeper {
-    core: Arc<Core>,
-    /// All but the number.
-    lease: Lease,
-    /// Leases to have launched and not yet left.
+    service: Arc<Instance>,
+    /// What every lease is launched with, apart from its number and the log's level.
+    lease: LeaseParams,
+    /// How many leases to have launched and not yet left.
     depth: u64,
+    /// How long it sleeps while a lease is out.
     tick: Duration,
     park_after: Option<Duration>,
     /// The code of the leases that may not have ended.
-    recent: VecDeque<Arc<Loaded>>,
+    recent: VecDeque<Arc<LoadedCode>>,
+    /// The count of leases left, and the doorbells, when it last looked.
     left: u64,
-    bells: [u8; MAX_CLIENTS],
+    doorbells: [u8; MAX_CLIENTS],
+    /// When it last saw a client at work.
     active_at: Instant,
+    /// When it last asked the driver about the stream.
     watched_at: Instant,
 }
 
-pub fn spawn(core: &Arc<Core>, lease: Lease, park_after: Option<Duration>) -> Result<()> {
-    let (length, (depth, park_after)) = (core.lease, if core.is_exclusive() { (1, None) } else { (2, park_after) });
+/// Starts a service's keeper. `lease` must describe the service's resources.
+pub fn spawn(service: &Arc<Instance>, lease: LeaseParams, park_after: Option<Duration>) -> Result<()> {
+    let is_leased = !service.lifecycle.is_exclusive();
+    let length = service.lifecycle.lease.unwrap_or(Duration::MAX);
     let mut keeper = Keeper {
-        core: core.clone(),
-        lease: Lease { length: length.as_nanos().try_into().unwrap_or(u64::MAX), ..lease },
-        depth,
+        service: service.clone(),
+        lease: LeaseParams { length: length.as_nanos().try_into().unwrap_or(u64::MAX), ..lease },
+        depth: if is_leased { 2 } else { 1 },
         tick: (length / 2).clamp(Duration::from_micros(10), WATCH),
-        park_after,
+        park_after: park_after.filter(|_| is_leased),
         recent: VecDeque::new(),
         left: 0,
-        bells: [0; MAX_CLIENTS],
+        doorbells: [0; MAX_CLIENTS],
         active_at: Instant::now(),
         watched_at: Instant::now(),
     };
@@ -57,74 +63,74 @@ pub fn spawn(core: &Arc<Core>, lease: Lease, park_after: Option<Duration>) -> Re
     thread.map(drop).map_err(Error::system("start the keeper's thread"))
 }
 
-/// Takes the replies that nobody is waiting for, which ends their loans and sends gathered requests on.
-fn pump(core: &Core) {
-    let busy = core.ports.iter().filter(|port| port.queued.load(Relaxed) > 0);
-    busy.filter_map(|port| port.channel.try_lock()).for_each(|mut channel| channel.pump(core));
-}
-
 impl Keeper {
     /// Returns only with the reason why the service has ended.
-    fn keep(&mut self) -> Result<std::convert::Infallible> {
-        let core = self.core.clone();
-        let mut control = core.control.lock();
+    fn keep(&mut self) -> Result<Infallible> {
+        let service = self.service.clone();
+        let lifecycle = &*service.lifecycle;
+        let mut control = lifecycle.control.lock();
         loop {
-            core.check()?;
+            lifecycle.check()?;
             MutexGuard::unlocked(&mut control, || {
-                core.advance_clock(0);
-                pump(&core);
-                core.call_scribe();
+                service.endpoint.maintain();
+                service.log.read_in_background();
             });
             self.observe(&mut control);
             let out = control.launched - self.left;
-            if core.may_run(&control) && out < self.depth {
+            if lifecycle.may_run(&control) && out < self.depth {
                 self.launch(&mut control, out)?;
-            } else if out == 0 && !control.paused && !core.has_receiver.load(Relaxed) {
-                if core.ended.get().is_none() {
-                    core.changed.wait(&mut control);
+            } else if out == 0 && !control.is_paused && !service.endpoint.events.has_receiver() {
+                if !lifecycle.has_ended() {
+                    lifecycle.changed.wait(&mut control);
                 }
             } else if control.progress_at.max(self.watched_at).elapsed() >= WATCH {
-                MutexGuard::unlocked(&mut control, || core.berth.is_idle())?;
+                MutexGuard::unlocked(&mut control, || lifecycle.resources.is_idle())?;
                 self.watched_at = Instant::now();
             } else {
                 // Off the device, somebody may still be waiting, who must hear if the context dies.
-                core.changed.wait_for(&mut control, if out == 0 { WATCH } else { self.tick });
+                lifecycle.changed.wait_for(&mut control, if out == 0 { WATCH } else { self.tick });
             }
         }
     }
 
     /// Notes hand-offs and calls, and parks the service once it has been quiet for long enough.
     fn observe(&mut self, control: &mut Control) {
-        let (now, left, bells) = (Instant::now(), self.core.mailbox.left(), self.core.mailbox.bells());
+        let Instance { mailbox, endpoint, lifecycle, .. } = &*self.service;
+        let now = Instant::now();
+        let left = mailbox.leases_left();
         if std::mem::replace(&mut self.left, left) != left {
             control.progress_at = now;
         }
-        let rung = std::mem::replace(&mut self.bells, bells) != bells;
-        let (client, taken) = self.core.mailbox.serving();
-        if control.taken.0 != (client, bytemuck::cast(taken)) {
-            control.taken = ((client, bytemuck::cast(taken)), now);
+        let request = LatestRequest::read(mailbox);
+        if std::mem::replace(&mut control.latest_request, request) != request {
+            control.latest_request_at = now;
         }
-        let queues = || self.core.ports.iter().map(|port| &port.queued);
-        if rung || control.wanted || queues().any(|queued| queued.load(Relaxed) > 0) {
-            (self.active_at, control.parked) = (now, false);
-        } else if !control.parked && self.park_after.is_some_and(|quiet| now - self.active_at >= quiet) {
-            control.parked = steps::try_park(&self.core.parked, queues());
-            control.parks += u64::from(control.parked);
+        let doorbells = mailbox.doorbells();
+        let has_rung = std::mem::replace(&mut self.doorbells, doorbells) != doorbells;
+        if has_rung || control.is_wanted || endpoint.queued() > 0 {
+            self.active_at = now;
+            control.is_parked = false;
+        } else if !control.is_parked && self.park_after.is_some_and(|quiet| now - self.active_at >= quiet) {
+            lifecycle.try_park(control);
         }
-        self.core.publish(control);
+        lifecycle.publish(control);
     }
 
+    /// Queues one more lease, behind the `out` that have not left.
     fn launch(&mut self, control: &mut MutexGuard<'_, Control>, out: u64) -> Result<()> {
-        let code = control.code.clone().expect("only `retire` takes the code");
-        let lease = Lease { number: control.launched, watch: self.lease.watch | log::wanted_level(), ..self.lease };
-        (control.launched, control.wanted) = (control.launched + 1, false);
+        let lifecycle = &self.service.lifecycle;
+        let code = control.code.clone().expect("the code stays until the service retires");
+        let lease =
+            LeaseParams { number: control.launched, watch: self.lease.watch | log::wanted_level(), ..self.lease };
+        control.launched += 1;
+        control.is_wanted = false;
         if out == 0 {
             control.progress_at = Instant::now();
         }
         // The command may still say what held a moment ago.
-        self.core.publish(control);
-        // SAFETY: `start` sized the berth for the lease, which is the next in order, and the code is kept.
-        MutexGuard::unlocked(control, || unsafe { self.core.berth.launch(code.function(), lease) })?;
+        lifecycle.publish(control);
+        // SAFETY: `start` sized the resources for the lease, which is the next in order, and `recent` keeps the code.
+        MutexGuard::unlocked(control, || unsafe { lifecycle.resources.launch(code.function(), lease) })?;
         control.queued = control.launched;
         // A lease has ended for certain once the one after it has left.
         self.recent.push_front(code);
@@ -135,17 +141,14 @@ impl Keeper {
     /// Waits for the device to finish with the service, however long that takes, since until then
     /// nothing that it uses may be freed. Nobody waits for this thread.
     fn retire(self, why: Error) {
-        self.core.end(why);
+        let Instance { lifecycle, log, .. } = &*self.service;
+        lifecycle.end(why);
         let mut nap = Duration::from_micros(20);
-        while let Ok(false) = self.core.berth.is_idle() {
+        while let Ok(false) = lifecycle.resources.is_idle() {
             std::thread::sleep(nap);
             nap = (nap * 2).min(WATCH);
         }
-        steps::end(&self.core.retired);
-        self.core.call_scribe();
-        self.core.ports.iter().for_each(|port| port.channel.lock().retire(&self.core));
-        self.core.kept.lock().clear();
-        let code = self.core.control.lock().code.take();
-        drop(code);
+        lifecycle.retire();
+        log.finish();
     }
 }

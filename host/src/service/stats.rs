@@ -1,9 +1,11 @@
 //! A service's counters.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::core::{Core, Port};
+use dwell_shared::manifest::Method;
+
+use super::instance::Instance;
+use crate::driver::Resident;
 
 /// What a service has done so far.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +41,20 @@ impl Stats {
         workers: 0,
         lost_log_lines: 0,
     };
+
+    pub(crate) fn of(service: &Instance) -> Self {
+        let control = service.lifecycle.control.lock();
+        Self {
+            requests: service.endpoint.accepted(),
+            queued: service.endpoint.queued(),
+            leases: service.mailbox.leases_entered(),
+            last_pause: service.mailbox.last_pause(),
+            parks: control.parks,
+            workers: service.description.workers,
+            resident: !service.lifecycle.is_retired() && control.launched > service.mailbox.leases_left(),
+            lost_log_lines: service.log.lost_lines(),
+        }
+    }
 }
 
 /// What one method has cost. A request counts just after its reply.
@@ -53,25 +69,12 @@ pub struct MethodTime {
     pub time: Duration,
 }
 
-impl Core {
-    pub fn stats(&self) -> Stats {
-        let total = |count: fn(&Port) -> u64| self.ports.iter().map(count).sum();
-        let (requests, queued) = (total(|port| port.sent.load(Relaxed)), total(|port| port.queued.load(Relaxed)));
-        let control = self.control.lock();
-        Stats {
-            requests,
-            queued,
-            leases: self.mailbox.entered(),
-            last_pause: Duration::from_nanos(self.mailbox.pause()),
-            parks: control.parks,
-            workers: self.workers,
-            resident: !self.is_retired() && control.launched > self.mailbox.left(),
-            lost_log_lines: self.lost_log_lines(),
-        }
-    }
-
-    pub fn method_times(&self) -> Vec<MethodTime> {
-        let totals = self.methods.iter().enumerate().map(|(number, method)| (method.name, self.mailbox.times(number)));
-        totals.map(|(method, [requests, ns])| MethodTime { method, requests, time: Duration::from_nanos(ns) }).collect()
+impl MethodTime {
+    pub(crate) fn of_each(service: &Instance) -> Vec<Self> {
+        let read = |(number, method): (usize, &Method)| {
+            let (requests, time) = service.mailbox.method_time(number);
+            Self { method: method.name, requests, time }
+        };
+        service.description.methods.iter().enumerate().map(read).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! A manifest as read back from its text form.
 
-use alloc::{format, string::String, vec, vec::Vec};
+use alloc::{collections::BTreeMap, format, string::String, vec, vec::Vec};
 use core::fmt;
 
 use super::FormatError;
@@ -19,8 +19,34 @@ pub struct Listing {
     pub state: u64,
     pub layout: u64,
     pub team: Team,
-    /// The text form, which also lists the methods.
+    /// The names of its children, in the order that numbers them.
+    pub children: Vec<String>,
+    /// The text form, which module files store.
     pub text: String,
+    methods: Vec<ListedMethod>,
+    /// The type of its events, and of what a raw kernel shares, each under the name `event` or `shared`.
+    extras: Vec<ListedField>,
+}
+
+/// A [`Method`] that owns its text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct ListedMethod {
+    name: String,
+    arguments: Vec<ListedField>,
+    reply: ListedField,
+    error: Option<ListedField>,
+    per_lane: bool,
+    is_flow: bool,
+}
+
+/// A [`Field`] that owns its text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct ListedField {
+    name: String,
+    ty: String,
+    kind: Kind,
+    size: usize,
+    align: usize,
 }
 
 impl Listing {
@@ -31,31 +57,57 @@ impl Listing {
         Self::parse(&String::from_utf8_lossy(&text)).expect("a manifest reads its own text form")
     }
 
-    /// Reads the text form.
+    /// Reads the text form, in which each line is a key and a value. Unknown keys are ignored.
     pub fn parse(text: &str) -> Result<Self, FormatError> {
-        let value = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
-        let number = |key| value(key)?.parse::<u64>().ok();
-        let size = |key| u32::try_from(number(key)?).ok();
+        let mut values = BTreeMap::new();
+        let mut children = Vec::new();
+        let mut methods = Vec::<ListedMethod>::new();
+        let mut extras = Vec::new();
+        // A method's lines are its head, its arguments, its reply and perhaps its error.
+        let mut head = ("", "");
+        let mut arguments = Vec::new();
+        for (key, value) in text.lines().filter_map(|line| line.split_once(' ')) {
+            match (key, methods.last_mut()) {
+                ("method" | "lane-method" | "flow", _) => head = (key, value),
+                ("argument", _) => {
+                    let (name, rest) = value.split_once(' ').unwrap_or_default();
+                    arguments.push(ListedField::parse(name, rest)?);
+                }
+                ("reply", _) => methods.push(ListedMethod {
+                    name: head.1.into(),
+                    arguments: core::mem::take(&mut arguments),
+                    reply: ListedField::parse("", value)?,
+                    error: None,
+                    per_lane: head.0 == "lane-method",
+                    is_flow: head.0 == "flow",
+                }),
+                ("error", Some(method)) => method.error = Some(ListedField::parse("", value)?),
+                ("event" | "shared", _) => extras.push(ListedField::parse(key, value)?),
+                ("child", _) => children.push(value.into()),
+                _ => _ = values.entry(key).or_insert(value),
+            }
+        }
+
+        let lacking = || FormatError::Damaged("a manifest lacks a field");
+        let value = |key| values.get(key).copied().ok_or_else(lacking);
+        let number = |key| value(key)?.parse::<u64>().map_err(|_| lacking());
+        let size = |key| u32::try_from(number(key)?).map_err(|_| lacking());
         let optional = |key| size(key).unwrap_or_default() as usize;
-        let listing = || {
-            Some(Self {
-                name: value("service")?.into(),
-                entry: value("entry")?.into(),
-                wire: number("wire")?,
-                lanes: size("lanes")?,
-                on_chip: size("on-chip")? as usize,
-                saved: size("saved")? as usize,
-                state: number("state")?,
-                layout: number("layout")?,
-                team: Team {
-                    flows: optional("flows"),
-                    workers: optional("workers"),
-                    grid_lanes: optional("grid-lanes"),
-                },
-                text: text.into(),
-            })
-        };
-        listing().ok_or(FormatError::Damaged("a manifest lacks a field"))
+        Ok(Self {
+            name: value("service")?.into(),
+            entry: value("entry")?.into(),
+            wire: number("wire")?,
+            lanes: size("lanes")?,
+            on_chip: size("on-chip")? as usize,
+            saved: size("saved")? as usize,
+            state: number("state")?,
+            layout: number("layout")?,
+            team: Team { flows: optional("flows"), workers: optional("workers"), grid_lanes: optional("grid-lanes") },
+            children,
+            text: text.into(),
+            methods,
+            extras,
+        })
     }
 
     /// The symbol of the kernel that runs its child grids, if it has any.
@@ -76,79 +128,57 @@ impl Listing {
         [self.entry.clone(), format!("{SYMBOL_PREFIX}{}", self.entry)].into_iter().chain(self.grid_entry()).collect()
     }
 
-    /// The name of the child with this number.
-    pub fn child(&self, number: usize) -> Option<&str> {
-        self.text.lines().filter_map(|line| line.strip_prefix("child ")).nth(number)
-    }
-
     /// Whether it is a raw kernel, which has a loop of its own and no methods.
     pub fn is_raw(&self) -> bool {
-        self.text.lines().any(|line| line.starts_with("shared "))
+        self.extras.iter().any(|extra| extra.name == "shared")
     }
 
     /// Its methods. They are leaked, so ask once.
-    pub fn methods(&'static self) -> Result<&'static [Method], FormatError> {
-        let (mut methods, mut arguments, mut head) = (Vec::<Method>::new(), Vec::new(), ("", ""));
-        for (key, rest) in self.text.lines().filter_map(|line| line.split_once(' ')) {
-            match (key, methods.last_mut()) {
-                ("method" | "lane-method" | "flow", _) => head = (key, rest),
-                ("argument", _) => {
-                    let (name, rest) = rest.split_once(' ').unwrap_or_default();
-                    arguments.push(field(name, rest)?);
-                }
-                ("reply", _) => methods.push(Method {
-                    name: head.1,
-                    arguments: core::mem::take(&mut arguments).leak(),
-                    reply: field("", rest)?,
-                    error: None,
-                    per_lane: head.0 == "lane-method",
-                    is_flow: head.0 == "flow",
-                }),
-                ("error", Some(method)) => method.error = Some(field("", rest)?),
-                _ => {}
-            }
-        }
-        Ok(methods.leak())
+    pub fn methods(&'static self) -> &'static [Method] {
+        let leak = |method: &'static ListedMethod| Method {
+            name: &method.name,
+            arguments: Vec::from_iter(method.arguments.iter().map(ListedField::as_field)).leak(),
+            reply: method.reply.as_field(),
+            error: method.error.as_ref().map(ListedField::as_field),
+            per_lane: method.per_lane,
+            is_flow: method.is_flow,
+        };
+        Vec::from_iter(self.methods.iter().map(leak)).leak()
     }
 
-    /// Each method's signature in a form for messages, such as `scale(f32 [4 B]) -> f32 [4 B]`.
+    /// Each method's signature in a form for messages, such as `scale(f32 [4 B]) -> f32 [4 B]`, and then its extras.
     pub fn signatures(&self) -> Vec<String> {
-        let (mut signatures, mut arguments, mut name) = (Vec::new(), Vec::new(), "");
-        for line in self.text.lines() {
-            match line.split_once(' ') {
-                Some(("method", rest)) => (name, arguments) = (rest, Vec::new()),
-                Some(("flow", rest)) => (name, arguments) = (rest, vec!["Flow".into()]),
-                Some(("lane-method", rest)) => (name, arguments) = (rest, vec!["&self".into()]),
-                Some((extra @ ("event" | "shared"), rest)) => signatures.push(format!("{extra} {}", describe(rest))),
-                Some(("argument", rest)) => arguments.push(describe(rest.split_once(' ').unwrap_or_default().1)),
-                Some(("reply", rest)) => {
-                    signatures.push(format!("{name}({}) -> {}", arguments.join(", "), describe(rest)))
-                }
-                _ => {}
-            }
-        }
-        signatures
+        let signature = |method: &ListedMethod| {
+            let receiver = method.is_flow.then_some("Flow").or(method.per_lane.then_some("&self")).map(String::from);
+            let arguments =
+                Vec::from_iter(receiver.into_iter().chain(method.arguments.iter().map(ListedField::describe)));
+            format!("{}({}) -> {}", method.name, arguments.join(", "), method.reply.describe())
+        };
+        let extras = self.extras.iter().map(|extra| format!("{} {}", extra.name, extra.describe()));
+        self.methods.iter().map(signature).chain(extras).collect()
     }
 }
 
-/// A field's kind, size, alignment and type.
-fn parts(text: &str) -> Option<(Kind, usize, usize, &str)> {
-    let mut words = text.splitn(4, ' ');
-    let kind = words.next().and_then(|word| Kind::ALL.into_iter().find(|kind| kind.word() == word))?;
-    Some((kind, words.next()?.parse().ok()?, words.next()?.parse().ok()?, words.next()?))
-}
+impl ListedField {
+    /// Reads a field's kind, size, alignment and type.
+    fn parse(name: &str, text: &str) -> Result<Self, FormatError> {
+        let mut words = text.splitn(4, ' ');
+        let mut read = || {
+            let kind = words.next().and_then(|word| Kind::ALL.into_iter().find(|kind| kind.word() == word))?;
+            let size = words.next()?.parse().ok()?;
+            let align = words.next()?.parse().ok()?;
+            Some(Self { name: name.into(), ty: words.next()?.into(), kind, size, align })
+        };
+        read().ok_or(FormatError::Damaged("a manifest has a field that cannot be read"))
+    }
 
-fn field(name: &'static str, text: &'static str) -> Result<Field, FormatError> {
-    let (kind, size, align, ty) =
-        parts(text).ok_or(FormatError::Damaged("a manifest has a field that cannot be read"))?;
-    Ok(Field { name, ty, kind, size, align })
-}
+    fn as_field(&'static self) -> Field {
+        Field { name: &self.name, ty: &self.ty, kind: self.kind, size: self.size, align: self.align }
+    }
 
-fn describe(text: &str) -> String {
-    match parts(text) {
-        Some((kind @ (Kind::Value | Kind::Callback), size, _, ty)) => format!("{} [{size} B]", spell(kind, ty)),
-        Some((kind, size, _, ty)) => format!("{} [{size} B each]", spell(kind, ty)),
-        None => text.into(),
+    fn describe(&self) -> String {
+        let each = if matches!(self.kind, Kind::Value | Kind::Callback) { "" } else { " each" };
+        format!("{} [{} B{each}]", spell(self.kind, &self.ty), self.size)
     }
 }
 

@@ -73,7 +73,8 @@ impl ModuleFile {
             body.extend((text.len() as u64).to_le_bytes());
             body.extend(text.as_bytes());
         }
-        let (checksum, len) = (crc32fast::hash(&body), body.len() as u64);
+        let checksum = crc32fast::hash(&body);
+        let len = body.len() as u64;
         [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &checksum.to_le_bytes(), &len.to_le_bytes(), &body].concat()
     }
 
@@ -198,7 +199,7 @@ mod tests {
             Listing::of(&Manifest { methods: const { &[SAMPLE.methods[0], FLOW] }, ..SAMPLE }).into(),
         );
         let listing: &'static Listing = listing;
-        assert_eq!(&Listing::of(&Manifest { methods: listing.methods().unwrap(), ..SAMPLE }), listing);
+        assert_eq!(&Listing::of(&Manifest { methods: listing.methods(), ..SAMPLE }), listing);
     }
 
     #[test]

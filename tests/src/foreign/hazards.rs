@@ -54,7 +54,9 @@ impl Driver {
     /// Makes what an operation needs, and returns it ready to run. What it makes stays until the
     /// process ends. The stack grows only once, so "launch-deep-stack" blocks only the first time.
     pub fn prepare(&self, name: &str) -> Result<Operation<'_>> {
-        let (ptx, stream, early) = (PTX.as_ptr() as Word, self.stream, self.load()?);
+        let ptx = PTX.as_ptr() as Word;
+        let stream = self.stream;
+        let early = self.load()?;
         let pageable = || vec![1u8; SMALL].leak().as_ptr() as Word;
         // SAFETY: throughout, the arguments are as the driver documents them, and each handle is alive.
         unsafe {

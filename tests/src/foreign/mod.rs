@@ -33,7 +33,8 @@ impl Driver {
     /// Opens the driver.
     pub fn open() -> Result<Self> {
         let mut driver = Self::bare()?;
-        (driver.flag, driver.stream) = (driver.pin(4096)? as *mut u32, driver.new_stream()?);
+        driver.flag = driver.pin(4096)? as *mut u32;
+        driver.stream = driver.new_stream()?;
         Ok(driver)
     }
 
@@ -52,7 +53,7 @@ impl Driver {
     unsafe fn call(&self, name: &str, arguments: &[Word]) -> Result<()> {
         type Function = unsafe extern "C" fn(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word) -> u32;
         let [a, b, c, d, e, f, g, h, i, j, k] = std::array::from_fn(|i| arguments.get(i).copied().unwrap_or(0));
-        // SAFETY: the caller's promise.
+        // SAFETY: the arguments are the function's own, and the C calling convention lets it ignore the rest.
         let code = unsafe { self.library.get::<Function>(name)?(a, b, c, d, e, f, g, h, i, j, k) };
         ensure!(code == 0, "{name} failed with {code}");
         Ok(())
@@ -61,7 +62,7 @@ impl Driver {
     /// As `call`, for a function whose first argument receives its result.
     unsafe fn make(&self, name: &str, arguments: &[Word]) -> Result<Word> {
         let mut result: Word = 0;
-        // SAFETY: the caller's promise.
+        // SAFETY: the result is a local that is as large as any handle, and the other arguments are the function's own.
         unsafe { self.call(name, &[&[out(&mut result)], arguments].concat()) }?;
         Ok(result)
     }
@@ -74,7 +75,7 @@ impl Driver {
 
     fn new_stream(&self) -> Result<Word> {
         const NON_BLOCKING: Word = 1;
-        // SAFETY: as above.
+        // SAFETY: the function takes flags.
         unsafe { self.make("cuStreamCreate", &[NON_BLOCKING]) }
     }
 
@@ -85,21 +86,21 @@ impl Driver {
 
     /// `module` must be loaded.
     unsafe fn function(&self, module: Word, name: &CStr) -> Result<Word> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the module is loaded, and the name is a C string.
         unsafe { self.make("cuModuleGetFunction", &[module, name.as_ptr() as Word]) }
     }
 
     /// `function` must take the flag, and `stream` be alive.
     unsafe fn launch(&self, function: Word, stream: Word) -> Result<()> {
         let mut flag = self.flag;
-        // SAFETY: the caller's promises.
+        // SAFETY: the kernel takes one pointer, to the flag, and the stream is alive.
         unsafe { self.call("cuLaunchKernel", &[function, 1, 1, 1, 1, 1, 1, 0, stream, out(&mut [out(&mut flag)])]) }
     }
 
     /// As `launch`. It waits, and checks that the kernel set the flag.
     unsafe fn run(&self, function: Word, stream: Word) -> Result<()> {
         self.flag().store(0, Ordering::SeqCst);
-        // SAFETY: the caller's promises.
+        // SAFETY: the kernel takes the flag, and the stream is alive.
         unsafe {
             self.launch(function, stream)?;
             self.call("cuStreamSynchronize", &[stream])?;
@@ -138,7 +139,7 @@ impl Driver {
 
     /// The calling thread's current context.
     pub fn current_context(&self) -> Result<usize> {
-        // SAFETY: as above.
+        // SAFETY: the function takes nothing but its result.
         unsafe { self.make("cuCtxGetCurrent", &[]) }
     }
 

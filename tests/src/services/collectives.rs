@@ -44,8 +44,10 @@ macro_rules! collectives {
             }
 
             pub fn folds(&mut self, block: &mut Block, values: Slice<i32>) -> [i64; 9] {
-                let (len, narrow) = (values.len(), |i| values.get(i));
-                let (wide, float) = (|i| i64::from(narrow(i)) << 16 | i as i64, |i| f64::from(narrow(i)));
+                let len = values.len();
+                let narrow = |i| values.get(i);
+                let wide = |i| i64::from(narrow(i)) << 16 | i as i64;
+                let float = |i| f64::from(narrow(i));
                 [
                     block.sum(len, narrow).into(),
                     block.min(len, narrow).into(),
@@ -75,7 +77,8 @@ macro_rules! collectives {
             pub fn warps(&mut self, block: &mut Block, maps: Slice<[u32; 2]>, mut out: SliceMut<[[u32; 2]; 5]>) {
                 block.warps(&mut out, |warp| {
                     let own = warp.each_lane(|lane, _| maps.get(lane.index()));
-                    let (scanned, reduced) = (warp.scan(&own, IDENTITY, compose), warp.reduce(&own, compose));
+                    let scanned = warp.scan(&own, IDENTITY, compose);
+                    let reduced = warp.reduce(&own, compose);
                     let index = warp.index();
                     let fifth = warp.once(|_| maps.get(index * 32 + 5));
                     let mirrored = warp.shuffle(&own, |lane| 31 - lane.in_warp());

@@ -20,7 +20,8 @@ impl Numbers {
     /// `a` as half precision has it, and the products of `a` and `b` in half and in single precision.
     pub fn products(&self, a: [f32; 8], b: [f32; 8]) -> [[f32; 8]; 2] {
         let ([a0, a1], [b0, b1]): ([F32x4; 2], [F32x4; 2]) = (bytemuck::cast(a), bytemuck::cast(b));
-        let (half, single) = (F16x8::from(a).dot(b.into()), a0.dot(b0) + a1.dot(b1));
+        let half = F16x8::from(a).dot(b.into());
+        let single = a0.dot(b0) + a1.dot(b1);
         [F16x8::from(a).into(), [half, single, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]]
     }
 

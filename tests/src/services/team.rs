@@ -7,7 +7,8 @@ pub const UNSEEN: u32 = u32::MAX;
 
 /// Sets this part's cells to `value`, after a delay that differs among parts.
 fn fill(block: &mut Block, part: Part, cells: Cells<u32>, value: u32, nanoseconds: u32) {
-    let (own, start) = (part.of(cells.len()), block.now());
+    let own = part.of(cells.len());
+    let start = block.now();
     while block.now() - start < u64::from(nanoseconds) * (part.index() as u64 % 3) {}
     block.for_each(own.len(), (), |i, ()| cells.set(own.start + i, value));
 }
@@ -61,7 +62,8 @@ impl Team {
         let census = flow.spawn(Self::child().census().blocks(blocks as usize)).await;
         let least = flow.spawn(Self::child().least(values).blocks(blocks as usize)).await;
         let harmonic = flow.run(Self::child().harmonic().blocks(blocks as usize)).await;
-        let (least, [indices, workers]) = (least.await, census.await);
+        let least = least.await;
+        let [indices, workers] = census.await;
         [indices, workers, least as u64, harmonic.to_bits().into()]
     }
 
@@ -161,9 +163,11 @@ impl Team {
     pub async fn search(flow: Flow<'_, Self>, edges: Slice<'_, [u32; 2]>, levels: Cells<'_, u32>) -> u32 {
         flow.run(Self::child().write(levels, UNSEEN, 0)).await;
         levels.set(0, 0);
-        let (mut level, mut reached) = (0, 1);
+        let mut level = 0;
+        let mut reached = 1;
         while let found @ 1.. = flow.run(Self::child().expand(edges, levels, level)).await {
-            (level, reached) = (level + 1, reached + found);
+            level += 1;
+            reached += found;
         }
         reached
     }

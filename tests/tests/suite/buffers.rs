@@ -25,7 +25,8 @@ pub const TESTS: &[Test] = crate::tests![
 fn a_handler_sees_the_latest_upload_and_the_host_sees_its_writes(rig: &Rig) -> Result<()> {
     let echo = rig.device.start::<Echo>()?;
     for len in [0, 1, 777, 100_000] {
-        let (mut from, mut to) = (rig.device.zeroed(len)?, rig.device.zeroed(len)?);
+        let mut from = rig.device.zeroed(len)?;
+        let mut to = rig.device.zeroed(len)?;
         assert_eq!(to.to_vec()?, vec![0; len]);
         for _ in 0..50 {
             let mut values: Vec<u32> = (0..len).map(|_| fastrand::u32(..1000)).collect();
@@ -47,11 +48,13 @@ fn a_large_read_of_an_odd_length_puts_every_element_in_its_place(rig: &Rig) -> R
 }
 
 fn soak_uploads_of_64_mb_are_seen_by_the_very_next_call(rig: &Rig) -> Result<()> {
-    let (store, rounds) = (rig.device.start::<Store>()?, rig.rounds(2, 1000));
+    let store = rig.device.start::<Store>()?;
+    let rounds = rig.rounds(2, 1000);
     let mut rng = fastrand::Rng::with_seed(9);
     // Each upload is a different window onto these, so every word changes.
     let words: Vec<u64> = (0..8_000_000 + rounds).map(|_| rng.u64(..)).collect();
-    let (mut buffer, mut sum) = (rig.device.zeroed(8_000_000)?, total(&words[..8_000_000]));
+    let mut buffer = rig.device.zeroed(8_000_000)?;
+    let mut sum = total(&words[..8_000_000]);
     for window in words.windows(8_000_001) {
         sum = sum.wrapping_sub(window[0]).wrapping_add(window[8_000_000]);
         buffer.write(&window[1..])?;
@@ -69,7 +72,8 @@ fn mapped_buffers_are_used_in_place_and_come_back_zeroed(rig: &Rig) -> Result<()
     let echo = rig.device.start::<Echo>()?;
     for len in [0, 5, 3000, 600_000] {
         let addresses = [(); 2].map(|()| {
-            let (mut from, mut to) = (rig.device.mapped::<u32>(len)?, rig.device.mapped::<u32>(len)?);
+            let mut from = rig.device.mapped::<u32>(len)?;
+            let mut to = rig.device.mapped::<u32>(len)?;
             assert!(from.as_slice()?.iter().chain(to.as_slice()?).all(|&word| word == 0));
             for round in 1..=(200_000 / (len as u32 + 100)).max(2) {
                 from.as_mut_slice()?.iter_mut().zip(round..).for_each(|(word, value)| *word = value);
@@ -85,7 +89,8 @@ fn mapped_buffers_are_used_in_place_and_come_back_zeroed(rig: &Rig) -> Result<()
 }
 
 fn requests_share_a_buffer_to_read_and_write_their_own_parts(rig: &Rig) -> Result<()> {
-    let (echo, mut from) = (rig.device.start::<Echo>()?, rig.device.upload(&[1, 2, 3])?);
+    let echo = rig.device.start::<Echo>()?;
+    let mut from = rig.device.upload(&[1, 2, 3])?;
     for mut head in [rig.device.zeroed(7)?, rig.device.mapped(7)?] {
         let mut tail = head.split_off(3)?;
         echo.pause()?;
@@ -121,8 +126,10 @@ fn a_service_keeps_a_buffer_until_it_gives_it_back(rig: &Rig) -> Result<()> {
 }
 
 fn a_checksummed_packet_crosses_both_ways_and_a_damaged_one_is_refused(rig: &Rig) -> Result<()> {
-    let (store, payload) = (rig.device.start::<Store>()?, Vec::from_iter(0..5000));
-    let (mut packet, mut answer) = (rig.device.mapped(5003)?, rig.device.mapped(5003)?);
+    let store = rig.device.start::<Store>()?;
+    let payload = Vec::from_iter(0..5000);
+    let mut packet = rig.device.mapped(5003)?;
+    let mut answer = rig.device.mapped(5003)?;
     checksummed::seal(packet.as_mut_slice()?, 41, &payload);
     assert_eq!(store.increment(41, &packet, &mut answer)?, 1);
     assert_eq!(checksummed::open(answer.as_slice()?, 42), Some(&Vec::from_iter(1..5001)[..]));
@@ -136,7 +143,8 @@ fn a_checksummed_packet_crosses_both_ways_and_a_damaged_one_is_refused(rig: &Rig
 }
 
 fn misused_buffers_are_refused_with_the_cause(rig: &Rig) -> Result<()> {
-    let (echo, mut own) = (rig.device.start::<Echo>()?, rig.device.upload(&[1, 2, 3])?);
+    let echo = rig.device.start::<Echo>()?;
+    let mut own = rig.device.upload(&[1, 2, 3])?;
     assert_says(echo.reverse(&Device::simulator()?.upload(&[4, 5, 6])?, &mut own), &["another device"]);
     assert_says(own.as_slice(), &["device memory", "`Device::mapped`"]);
     assert_says(own.split_off(4), &["3 elements", "4"]);
@@ -148,7 +156,8 @@ fn misused_buffers_are_refused_with_the_cause(rig: &Rig) -> Result<()> {
 }
 
 fn a_request_that_timed_out_keeps_its_buffer_and_its_reply_reaches_nobody(rig: &Rig) -> Result<()> {
-    let (unruly, mut out) = (rig.device.start::<Unruly>()?, rig.device.zeroed(4)?);
+    let unruly = rig.device.start::<Unruly>()?;
+    let mut out = rig.device.zeroed(4)?;
     // While it is paused, the request cannot finish however slow this thread is.
     unruly.pause()?;
     unruly.set_timeout(Duration::from_millis(20));

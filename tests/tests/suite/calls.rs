@@ -34,7 +34,8 @@ fn digest(bytes: &[u8]) -> u64 {
 
 /// Makes calls with random sizes and contents, and checks every reply.
 fn mixed_calls(echo: &Client<Echo>, seed: u64, count: u64) -> Result<()> {
-    let (mut rng, mut bytes) = (fastrand::Rng::with_seed(seed), [0; 2048]);
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut bytes = [0; 2048];
     for _ in 0..count {
         match rng.u8(..32) {
             0 => {
@@ -52,7 +53,10 @@ fn mixed_calls(echo: &Client<Echo>, seed: u64, count: u64) -> Result<()> {
                 assert_eq!(echo.digest(bytes)?, digest(bytes));
             }
             12..16 => {
-                let (a, b, c, d) = (rng.u8(..), rng.u64(..), rng.u16(..), rng.f32());
+                let a = rng.u8(..);
+                let b = rng.u64(..);
+                let c = rng.u16(..);
+                let d = rng.f32();
                 assert_eq!(echo.padded(a, b, c, &[0.0, 0.0, d])?, [a.into(), b, c.into(), d.to_bits().into()]);
             }
             16..20 => {
@@ -71,7 +75,8 @@ fn mixed_calls(echo: &Client<Echo>, seed: u64, count: u64) -> Result<()> {
 }
 
 fn soak_calls_of_mixed_sizes_are_never_lost_or_torn(rig: &Rig) -> Result<()> {
-    let (echo, count) = (rig.device.start::<Echo>()?, rig.rounds(20_000, 10_000_000));
+    let echo = rig.device.start::<Echo>()?;
+    let count = rig.rounds(20_000, 10_000_000);
     mixed_calls(&echo, 1, count)?;
     assert_eq!(echo.calls()?, count);
     rig.report(format_args!("{count} calls of mixed sizes were checked, over {} leases", echo.stats().leases));
@@ -98,7 +103,8 @@ fn every_slice_length_arrives_and_a_longer_one_is_refused(rig: &Rig) -> Result<(
 }
 
 fn concurrent_clients_get_their_own_replies(rig: &Rig) -> Result<()> {
-    let (echo, count) = (rig.device.start::<Echo>()?, rig.rounds(1000, 400_000));
+    let echo = rig.device.start::<Echo>()?;
+    let count = rig.rounds(1000, 400_000);
     // Half of the threads share one client.
     on_threads(8, |i| if i % 2 == 0 { mixed_calls(&echo.clone(), i, count) } else { mixed_calls(&echo, i, count) })?;
     assert_eq!(echo.calls()?, 8 * count);
@@ -131,12 +137,12 @@ static ALLOCATOR: Counting = Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: `System` has the same contract as this function.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
+        // SAFETY: `alloc` got the pointer from `System`, with this layout.
         unsafe { System.dealloc(pointer, layout) }
     }
 }
@@ -145,7 +151,8 @@ fn a_call_neither_allocates_nor_calls_the_driver(rig: &Rig) -> Result<()> {
     let counts = || (ALLOCATIONS.get(), dwell::__private::driver_calls_on_this_thread());
     let at_first = counts();
     let echo = rig.device.start::<Echo>()?;
-    let (from, mut to) = (rig.device.upload(&[1, 2])?, rig.device.zeroed(2)?);
+    let from = rig.device.upload(&[1, 2])?;
+    let mut to = rig.device.zeroed(2)?;
     // This is one of the few driver calls that a caller's own thread makes.
     // SAFETY: the default stream always exists.
     unsafe { rig.device.await_stream(0) }?;

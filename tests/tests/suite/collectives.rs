@@ -28,7 +28,8 @@ macro_rules! each_block {
         Ok(())
     }};
     ($ty:ty, $count:literal, $rig:ident, $service:ident, $lanes:pat, $body:block) => {{
-        let ($service, $lanes) = ($rig.device.start::<$ty>()?, $count as usize);
+        let $service = $rig.device.start::<$ty>()?;
+        let $lanes = $count as usize;
         $body
     }};
 }
@@ -89,10 +90,12 @@ fn lanes_exchange_values_across_the_block(rig: &Rig) -> Result<()> {
 
 fn lanes_exchange_values_within_warps(rig: &Rig) -> Result<()> {
     each_block!(rig, |service, lanes| {
-        let (maps, mut out) = (maps(lanes), rig.device.zeroed(lanes)?);
+        let maps = maps(lanes);
+        let mut out = rig.device.zeroed(lanes)?;
         service.warps(&rig.device.upload(&maps)?, &mut out)?;
         for (lane, got) in out.to_vec()?.into_iter().enumerate() {
-            let (warp, i) = (&maps[lane / 32 * 32..][..32], lane % 32);
+            let warp = &maps[lane / 32 * 32..][..32];
+            let i = lane % 32;
             let firsts = || warp.iter().map(|map| map[0]);
             let folds = [firsts().fold(0, u32::wrapping_add), firsts().fold(0, u32::max)];
             assert_eq!(got, [composed(&warp[..i]), composed(warp), warp[5], warp[31 - i], folds], "lane {lane}");
@@ -116,7 +119,8 @@ fn atomics_lose_no_update(rig: &Rig) -> Result<()> {
                 1,
                 values.len() as i32,
             ];
-            let (mut totals, mut double) = (rig.device.zeroed(9)?, rig.device.zeroed(1)?);
+            let mut totals = rig.device.zeroed(9)?;
+            let mut double = rig.device.zeroed(1)?;
             assert_eq!(service.atomics(&rig.device.upload(&values)?, &mut totals, &mut double)?, expected);
             assert_eq!(totals.to_vec()?, expected[..9]);
             assert_eq!(double.to_vec()?, [values.iter().copied().map(f64::from).sum::<f64>()]);

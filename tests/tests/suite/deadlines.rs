@@ -29,7 +29,8 @@ const SHORT: Duration = Duration::from_millis(150);
 
 fn a_timeout_names_the_handler_that_is_in_the_way(rig: &Rig) -> Result<()> {
     for options in [Options::new(), exclusive()] {
-        let (unruly, mut out) = (rig.device.start_with::<Unruly>(options)?, rig.device.zeroed(1)?);
+        let unruly = rig.device.start_with::<Unruly>(options)?;
+        let mut out = rig.device.zeroed(1)?;
         unruly.set_timeout(SHORT);
         let error = unruly.dawdle(1000, &mut out).expect_err("it is slow");
         assert!(!error.never_ran());
@@ -80,7 +81,8 @@ fn a_request_that_found_no_room_never_ran(rig: &Rig) -> Result<()> {
 }
 
 fn a_request_expires_behind_a_slow_handler_and_never_runs(rig: &Rig) -> Result<()> {
-    let (unruly, mut out) = (rig.device.start::<Unruly>()?, rig.device.zeroed(1)?);
+    let unruly = rig.device.start::<Unruly>()?;
+    let mut out = rig.device.zeroed(1)?;
     let slow = unruly.request().dawdle(1000, &mut out).expire_after(Duration::MAX).submit()?;
     // Either would end the service if it ran.
     let doomed = || unruly.request().get(500).expire_after(Duration::from_millis(20));
@@ -97,7 +99,8 @@ fn a_request_expires_behind_a_slow_handler_and_never_runs(rig: &Rig) -> Result<(
 }
 
 fn a_request_that_nobody_waits_for_expires_too(rig: &Rig) -> Result<()> {
-    let (stream, store) = (rig.device.start::<Stream>()?, rig.device.start::<Store>()?);
+    let stream = rig.device.start::<Stream>()?;
+    let store = rig.device.start::<Store>()?;
     stream.pause().and(store.pause())?;
     let soon = Duration::from_millis(20);
     let before = stream.request().scramble(1).submit()?;
@@ -115,8 +118,10 @@ fn a_request_that_nobody_waits_for_expires_too(rig: &Rig) -> Result<()> {
 
 fn soak_expiry_that_races_the_start_tells_the_truth(rig: &Rig) -> Result<()> {
     let requests = rig.rounds(2000, 200_000) as usize;
-    let (tally, marks) = (rig.device.start_with::<Tally>(leased(200))?, rig.cells(requests)?);
-    let (mut ran, mut limit) = (Vec::new(), 50.0);
+    let tally = rig.device.start_with::<Tally>(leased(200))?;
+    let marks = rig.cells(requests)?;
+    let mut ran = Vec::new();
+    let mut limit = 50.0;
     for request in 0..requests as u32 {
         let expiring = tally.request().mark(&marks, request, 0).expire_after(Duration::from_secs_f64(limit / 1e6));
         match expiring.submit().and_then(dwell::Ticket::wait) {
@@ -138,10 +143,13 @@ fn cancelling_ends_a_flow_and_its_children_and_spares_the_others(rig: &Rig) -> R
     let team = rig.device.start_with::<Team>(leased(500))?;
     let spared = team.request().toil(&spared?, 2, u32::MAX).submit()?;
     // More rounds than the service has records.
-    let (endless, slow, chained) = (endless?, slow?, chained?);
+    let endless = endless?;
+    let slow = slow?;
+    let chained = chained?;
     for _ in 0..15 {
         let flows = [team.request().toil(&endless, 2, u32::MAX), team.request().toil(&slow, 16_000_000, 1)];
-        let (flows, chain) = (flows.map(dwell::Request::submit), team.request().chain(&chained, u32::MAX).submit()?);
+        let flows = flows.map(dwell::Request::submit);
+        let chain = team.request().chain(&chained, u32::MAX).submit()?;
         std::thread::sleep(Duration::from_micros(fastrand::u64(..3000)));
         chain.cancel();
         for flow in flows {

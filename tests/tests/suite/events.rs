@@ -20,8 +20,10 @@ const CAPACITY: u64 = 16384 / 3;
 fn soak_events_arrive_complete_and_in_order_at_a_slow_receiver(rig: &Rig) -> Result<()> {
     let device = if rig.device.is_simulator() { Device::strict_simulator(4)? } else { rig.device.clone() };
     // Enough for the tags to wrap on a GPU.
-    let (stream, at_least) = (device.start_with::<Stream>(leased(200))?, rig.rounds(100_000, 40_000_000));
-    let (mut receiver, mut rng) = (stream.events(Overflow::Wait)?, fastrand::Rng::with_seed(6));
+    let stream = device.start_with::<Stream>(leased(200))?;
+    let at_least = rig.rounds(100_000, 40_000_000);
+    let mut receiver = stream.events(Overflow::Wait)?;
+    let mut rng = fastrand::Rng::with_seed(6);
     let mut sequence = 0;
     while sequence < at_least {
         let counts = [0, rng.u64(..100), rng.u64(..4 * CAPACITY)];

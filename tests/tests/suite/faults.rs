@@ -75,7 +75,8 @@ fn on_chip_memory_can_be_filled_to_the_devices_limit_and_no_further(rig: &Rig) -
 }
 
 fn a_handlers_own_error_comes_back_and_the_service_goes_on(rig: &Rig) -> Result<()> {
-    let (witness, inputs) = (rig.device.start::<Witness>()?, [8, 7, 5000]);
+    let witness = rig.device.start::<Witness>()?;
+    let inputs = [8, 7, 5000];
     assert_eq!(inputs.map(half), [Ok(4), Err(Flaw::Odd), Err(Flaw::Huge)]);
     for x in inputs {
         let ticket = witness.request().halve(x).submit()?;
@@ -104,7 +105,8 @@ fn a_panic_fails_the_requests_behind_it_and_a_restart_begins_afresh(rig: &Rig) -
 }
 
 fn soak_panics_leave_a_second_service_answering(rig: &Rig) -> Result<()> {
-    let (counter, panics) = (rig.device.start::<Counter>()?, rig.rounds(24, 1000));
+    let counter = rig.device.start::<Counter>()?;
+    let panics = rig.rounds(24, 1000);
     under_load(&counter, drop, || {
         let mut witness = rig.device.start::<Witness>()?;
         for round in 0..panics {
@@ -133,8 +135,10 @@ fn soak_panics_leave_a_second_service_answering(rig: &Rig) -> Result<()> {
 pub const ROLES: &[Role] = crate::tests![kill_the_context];
 
 fn kill_the_context() -> Result<()> {
-    let (device, patient) = (Device::best()?, |options: Options| options.timeout(Duration::from_secs(600)));
-    let (witness, busy) = (device.start::<Witness>()?, device.start_with::<Counter>(patient(exclusive()))?);
+    let device = Device::best()?;
+    let patient = |options: Options| options.timeout(Duration::from_secs(600));
+    let witness = device.start::<Witness>()?;
+    let busy = device.start_with::<Counter>(patient(exclusive()))?;
     let paused = device.start_with::<Counter>(patient(Options::new()))?;
     let parked = device.start_with::<Stream>(patient(Options::new().park_after(Some(Duration::ZERO))))?;
     paused.pause()?;

@@ -34,9 +34,10 @@ pub const TESTS: &[Test] = crate::tests![
 
 fn children_reduce_over_any_number_of_blocks_in_a_repeatable_order(rig: &Rig) -> Result<()> {
     for options in [leased(100), exclusive().workers(2)] {
-        let (team, values) =
-            (rig.device.start_with::<Team>(options)?, Vec::from_iter((0..1000).map(|_| fastrand::i64(..))));
-        let (workers, buffer) = (team.stats().workers as u64, rig.device.upload(&values)?);
+        let team = rig.device.start_with::<Team>(options)?;
+        let values = Vec::from_iter((0..1000).map(|_| fastrand::i64(..)));
+        let workers = team.stats().workers as u64;
+        let buffer = rig.device.upload(&values)?;
         for blocks in [1, 2, 33, workers, workers + 1, 1000] {
             let tickets = [(); 5].map(|()| team.request().reductions(&buffer, blocks as u32).submit());
             let [indices, used, least, harmonic] = team.reductions(&buffer, blocks as u32)?;
@@ -50,8 +51,8 @@ fn children_reduce_over_any_number_of_blocks_in_a_repeatable_order(rig: &Rig) ->
 }
 
 fn soak_pairs_never_start_early_or_read_stale_data(rig: &Rig) -> Result<()> {
-    let (team, pairs) =
-        (rig.device.start_with::<Team>(leased(500).timeout(Duration::from_secs(200)))?, rig.rounds(400, 1_000_000));
+    let team = rig.device.start_with::<Team>(leased(500).timeout(Duration::from_secs(200)))?;
+    let pairs = rig.rounds(400, 1_000_000);
     let stale = on_threads(2, |seed| Ok(team.clone().pairs(&rig.cells(4000)?, pairs as u32 / 2, seed as u32)?))?;
     assert_eq!(stale, [0, 0]);
     rig.report(format_args!("{pairs} dependent pairs saw no stale cell, over {} leases", team.stats().leases));
@@ -59,7 +60,8 @@ fn soak_pairs_never_start_early_or_read_stale_data(rig: &Rig) -> Result<()> {
 }
 
 fn a_chain_keeps_its_order_and_the_reply_waits_for_dropped_children(rig: &Rig) -> Result<()> {
-    let (team, cells) = (rig.device.start_with::<Team>(leased(100))?, rig.cells(1000)?);
+    let team = rig.device.start_with::<Team>(leased(100))?;
+    let cells = rig.cells(1000)?;
     for steps in [1, 2, 30] {
         team.chain(&cells, steps)?;
         assert_eq!(cells.to_vec()?, [steps; 1000]);
@@ -78,12 +80,14 @@ fn each_flow_has_its_own_copy_of_an_inline_slice(rig: &Rig) -> Result<()> {
 }
 
 fn short_parents_finish_while_a_long_one_runs(rig: &Rig) -> Result<()> {
-    let (team, shared) = (rig.device.start::<Team>()?, rig.cells(100)?);
+    let team = rig.device.start::<Team>()?;
+    let shared = rig.cells(100)?;
     let long = team.request().toil(&shared, 50, u32::MAX).submit()?;
     // More parents than the service has records for, so some wait their turn.
     for parents in [6, 20] {
         on_threads(parents, |parent| {
-            let (own, turns) = (rig.cells(100)?, 1 + 2 * parent as u32);
+            let own = rig.cells(100)?;
+            let turns = 1 + 2 * parent as u32;
             assert_eq!((team.clone().toil(&own, 3, turns)?, own.to_vec()?), (turns, vec![turns; 100]));
             Ok(())
         })?;
@@ -97,8 +101,10 @@ fn short_parents_finish_while_a_long_one_runs(rig: &Rig) -> Result<()> {
 fn a_long_flow_or_child_holds_up_no_blocking_operation(rig: &Rig) -> Result<()> {
     // An endless flow of short children, and one child that would take minutes.
     for blocks in [2, 16_000_000] {
-        let (team, cells) = (rig.device.start_with::<Team>(Options::new().workers(2))?, rig.cells(100)?);
-        let (long, start) = (team.request().toil(&cells, blocks, u32::MAX).submit()?, Instant::now());
+        let team = rig.device.start_with::<Team>(Options::new().workers(2))?;
+        let cells = rig.cells(100)?;
+        let long = team.request().toil(&cells, blocks, u32::MAX).submit()?;
+        let start = Instant::now();
         while start.elapsed() < Duration::from_millis(if rig.device.is_simulator() { 100 } else { 1000 }) {
             if !rig.device.is_simulator() {
                 let driver = Driver::open()?;
@@ -116,10 +122,14 @@ fn a_long_flow_or_child_holds_up_no_blocking_operation(rig: &Rig) -> Result<()> 
 }
 
 fn keyed_requests_reach_their_shard_in_order(rig: &Rig) -> Result<()> {
-    let (team, mut rng) = (rig.device.start_with::<Team>(leased(200))?, fastrand::Rng::with_seed(3));
-    let (workers, mut histories, mut tickets) = (team.stats().workers as u64, [0u64; 7], Vec::new());
+    let team = rig.device.start_with::<Team>(leased(200))?;
+    let mut rng = fastrand::Rng::with_seed(3);
+    let workers = team.stats().workers as u64;
+    let mut histories = [0u64; 7];
+    let mut tickets = Vec::new();
     for _ in 0..rig.rounds(1000, 400_000) {
-        let (index, value) = (rng.usize(..7), rng.u64(..));
+        let index = rng.usize(..7);
+        let value = rng.u64(..);
         histories[index] = histories[index].wrapping_mul(31).wrapping_add(value);
         let key = index as u64 / 2 * workers + index as u64 % 2;
         tickets.push((team.request().note(key, value).submit()?, [histories[index], key % workers]));
@@ -128,7 +138,8 @@ fn keyed_requests_reach_their_shard_in_order(rig: &Rig) -> Result<()> {
 }
 
 fn a_full_board_loses_no_child_and_keeps_keys_in_order(rig: &Rig) -> Result<()> {
-    let (team, counts) = (rig.device.start_with::<Team>(leased(300).workers(3))?, rig.cells(1)?);
+    let team = rig.device.start_with::<Team>(leased(300).workers(3))?;
+    let counts = rig.cells(1)?;
     // Its child keeps one entry through many laps.
     let long = team.request().toil(&rig.cells(1)?, 16_000_000, 1).submit()?;
     let crowds = [(); 6].map(|()| team.request().crowd(&counts, 20).submit());
@@ -155,7 +166,8 @@ fn a_new_child_gets_its_turn_though_a_lease_ends_after_each_logical_block(rig: &
 }
 
 fn a_flows_writes_to_host_memory_come_before_its_reply(rig: &Rig) -> Result<()> {
-    let (team, cells) = (rig.device.start::<Team>()?, rig.device.mapped::<u32>(5000)?.into_cells()?);
+    let team = rig.device.start::<Team>()?;
+    let cells = rig.device.mapped::<u32>(5000)?.into_cells()?;
     for turns in (1..=2).cycle().take(rig.rounds(10, 20_000) as usize) {
         assert_eq!((team.pairs(&cells, turns, 0)?, cells.to_vec()?), (0, vec![turns; 5000]));
     }
@@ -163,14 +175,16 @@ fn a_flows_writes_to_host_memory_come_before_its_reply(rig: &Rig) -> Result<()> 
 }
 
 fn a_breadth_first_search_matches_the_cpu(rig: &Rig) -> Result<()> {
-    let (nodes, mut rng) = (20_000, fastrand::Rng::with_seed(4));
+    let nodes = 20_000;
+    let mut rng = fastrand::Rng::with_seed(4);
     let mut edges =
         Vec::from_iter((0..2 * nodes).map(|i| [if i < 3 { 0 } else { rng.u32(..nodes) }, rng.u32(..nodes)]));
     let levels = rig.cells(nodes as usize)?;
     let reached = rig.device.start_with::<Team>(leased(100))?.search(&rig.device.upload(&edges)?, &levels)?;
 
     edges.sort_unstable();
-    let (mut expected, mut queue) = (vec![UNSEEN; nodes as usize], VecDeque::from([(0, 0)]));
+    let mut expected = vec![UNSEEN; nodes as usize];
+    let mut queue = VecDeque::from([(0, 0)]);
     while let Some((node, level)) = queue.pop_front() {
         if expected[node as usize] == UNSEEN {
             expected[node as usize] = level;
@@ -212,7 +226,8 @@ fn a_flow_whose_caller_has_gone_is_told_so(rig: &Rig) -> Result<()> {
 }
 
 fn a_panic_in_a_flow_or_child_names_the_flow(rig: &Rig) -> Result<()> {
-    let (first, values) = (rig.device.start_with::<Team>(exclusive())?, rig.device.zeroed(5)?);
+    let first = rig.device.start_with::<Team>(exclusive())?;
+    let values = rig.device.zeroed(5)?;
     assert_says(first.reductions(&values, 200), &["`Team::reductions` panicked", "team.rs", "index out of bounds"]);
     eventually("its blocks have left", || !first.stats().resident)?;
     let second = rig.device.start::<Team>()?;
@@ -221,8 +236,10 @@ fn a_panic_in_a_flow_or_child_names_the_flow(rig: &Rig) -> Result<()> {
 }
 
 fn an_upgrade_waits_for_running_flows(rig: &Rig) -> Result<()> {
-    let (team, cells) = (rig.device.start::<Team>()?, rig.cells(10)?);
-    let (long, history) = (team.request().toil(&cells, 2, u32::MAX).submit()?, team.note(0, 5)?[0]);
+    let team = rig.device.start::<Team>()?;
+    let cells = rig.cells(10)?;
+    let long = team.request().toil(&cells, 2, u32::MAX).submit()?;
+    let history = team.note(0, 5)?[0];
     team.set_timeout(Duration::from_millis(100));
     assert_says(team.upgrade(&Module::of::<Team>()), &["draining the flows of service `Team`"]);
     team.set_timeout(Duration::from_secs(10));
@@ -255,7 +272,8 @@ fn workers_that_do_not_fit_are_refused_with_the_numbers(rig: &Rig) -> Result<()>
 
 fn grids_run_beside_workers_and_a_burst_meets_back_pressure(rig: &Rig) -> Result<()> {
     assert_says(rig.device.start_with::<Grids>(exclusive()), &["need leases"]);
-    let (grids, cells) = (rig.device.start::<Grids>()?, rig.cells(600)?);
+    let grids = rig.device.start::<Grids>()?;
+    let cells = rig.cells(600)?;
     assert_eq!(grids.burst(&cells, 3000, 600)?, [600 * 96, 600 * 64]);
     let counts = cells.to_vec()?;
     assert_eq!((counts[0], &counts[1..]), (3002, &[2; 599][..]));

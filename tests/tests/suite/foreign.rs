@@ -24,7 +24,8 @@ pub const GPU_TESTS: &[Test] = crate::tests![
 ];
 
 fn every_hazard_returns_while_a_client_keeps_calling(rig: &Rig) -> Result<()> {
-    let (counter, driver) = (rig.device.start::<Counter>()?, Driver::open()?);
+    let counter = rig.device.start::<Counter>()?;
+    let driver = Driver::open()?;
     HAZARDS
         .iter()
         .try_for_each(|hazard| under_load(&counter, drop, || driver.prepare(hazard.name)?()).context(hazard.name))
@@ -80,7 +81,8 @@ fn a_stop_works_while_a_foreign_kernel_has_the_driver_stuck(rig: &Rig) -> Result
 
 fn a_private_context_serves_while_the_primary_one_is_stuck(rig: &Rig) -> Result<()> {
     let private = Device::cuda_private(0)?;
-    let (counter, echo) = (private.start::<Counter>()?, private.start::<Echo>()?);
+    let counter = private.start::<Counter>()?;
+    let echo = private.start::<Echo>()?;
     assert_says(echo.reverse(&rig.device.upload(&[1])?, &mut private.zeroed(1)?), &["another device or context"]);
     while_stuck(Driver::hog, |release| {
         let leases = counter.stats().leases;
@@ -96,7 +98,8 @@ fn plain_ptx_and_cubins_run_beside_a_service(rig: &Rig) -> Result<()> {
     assert_says(Module::from_bytes(&cubin[..cubin.len() - 1]), &["truncated"]);
     under_load(&rig.device.start_with::<Counter>(exclusive())?, drop, || {
         for module in [Module::from_bytes(PTX.as_bytes())?, Module::from_bytes(&cubin)?] {
-            let (scale, mut values) = (rig.device.kernel(&module, "scale")?, rig.device.upload(&[1u32, 2, 3])?);
+            let scale = rig.device.kernel(&module, "scale")?;
+            let mut values = rig.device.upload(&[1u32, 2, 3])?;
             // SAFETY: the kernel takes a pointer and a `u32`, and there is a thread for each value.
             unsafe { scale.launch([1; 3], [3, 1, 1]).buffer_mut(&mut values).value(7u32).run() }?;
             assert_eq!(values.to_vec()?, [7, 14, 21]);
@@ -118,8 +121,10 @@ fn a_threads_current_context_is_left_as_it_was(_: &Rig) -> Result<()> {
 
 fn a_cust_buffer_is_used_in_place_and_freed_after_its_wrapper(rig: &Rig) -> Result<()> {
     let _context = cust::context::Context::new(cust::device::Device::get_device(0)?)?;
-    let (echo, theirs) = (rig.device.start::<Echo>()?, Arc::new(DeviceBuffer::from_slice(&[0u32; 3])?));
-    let (address, on_host) = (theirs.as_device_ptr().as_raw(), [0u32; 3]);
+    let echo = rig.device.start::<Echo>()?;
+    let theirs = Arc::new(DeviceBuffer::from_slice(&[0u32; 3])?);
+    let address = theirs.as_device_ptr().as_raw();
+    let on_host = [0u32; 3];
     // SAFETY: cust's buffer outlives its wrapper, and nothing else uses it. The others are refused.
     let mut ours = unsafe {
         assert_says(rig.device.wrap::<u32, _>(address, 1 << 28, ()), &["1073741824 bytes are needed"]);
@@ -141,7 +146,8 @@ fn a_cust_buffer_is_used_in_place_and_freed_after_its_wrapper(rig: &Rig) -> Resu
 fn a_foreign_copy_is_whole_once_its_stream_has_been_awaited(rig: &Rig) -> Result<()> {
     const WORDS: usize = 1 << 18;
     let _context = cust::context::Context::new(cust::device::Device::get_device(0)?)?;
-    let (echo, mut theirs) = (rig.device.start::<Echo>()?, DeviceBuffer::from_slice(&vec![0u32; WORDS])?);
+    let echo = rig.device.start::<Echo>()?;
+    let mut theirs = DeviceBuffer::from_slice(&vec![0u32; WORDS])?;
     // SAFETY: cust's buffer outlives its wrapper, and is written only between calls.
     let last = unsafe { rig.device.wrap::<u32, _>(theirs.as_device_ptr().as_raw() + 4 * (WORDS as u64 - 1), 1, ()) }?;
     let mut copy = rig.device.zeroed(1)?;

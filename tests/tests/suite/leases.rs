@@ -70,12 +70,15 @@ fn wake_ups() -> Vec<String> {
 }
 
 fn soak_parking_loses_no_wake_up(rig: &Rig) -> Result<()> {
-    let (services, calls) = (if rig.device.is_simulator() { 1 } else { 4 }, rig.rounds(3000, 1_000_000));
+    let services = if rig.device.is_simulator() { 1 } else { 4 };
+    let calls = rig.rounds(3000, 1_000_000);
     let options = leased(20).park_after(Some(Duration::from_micros(20)));
     let parks = on_threads(services, |seed| {
-        let (counter, mut rng) = (rig.device.start_with::<Counter>(options.clone())?, fastrand::Rng::with_seed(seed));
+        let counter = rig.device.start_with::<Counter>(options.clone())?;
+        let mut rng = fastrand::Rng::with_seed(seed);
         // The gap follows the moment of parking: it grows after a call that came before, and shrinks otherwise.
-        let (mut gap, mut parks) = (100, 0);
+        let mut gap = 100;
+        let mut parks = 0;
         for call in 1..=calls / services {
             let until = Instant::now() + Duration::from_micros(rng.u64(gap / 2..=gap));
             while Instant::now() < until {

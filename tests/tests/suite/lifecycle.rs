@@ -35,8 +35,9 @@ fn a_stop_ends_every_client(rig: &Rig) -> Result<()> {
 }
 
 fn neither_drop_nor_stop_hangs_on_a_handler_that_overruns(rig: &Rig) -> Result<()> {
-    let (counter, unruly, mut out) =
-        (rig.device.start::<Counter>()?, rig.device.start::<Unruly>()?, rig.device.zeroed(1)?);
+    let counter = rig.device.start::<Counter>()?;
+    let unruly = rig.device.start::<Unruly>()?;
+    let mut out = rig.device.zeroed(1)?;
     under_load(&counter, drop, || {
         let spare = rig.device.zeroed::<u8>(1 << 24)?;
         unruly.set_timeout(Duration::from_millis(300));
@@ -76,9 +77,10 @@ fn soak_start_and_stop_leak_nothing(rig: &Rig) -> Result<()> {
         })
     };
     cycles(50)?;
-    let (before, count) = (rig.footprint()?, rig.rounds(1000, 1000));
+    let before = rig.footprint()?;
+    let count = rig.rounds(1000, 1000);
     cycles(count)?;
-    // A stopped service's berth is pooled a moment later, so the pool may gain a few. A leak of a
+    // A stopped service's mailbox is pooled a moment later, so the pool may gain a few. A leak of a
     // mailbox would take a megabyte for each cycle.
     let growth = || rig.footprint().map(|now| std::array::from_fn::<_, 4, _>(|i| now[i] - before[i]));
     let flat = eventually("the footprint is back", || {

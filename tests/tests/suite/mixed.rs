@@ -23,9 +23,11 @@ fn repeat(until: Instant, mut work: impl FnMut(u64) -> Result<u64>) -> Result<u6
 }
 
 fn soak_mixed_work_loses_nothing(rig: &Rig) -> Result<()> {
-    let (device, seconds) = (&rig.device, if rig.soak { 180 } else { 3 });
+    let device = &rig.device;
+    let seconds = if rig.soak { 180 } else { 3 };
     let team = rig.device.start_with::<Team>(Options::new().workers(40).profile(Profile::Timeline))?;
-    let (counter, stream) = (device.start::<Counter>()?, device.start::<Stream>()?);
+    let counter = device.start::<Counter>()?;
+    let stream = device.start::<Stream>()?;
     let until = Instant::now() + Duration::from_secs(seconds);
     let upgrade = |round| {
         counter.upgrade(&if round % 2 == 0 { Module::of::<NextCounter>() } else { Module::of::<Counter>() })?;
@@ -43,7 +45,8 @@ fn soak_mixed_work_loses_nothing(rig: &Rig) -> Result<()> {
             })
         }
         2 => {
-            let (mut events, client) = (stream.events(Overflow::Wait)?, stream.clone());
+            let mut events = stream.events(Overflow::Wait)?;
+            let client = stream.clone();
             repeat(until, |round| {
                 client.emit(99)?;
                 (100 * round..100 * (round + 1))
@@ -55,7 +58,8 @@ fn soak_mixed_work_loses_nothing(rig: &Rig) -> Result<()> {
             })
         }
         3 => {
-            let (team, cells) = (team.clone(), rig.cells(4000)?);
+            let team = team.clone();
+            let cells = rig.cells(4000)?;
             repeat(until, |round| {
                 assert_eq!(team.pairs(&cells, 50, round as u32)?, 0);
                 assert_eq!(team.relay(20, |values| Ok(values.map(|value| value + 1)))?, [20; 9]);
@@ -63,7 +67,8 @@ fn soak_mixed_work_loses_nothing(rig: &Rig) -> Result<()> {
             })
         }
         4 => {
-            let (team, mut histories) = (team.clone(), [0u64; 80]);
+            let team = team.clone();
+            let mut histories = [0u64; 80];
             repeat(until, |round| {
                 let history = &mut histories[round as usize % 80];
                 *history = history.wrapping_mul(31).wrapping_add(round);

@@ -88,8 +88,10 @@ fn random_bytes_never_crash_the_loader(rig: &Rig) -> Result<()> {
 }
 
 fn soak_upgrades_under_load_keep_state_and_order(rig: &Rig) -> Result<()> {
-    let (counter, upgrades) = (rig.device.start_with::<Counter>(leased(500))?, rig.rounds(200, 1000));
-    let (modules, versions) = ([Module::of::<NextCounter>(), Module::of::<Counter>()], std::sync::Mutex::new(vec![1]));
+    let counter = rig.device.start_with::<Counter>(leased(500))?;
+    let upgrades = rig.rounds(200, 1000);
+    let modules = [Module::of::<NextCounter>(), Module::of::<Counter>()];
+    let versions = std::sync::Mutex::new(vec![1]);
     let seen = |version| {
         let mut versions = versions.lock().expect("nobody panics");
         if versions.last() != Some(&version) {
@@ -140,7 +142,8 @@ fn an_upgrade_with_another_layout_is_refused_and_the_old_code_goes_on(rig: &Rig)
 
 fn a_flow_after_an_upgrade_that_timed_out_runs_wholly_on_the_new_code(rig: &Rig) -> Result<()> {
     let lingerer = rig.device.start_with::<Lingerer>(leased(1_000_000).park_after(None))?;
-    let (first_gate, second_gate) = (Gate::new(&rig.device)?, Gate::new(&rig.device)?);
+    let first_gate = Gate::new(&rig.device)?;
+    let second_gate = Gate::new(&rig.device)?;
     let open = rig.device.upload(&[1, 1])?.into_cells()?;
     // This flow holds the upgrade until leases of the old code are queued, and those outlast its timeout.
     let first = lingerer.request().linger(&first_gate.cells, 7).submit()?;

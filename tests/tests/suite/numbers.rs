@@ -12,7 +12,8 @@ pub const TESTS: &[Test] = crate::tests![
 ];
 
 fn fast_functions_are_within_their_stated_errors(rig: &Rig) -> Result<()> {
-    let (numbers, inputs) = (rig.device.start::<Numbers>()?, Vec::from_iter((-8700..8800).map(|i| i as f32 / 100.0)));
+    let numbers = rig.device.start::<Numbers>()?;
+    let inputs = Vec::from_iter((-8700..8800).map(|i| i as f32 / 100.0));
     for (&x, [exp, sigmoid, tanh, fused]) in inputs.iter().zip(numbers.map().functions(&inputs)?) {
         let [wide, exp, sigmoid, tanh] = [x, exp, sigmoid, tanh].map(f64::from);
         assert!((exp / wide.exp() - 1.0).abs() < 1e-5 && (sigmoid - 1.0 / (1.0 + (-wide).exp())).abs() < 1e-6, "{x}");
@@ -24,19 +25,22 @@ fn fast_functions_are_within_their_stated_errors(rig: &Rig) -> Result<()> {
 }
 
 fn half_precision_rounds_to_nearest_and_multiplies_closely(rig: &Rig) -> Result<()> {
-    let (numbers, mut rng) = (rig.device.start::<Numbers>()?, fastrand::Rng::with_seed(6));
+    let numbers = rig.device.start::<Numbers>()?;
+    let mut rng = fastrand::Rng::with_seed(6);
     let [rounded, _] = numbers.products([2049.0, 2051.0, -0.1, 65504.0, 65520.0, 6e-8, 2e-8, 1.0], [0.0; 8])?;
     assert_eq!(rounded, [2048.0, 2052.0, -1638.0 / 16384.0, 65504.0, f32::INFINITY, 2f32.powi(-24), 0.0, 1.0]);
     for _ in 0..200 {
         let [a, b]: [[f32; 8]; 2] = [(); 2].map(|()| std::array::from_fn(|_| rng.f32() * 2.0 - 1.0));
-        let ([_, [half, single, ..]], exact) = (numbers.products(a, b)?, (0..8).map(|i| a[i] * b[i]).sum::<f32>());
+        let [_, [half, single, ..]] = numbers.products(a, b)?;
+        let exact = (0..8).map(|i| a[i] * b[i]).sum::<f32>();
         assert!((half - exact).abs() < 5e-3 && (single - exact).abs() < 1e-6, "{half} {single} {exact}");
     }
     Ok(())
 }
 
 fn top_k_matches_sorting(rig: &Rig) -> Result<()> {
-    let (numbers, mut out) = (rig.device.start::<Numbers>()?, rig.device.mapped(32)?);
+    let numbers = rig.device.start::<Numbers>()?;
+    let mut out = rig.device.mapped(32)?;
     for (len, k) in [(0, 3), (5, 0), (5, 32), (256, 32), (257, 32), (5000, 1), (5000, 3), (5000, 32)] {
         let mut keys =
             Vec::from_iter((0..len).map(|i| if i % 7 == 6 { u64::MAX } else { fastrand::u64(..) << 16 | i }));

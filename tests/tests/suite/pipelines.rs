@@ -28,7 +28,8 @@ pub const TESTS: &[Test] = crate::tests![
 
 fn tickets_run_in_order_and_are_collected_in_any(rig: &Rig) -> Result<()> {
     let device = if rig.device.is_simulator() { Device::strict_simulator(5)? } else { rig.device.clone() };
-    let (counter, echo) = (device.start::<Counter>()?, device.start::<Echo>()?);
+    let counter = device.start::<Counter>()?;
+    let echo = device.start::<Echo>()?;
     let mut tickets: Vec<_> = (1..=3000).map(|call| (call, counter.request().next().submit())).collect();
     assert_eq!(counter.next()?, [3001, 3001, 1]);
     fastrand::shuffle(&mut tickets);
@@ -85,7 +86,9 @@ fn a_dropped_tickets_reply_reaches_nobody_and_its_request_still_runs(rig: &Rig) 
 }
 
 fn lane_requests_keep_their_order_among_block_requests(rig: &Rig) -> Result<()> {
-    let (stream, mut rng, mut offset) = (rig.device.start::<Stream>()?, fastrand::Rng::with_seed(8), 0);
+    let stream = rig.device.start::<Stream>()?;
+    let mut rng = fastrand::Rng::with_seed(8);
+    let mut offset = 0;
     let mut tickets = Vec::new();
     for x in 0..100_000 {
         let (request, expected) = match rng.u16(..if x < 2000 { 3 } else { 30_000 }) {
@@ -158,8 +161,10 @@ fn an_awaited_ticket_ends_with_a_timeout_or_a_stop(rig: &Rig) -> Result<()> {
 
 fn soak_streams_from_eight_threads_are_right_and_take_no_more_memory(rig: &Rig) -> Result<()> {
     const CHUNK: u64 = 125_000;
-    let (stream, chunks) = (rig.device.start::<Stream>()?, rig.rounds(4, 1000));
-    let (barrier, before) = (std::sync::Barrier::new(8), std::sync::OnceLock::new());
+    let stream = rig.device.start::<Stream>()?;
+    let chunks = rig.rounds(4, 1000);
+    let barrier = std::sync::Barrier::new(8);
+    let before = std::sync::OnceLock::new();
     let after = on_threads(8, |thread| {
         let client = stream.clone();
         for chunk in 0..chunks {
@@ -185,10 +190,13 @@ fn soak_streams_from_eight_threads_are_right_and_take_no_more_memory(rig: &Rig) 
 }
 
 fn no_thread_of_seventy_is_starved(rig: &Rig) -> Result<()> {
-    let (counter, unfinished) = (rig.device.start::<Counter>()?, AtomicU64::new(70));
+    let counter = rig.device.start::<Counter>()?;
+    let unfinished = AtomicU64::new(70);
     // Every thread goes on calling until the slowest has had its share.
     let calls = on_threads(70, |thread| {
-        let (client, mut last, mut calls) = (counter.clone(), 0, 0);
+        let client = counter.clone();
+        let mut last = 0;
+        let mut calls = 0;
         client.set_wait(if thread % 8 == 0 { Wait::Spin } else { Wait::SpinThenSleep });
         while unfinished.load(Relaxed) > 0 {
             let [count, ..] = client.next()?;
@@ -211,7 +219,9 @@ fn handles_are_made_used_and_dropped_on_three_threads(rig: &Rig) -> Result<()> {
         let device = if simulated { Device::simulator() } else { Device::cuda_private(0) }?;
         let echo = device.start::<Echo>()?;
         echo.set_wait(Wait::Spin);
-        let (from, to, ticket) = (device.upload(&[1, 2])?, device.mapped(2)?, echo.request().line([3; 8]).submit()?);
+        let from = device.upload(&[1, 2])?;
+        let to = device.mapped(2)?;
+        let ticket = echo.request().line([3; 8]).submit()?;
         Ok((device, echo, from, to, ticket))
     })?;
     let all = elsewhere(move || {

@@ -17,9 +17,13 @@ pub const TESTS: &[Test] = crate::tests![
 
 fn raw_rings_carry_every_value_across_handoffs(rig: &Rig) -> Result<()> {
     let device = if rig.device.is_simulator() { Device::strict_simulator(3)? } else { rig.device.clone() };
-    let (adder, count) = (device.start_with::<Adder>(leased(100))?, rig.rounds(3000, 400_000));
+    let adder = device.start_with::<Adder>(leased(100))?;
+    let count = rig.rounds(3000, 400_000);
     let value = |i: u64| std::array::from_fn(|byte| ((i * 31 + byte as u64) % 251) as u8);
-    let (mut sender, mut receiver, mut sent, mut sum) = (Sender::default(), Receiver::default(), 0, 0);
+    let mut sender = Sender::default();
+    let mut receiver = Receiver::default();
+    let mut sent = 0;
+    let mut sum = 0;
     for i in 0..count {
         let totals = adder.wait_for(|shared| {
             while sent < count && sender.try_send(&shared.requests, value(sent)).is_ok() {

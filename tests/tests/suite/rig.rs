@@ -142,11 +142,13 @@ pub fn under_load<T>(
             self.0.store(true, Relaxed);
         }
     }
-    let ([mut count, ..], done) = (counter.next()?, AtomicBool::new(false));
+    let [mut count, ..] = counter.next()?;
+    let done = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let caller = scope.spawn(|| {
             loop {
-                let (last, [field, on_chip, version]) = (done.load(Relaxed), counter.next()?);
+                let last = done.load(Relaxed);
+                let [field, on_chip, version] = counter.next()?;
                 count += 1;
                 ensure!([field, on_chip] == [count; 2], "call {count} was answered as {field} and {on_chip}");
                 seen(version);

@@ -60,7 +60,8 @@ fn search_orders_floats_by_their_distance(rig: &Rig) -> Result<()> {
     let mut rng = fastrand::Rng::with_seed(5);
     for (rows, width) in [(3, 1), (2000, 101), (300, 960)] {
         let mut floats = |len| Vec::from_iter((0..len).map(|_| rng.f32() * 2.0 - 1.0));
-        let (values, query) = (floats(rows * width), floats(width));
+        let values = floats(rows * width);
+        let query = floats(width);
         let distance = |row: &[f32]| row.iter().zip(&query).map(|(&a, &b)| (f64::from(a) - f64::from(b)).powi(2)).sum();
         let exact: Vec<f64> = values.chunks(width).map(distance).collect();
         let mut sorted = exact.clone();

@@ -60,14 +60,17 @@ struct Model {
 
 impl Model {
     fn new(rig: &Rig, first: Client<Tally>, version: u32) -> Result<Self> {
-        let (clients, marks) = ([first.clone(), first], rig.cells(LONGEST)?);
+        let clients = [first.clone(), first];
+        let marks = rig.cells(LONGEST)?;
         let (pending, counts, expected) = Default::default();
         Ok(Self { clients, marks, paused: false, doomed: false, version, pending, counts, expected })
     }
 
     fn submit(&mut self, step: Step) {
-        let (request, client) = (self.expected.len(), if let Step::Submit { client } = step { client } else { 0 });
-        let (requests, marks) = (self.clients[client].request(), &self.marks);
+        let request = self.expected.len();
+        let client = if let Step::Submit { client } = step { client } else { 0 };
+        let requests = self.clients[client].request();
+        let marks = &self.marks;
         let mark = || requests.mark(marks, request as u32, matches!(step, Step::Panic).into());
         let ticket = match step {
             Step::Flow { .. } => requests.mark_in_child(marks, request as u32).submit(),
@@ -121,8 +124,8 @@ impl Model {
         self.doomed |= matches!(step, Step::Panic | Step::Stop | Step::Restart);
         match step {
             Step::Call => {
-                let (request, outcome) =
-                    (self.expected.len(), self.clients[0].mark(&self.marks, self.expected.len() as u32, 0));
+                let request = self.expected.len();
+                let outcome = self.clients[0].mark(&self.marks, self.expected.len() as u32, 0);
                 ensure!(self.doomed || outcome.as_ref().is_ok_and(|reply| reply[1] == self.version), "{outcome:?}");
                 self.expected.push([0, 1]);
                 self.collect()?;
@@ -161,8 +164,8 @@ impl Model {
 
 /// Plays a sequence, and gives the number of its requests.
 pub fn play(rig: &Rig, lease: Option<u64>, steps: &[Step]) -> Result<usize> {
-    let (mut model, mut requests) =
-        (Model::new(rig, rig.device.start_with::<Tally>(lease.map_or_else(exclusive, leased))?, 0)?, 0);
+    let mut model = Model::new(rig, rig.device.start_with::<Tally>(lease.map_or_else(exclusive, leased))?, 0)?;
+    let mut requests = 0;
     for &step in steps {
         model.take(step)?;
         if let Step::Restart = step {

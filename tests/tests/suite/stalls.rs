@@ -35,7 +35,8 @@ fn keep_calling(mut call: impl FnMut() -> Result<()>) -> Result<()> {
 }
 
 fn a_slow_keyed_request_holds_up_only_its_own_worker(rig: &Rig) -> Result<()> {
-    let (team, gate) = (rig.device.start::<GatedTeam>()?, Gate::new(&rig.device)?);
+    let team = rig.device.start::<GatedTeam>()?;
+    let gate = Gate::new(&rig.device)?;
     let slow = team.request().wait_on_worker(0, &gate.cells).submit()?;
     gate.await_arrival()?;
     keep_calling(|| {
@@ -108,13 +109,15 @@ fn a_caller_can_give_up_on_a_copy(rig: &Rig) -> Result<()> {
     extern "C" fn give_up(_: *mut c_void) -> bool {
         false
     }
-    let (mut buffer, gate) = (rig.device.upload(&[1u32, 2])?, Gate::new(&rig.device)?);
+    let mut buffer = rig.device.upload(&[1u32, 2])?;
+    let gate = Gate::new(&rig.device)?;
     let gated = rig.device.start_with::<Gated>(exclusive())?;
     let slow = gated.request().wait(&gate.cells).submit()?;
     gate.await_arrival()?;
     // SAFETY: the watcher uses nothing.
     unsafe { dwell::__private::set_watcher(Some((give_up, std::ptr::null_mut()))) };
-    let (read, written) = (buffer.to_vec(), buffer.write(&[3, 4]));
+    let read = buffer.to_vec();
+    let written = buffer.write(&[3, 4]);
     // SAFETY: there is then no watcher.
     unsafe { dwell::__private::set_watcher(None) };
     assert_says(read, &["a copy from the device", "did not finish"]);

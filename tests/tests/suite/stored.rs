@@ -97,7 +97,8 @@ fn stored_grids_serve_and_upgrade_both_ways(rig: &Rig) -> Result<()> {
 }
 
 fn a_stored_raw_kernel_serves_and_upgrades_both_ways(rig: &Rig) -> Result<()> {
-    let (mut sender, mut receiver) = (Sender::default(), Receiver::default());
+    let mut sender = Sender::default();
+    let mut receiver = Receiver::default();
     upgrade_both_ways::<Clerk>(rig, SERVICES, |clerk, step, build| {
         if step == 1 {
             (sender, receiver) = Default::default();

@@ -66,7 +66,8 @@ fn a_seed_gives_its_own_schedule_every_time(_: &Rig) -> Result<()> {
 
 fn sound_flows_raise_no_alarm(_: &Rig) -> Result<()> {
     let device = Device::strict_simulator(5)?;
-    let (team, cells) = (device.start::<Team>()?, device.zeroed(200)?.into_cells()?);
+    let team = device.start::<Team>()?;
+    let cells = device.zeroed(200)?.into_cells()?;
     assert_eq!(team.pairs(&cells, 30, 1)?, 0);
     team.chain(&cells, 12)?;
     assert_eq!(team.search(&device.upload(&Vec::from_iter((0..400).map(|i| [i / 4, i % 199])))?, &cells)?, 199);

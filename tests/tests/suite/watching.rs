@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use dwell::{Client, Options, Profile};
 use dwell_gpu::Service;
-use dwell_shared::journal::Site;
+use dwell_shared::journal::LogSite;
 use dwell_shared::module::ModuleFile;
 use dwell_tests::services::witness::Witness;
 use serde_json::Value;
@@ -61,7 +61,8 @@ impl Lines {
 
 fn lines_are_formatted_as_rust_would_while_the_service_runs(rig: &Rig) -> Result<()> {
     for options in [Options::new(), exclusive()] {
-        let ((lines, witness), (small, big, real)) = (Lines::start(rig, options)?, (-3i8, u64::MAX - 5, 0.1f32));
+        let (lines, witness) = Lines::start(rig, options)?;
+        let (small, big, real) = (-3i8, u64::MAX - 5, 0.1f32);
         witness.speak(small, big, real)?;
         eventually("the lines have come", || lines.all().len() == 5)?;
         // Only one lane's lines have an order.
@@ -112,7 +113,7 @@ fn the_lines_before_a_panic_come_before_its_error(rig: &Rig) -> Result<()> {
 
 fn the_module_has_the_text_of_every_site(_: &Rig) -> Result<()> {
     for image in ModuleFile::decode(Witness::MODULE.expect("it has a build script"))?.images {
-        let mut texts: Vec<_> = image.texts(Site::SYMBOL).flatten().collect();
+        let mut texts: Vec<_> = image.texts(LogSite::SYMBOL).flatten().collect();
         let mut linked = dwell_gpu::__private::LINKED_SITES.to_vec();
         texts.sort();
         linked.sort_unstable();
@@ -148,7 +149,8 @@ fn counters_give_requests_queue_depth_and_each_methods_time(rig: &Rig) -> Result
 }
 
 fn a_timeline_has_calls_flows_children_and_hand_offs(rig: &Rig) -> Result<()> {
-    let (witness, mut json) = (rig.device.start_with::<Witness>(leased(300).profile(Profile::Timeline))?, Vec::new());
+    let witness = rig.device.start_with::<Witness>(leased(300).profile(Profile::Timeline))?;
+    let mut json = Vec::new();
     (0..10).try_for_each(|_| witness.spin(400).and(witness.flood(0)))?;
     witness.stop()?;
     eventually("it has left", || !witness.stats().resident)?;

@@ -48,8 +48,13 @@ macro_rules! atomics {
             /// `at` must be valid and aligned for `'a`.
             #[inline(always)]
             pub unsafe fn from_ptr<'a>(at: *mut $int) -> &'a Self {
-                // SAFETY: the caller's promise, and the layouts are the same.
+                // SAFETY: the address is valid for `'a`, and this type has the layout of its number.
                 unsafe { &*at.cast() }
+            }
+
+            #[inline(always)]
+            pub fn as_ptr(&self) -> *mut $int {
+                core::ptr::from_ref(self).cast_mut().cast()
             }
 
             #[inline(always)]

@@ -4,8 +4,8 @@ pub mod atomic;
 
 use core::arch::asm;
 
-use super::form::warp_sync;
-use super::{Chunk, Fold};
+use super::keep::keep;
+use crate::primitives::{Chunk, Fold};
 
 /// The symbol of the intrinsic `llvm.NAME`.
 macro_rules! intrinsic {
@@ -18,6 +18,8 @@ pub(super) use intrinsic;
 unsafe extern "C" {
     #[link_name = intrinsic!("nvvm.barrier.sync")]
     pub safe fn barrier_sync(id: u32);
+    #[link_name = intrinsic!("nvvm.bar.warp.sync")]
+    safe fn warp_sync(mask: u32);
 }
 
 unsafe extern "C" {
@@ -69,7 +71,7 @@ pub fn begin() {}
 /// Keeps an exported static in the PTX. This compiler drops all that no kernel uses.
 #[inline(always)]
 pub fn keep_exported<T>(data: &'static T) {
-    super::exports::keep(data);
+    keep(data);
 }
 
 /// Makes a function a kernel.

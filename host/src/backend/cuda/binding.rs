@@ -82,7 +82,7 @@ macro_rules! forward {
             static REAL: OnceLock<Option<Real>> = OnceLock::new();
             // SAFETY: the signature is cust's, as the constant checks, and the library is never closed.
             let real = REAL.get_or_init(|| unsafe { Some(*DRIVER.as_ref().ok()?.get(stringify!($name)).ok()?) });
-            // SAFETY: the caller's promises are passed on.
+            // SAFETY: this function stands in for the driver's own, and has the same contract.
             known(real.map_or(CUresult::CUDA_ERROR_SHARED_OBJECT_SYMBOL_NOT_FOUND as u32, |real| unsafe { real($($argument),*) }))
         }
     )*};

@@ -9,10 +9,10 @@ use cust::sys::{CUfunction, CUfunction_attribute, CUjit_option, CUjitInputType, 
 use dwell_shared::module::Listing;
 use dwell_shared::module::ptx::Ptx;
 
-use super::context::{Context, Raw, driver, lacking};
-use super::device_runtime::{self, Runtime};
-use super::stack::Demand;
-use crate::backend::Shape;
+use super::context::{CudaContext, RawHandle, driver, lacking};
+use super::device_runtime::{self, DeviceRuntime};
+use super::stack::StackDemand;
+use crate::backend::LaunchShape;
 use crate::module::Content;
 use crate::{Error, Module, Result, exit};
 
@@ -20,15 +20,15 @@ use crate::{Error, Module, Result, exit};
 pub struct Compiled {
     pub cubin: Arc<[u8]>,
     /// That of a service. A plain kernel has none.
-    pub stack: Demand,
+    pub stack: StackDemand,
 }
 
 /// The code of one service, without that of the others in its module.
-pub fn compile_service(context: &Context, module: &Module, service: &Listing) -> Result<Arc<Compiled>> {
+pub fn compile_service(context: &CudaContext, module: &Module, service: &Listing) -> Result<Arc<Compiled>> {
     cached(context, module, &service.entry, || {
         let ptx = image(context, module)?.pruned(service.symbols().iter().map(String::as_str));
         let cubin = assemble(context, module, &ptx.to_string(), Some(service.max_registers()))?;
-        let stack = Demand::of(service, &ptx, &cubin);
+        let stack = StackDemand::of(service, &ptx, &cubin);
         Ok(Compiled {
             cubin,
             stack: stack.ok_or_else(|| module.refuse("its machine code does not list its stack frames"))?,
@@ -37,8 +37,8 @@ pub fn compile_service(context: &Context, module: &Module, service: &Listing) ->
 }
 
 /// Code that has the plain kernel `name`, if the module has it.
-pub fn compile_kernel(context: &Context, module: &Module, name: &str) -> Result<Arc<Compiled>> {
-    let plain = |cubin| Compiled { cubin, stack: Demand::default() };
+pub fn compile_kernel(context: &CudaContext, module: &Module, name: &str) -> Result<Arc<Compiled>> {
+    let plain = |cubin| Compiled { cubin, stack: StackDemand::default() };
     match &module.code.content {
         Content::Cubin(cubin) => Ok(Arc::new(plain(cubin.clone()))),
         Content::Ptx(ptx) => cached(context, module, "", || assemble(context, module, ptx, None).map(plain)),
@@ -49,13 +49,13 @@ pub fn compile_kernel(context: &Context, module: &Module, name: &str) -> Result<
     }
 }
 
-fn image(context: &Context, module: &Module) -> Result<Ptx> {
+fn image(context: &CudaContext, module: &Module) -> Result<Ptx> {
     let image = module.file()?.image(context.sm);
     Ok(Ptx::parse(&image.ok_or_else(|| module.refuse(format!("it has no code for sm_{}", context.sm)))?.ptx))
 }
 
 fn cached(
-    context: &Context,
+    context: &CudaContext,
     module: &Module,
     key: &str,
     compile: impl FnOnce() -> Result<Compiled>,
@@ -70,7 +70,7 @@ fn cached(
 
 /// Loading PTX directly would compile it under the driver's lock, and stop every service for seconds.
 /// The linker compiles without that lock.
-fn assemble(context: &Context, module: &Module, ptx: &str, max_registers: Option<u32>) -> Result<Arc<[u8]>> {
+fn assemble(context: &CudaContext, module: &Module, ptx: &str, max_registers: Option<u32>) -> Result<Arc<[u8]>> {
     // The comma marks a call, as against a declaration.
     let launches_grids = ptx.contains("__cudaCDP2LaunchDeviceV2,");
     let ptx = CString::new(ptx).map_err(|_| module.refuse("its PTX has a zero byte in it"))?;
@@ -80,7 +80,7 @@ fn assemble(context: &Context, module: &Module, ptx: &str, max_registers: Option
             if !launches_grids {
                 return link(&ptx, None, max_registers, &mut log);
             }
-            let with_runtime = |runtime: &mut Runtime| {
+            let with_runtime = |runtime: &mut DeviceRuntime| {
                 let linked = link(&ptx, Some(&mut runtime.bytes), max_registers, &mut log);
                 linked.map_err(|error| take_text(&mut log).unwrap_or_else(|| error.to_string()))
             };
@@ -110,7 +110,9 @@ fn link(ptx: &CStr, runtime: Option<&mut [u8]>, max_registers: Option<u32>, log:
         options.push(CUjit_option::CU_JIT_MAX_REGISTERS);
         values.push(ptr::without_provenance_mut(registers as usize));
     }
-    let (mut state, mut cubin, mut len) = (ptr::null_mut(), ptr::null_mut(), 0);
+    let mut state = ptr::null_mut();
+    let mut cubin = ptr::null_mut();
+    let mut len = 0;
     let source = (CUjitInputType::CU_JIT_INPUT_PTX, ptx.as_ptr().cast_mut().cast(), ptx.count_bytes() + 1);
     let library = runtime.map(|bytes| (CUjitInputType::CU_JIT_INPUT_LIBRARY, bytes.as_mut_ptr().cast(), bytes.len()));
     // SAFETY: the options, the log and the inputs outlive the state, and the cubin is copied before that goes.
@@ -128,27 +130,29 @@ fn link(ptx: &CStr, runtime: Option<&mut [u8]>, max_registers: Option<u32>, log:
 }
 
 /// A kernel, with the module that it came in.
-pub struct Loaded {
-    context: Arc<Context>,
-    module: Raw<CUmodule>,
-    function: Raw<CUfunction>,
+pub struct LoadedKernel {
+    context: Arc<CudaContext>,
+    module: RawHandle<CUmodule>,
+    function: RawHandle<CUfunction>,
     /// The block's size, if it is a service.
     pub lanes: u32,
 }
 
-impl Loaded {
+impl LoadedKernel {
     /// It blocks. `cubin` is `source` as compiled for this context.
-    pub fn new(context: Arc<Context>, source: &Module, cubin: &[u8], name: &str, lanes: u32) -> Result<Self> {
+    pub fn new(context: Arc<CudaContext>, source: &Module, cubin: &[u8], name: &str, lanes: u32) -> Result<Self> {
         let missing = || source.refuse(format!("it has no kernel `{name}`"));
         let name = CString::new(name).map_err(|_| missing())?;
-        let (mut module, mut function, mut fixed) = (ptr::null_mut(), ptr::null_mut(), 0);
+        let mut module = ptr::null_mut();
+        let mut function = ptr::null_mut();
+        let mut fixed = 0;
         // SAFETY: a cubin's length has been checked against its header.
         let load = context.with(|| unsafe { driver!(cuModuleLoadData(&mut module, cubin.as_ptr().cast())) });
         load.map_err(lacking(cubin.len())).map_err(|error| match error {
             Error::DeviceLost { .. } | Error::OutOfMemory { .. } => error,
             _ => source.refuse(error.to_string()),
         })?;
-        let mut loaded = Self { context, module: Raw(module), function: Raw(function), lanes };
+        let mut loaded = Self { context, module: RawHandle(module), function: RawHandle(function), lanes };
 
         // SAFETY: the handles are alive, and the pointers are to locals.
         let found = loaded.context.with(|| unsafe {
@@ -159,13 +163,13 @@ impl Loaded {
                 function
             ))?;
             let dynamic = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            driver!(cuFuncSetAttribute(function, dynamic, loaded.context.facts.on_chip as i32 - fixed))
+            driver!(cuFuncSetAttribute(function, dynamic, loaded.context.properties.on_chip as i32 - fixed))
         });
         match found {
             Err(Error::Driver { code, .. }) if code == CUresult::CUDA_ERROR_NOT_FOUND as u32 => return Err(missing()),
             other => other.map_err(lacking(cubin.len()))?,
         }
-        loaded.function = Raw(function);
+        loaded.function = RawHandle(function);
         Ok(loaded)
     }
 
@@ -181,17 +185,23 @@ impl Loaded {
     }
 
     /// `arguments` must point to what the kernel takes, and `stream` be of the same context.
-    pub unsafe fn launch(&self, stream: Raw<CUstream>, shape: Shape, arguments: &mut [*mut c_void]) -> Result<()> {
-        let Shape { grid: [gx, gy, gz], block: [x, y, z], on_chip } = shape;
-        let (function, arguments) = (self.function.0, arguments.as_mut_ptr());
-        // SAFETY: the caller's promises are passed on.
+    pub unsafe fn launch(
+        &self,
+        stream: RawHandle<CUstream>,
+        shape: LaunchShape,
+        arguments: &mut [*mut c_void],
+    ) -> Result<()> {
+        let LaunchShape { grid: [gx, gy, gz], block: [x, y, z], on_chip } = shape;
+        let function = self.function.0;
+        let arguments = arguments.as_mut_ptr();
+        // SAFETY: the function's module is loaded, and `launch` requires the kernel's arguments and this context's stream.
         self.context.with(|| unsafe {
             driver!(cuLaunchKernel(function, gx, gy, gz, x, y, z, on_chip, stream.0, arguments, ptr::null_mut()))
         })
     }
 }
 
-impl Drop for Loaded {
+impl Drop for LoadedKernel {
     fn drop(&mut self) {
         // SAFETY: whoever launches the kernel holds it until it has ended. A dead context needs no unloading.
         let _ = self.context.with(|| unsafe { driver!(cuModuleUnload(self.module.0)) });

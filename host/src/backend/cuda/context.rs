@@ -7,7 +7,7 @@ use cust::device::{Device, DeviceAttribute};
 use cust::sys::{self, CUcontext, CUresult, CUstream, CUstreamCaptureMode};
 
 use super::binding;
-use crate::backend::Facts;
+use crate::backend::Properties;
 use crate::{Error, Result, exit};
 
 /// Calls the driver, and turns a failure into an error that names the call.
@@ -29,12 +29,12 @@ pub fn failure(call: &'static str) -> Error {
 
 /// A driver handle. The driver lets any thread use one.
 #[derive(Clone, Copy)]
-pub struct Raw<T>(pub T);
+pub struct RawHandle<T>(pub T);
 
-// SAFETY: see above.
-unsafe impl<T> Send for Raw<*mut T> {}
-// SAFETY: see above.
-unsafe impl<T> Sync for Raw<*mut T> {}
+// SAFETY: the driver lets any thread use its handles.
+unsafe impl<T> Send for RawHandle<*mut T> {}
+// SAFETY: the driver serialises concurrent uses of a handle itself.
+unsafe impl<T> Sync for RawHandle<*mut T> {}
 
 const MOST_QUEUES: usize = 32;
 
@@ -43,18 +43,18 @@ fn hardware_queues(setting: Option<&str>) -> usize {
     setting.and_then(|text| text.parse().ok()).filter(|&count| count > 0).unwrap_or(8).min(MOST_QUEUES)
 }
 
-pub struct Context {
-    raw: Raw<CUcontext>,
+pub struct CudaContext {
+    raw: RawHandle<CUcontext>,
     ordinal: u32,
     private: bool,
     /// Any of its streams.
-    probe: OnceLock<Raw<CUstream>>,
-    pub facts: Facts,
+    probe: OnceLock<RawHandle<CUstream>>,
+    pub properties: Properties,
     /// The compute capability, such as 90.
     pub sm: u32,
 }
 
-impl Context {
+impl CudaContext {
     pub fn open(ordinal: u32, private: bool) -> Result<Self> {
         let absent = |reason: String| match std::env::var_os("CUDA_VISIBLE_DEVICES") {
             Some(visible) => Error::NoDevice { reason: format!("{reason}, with CUDA_VISIBLE_DEVICES={visible:?}") },
@@ -77,7 +77,8 @@ impl Context {
         let services = blocks.min(MOST_QUEUES);
         let queues = hardware_queues(std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().as_deref());
 
-        let (mut raw, mut on_chip) = (ptr::null_mut(), 0);
+        let mut raw = ptr::null_mut();
+        let mut on_chip = 0;
         // SAFETY: the pointers are to locals. cust's own `Context` would change the thread's current one.
         unsafe {
             let opt_in = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
@@ -92,8 +93,9 @@ impl Context {
         let launches_block = std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value == "1");
         let sanitized = std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("/libsanitizer-"));
         let on_chip = on_chip as usize;
-        let facts = Facts { name, simulated: false, launches_block, sanitized, on_chip, blocks, services, queues };
-        Ok(Self { raw: Raw(raw), ordinal, private, probe: OnceLock::new(), facts, sm })
+        let properties =
+            Properties { name, simulated: false, launches_block, sanitized, on_chip, blocks, services, queues };
+        Ok(Self { raw: RawHandle(raw), ordinal, private, probe: OnceLock::new(), properties, sm })
     }
 
     /// Runs driver calls in this context, and leaves the thread as it was. In relaxed mode they do not
@@ -117,8 +119,9 @@ impl Context {
     fn loss(&self) -> Option<Error> {
         // SAFETY: the stream is of this context.
         let answer = unsafe { sys::cuStreamQuery(self.probe.get()?.0) };
-        let (code, alive) = (binding::last_code(), [CUresult::CUDA_SUCCESS, CUresult::CUDA_ERROR_NOT_READY]);
-        (!alive.contains(&answer)).then(|| Error::DeviceLost { code, name: binding::name_of(code) })
+        let code = binding::last_code();
+        let is_alive = matches!(answer, CUresult::CUDA_SUCCESS | CUresult::CUDA_ERROR_NOT_READY);
+        (!is_alive).then(|| Error::DeviceLost { code, name: binding::name_of(code) })
     }
 
     /// The newest CUDA that the driver supports, such as 13000.
@@ -130,8 +133,8 @@ impl Context {
     }
 
     /// Whether a stream has finished its work. It must be of this context.
-    pub unsafe fn is_idle(&self, stream: Raw<CUstream>) -> Result<bool> {
-        // SAFETY: the caller's promise.
+    pub unsafe fn is_idle(&self, stream: RawHandle<CUstream>) -> Result<bool> {
+        // SAFETY: `is_idle` requires a stream of this context, which `with` makes current.
         self.with(|| match unsafe { sys::cuStreamQuery(stream.0) } {
             CUresult::CUDA_SUCCESS => Ok(true),
             CUresult::CUDA_ERROR_NOT_READY => Ok(false),
@@ -148,7 +151,10 @@ impl Context {
             CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
             CU_POINTER_ATTRIBUTE_RANGE_SIZE,
         ];
-        let (mut context, mut ordinal, mut start, mut bytes): (CUcontext, u32, u64, usize) = (ptr::null_mut(), 0, 0, 0);
+        let mut context: CUcontext = ptr::null_mut();
+        let mut ordinal = 0u32;
+        let mut start = 0u64;
+        let mut bytes = 0usize;
         let mut answers =
             [(&raw mut context).cast(), (&raw mut ordinal).cast(), (&raw mut start).cast(), (&raw mut bytes).cast()];
         // SAFETY: each answer has its attribute's type. An unknown address is no error, and gets no range.
@@ -171,8 +177,9 @@ impl Context {
 
     /// A stream that lives as long as the context. It does not wait for the legacy stream, and has the
     /// highest priority so that foreign blocks do not take a service's place at a hand-off.
-    pub fn stream(&self) -> Result<Raw<CUstream>> {
-        let (mut stream, mut highest) = (ptr::null_mut(), 0);
+    pub fn stream(&self) -> Result<RawHandle<CUstream>> {
+        let mut stream = ptr::null_mut();
+        let mut highest = 0;
         // SAFETY: the pointers are to locals. cust's own `Stream` drops the flag.
         self.with(|| unsafe {
             driver!(cuCtxGetStreamPriorityRange(&mut 0, &mut highest))?;
@@ -182,12 +189,12 @@ impl Context {
                 highest
             ))
         })?;
-        self.probe.get_or_init(|| Raw(stream));
-        Ok(Raw(stream))
+        self.probe.get_or_init(|| RawHandle(stream));
+        Ok(RawHandle(stream))
     }
 }
 
-impl Drop for Context {
+impl Drop for CudaContext {
     fn drop(&mut self) {
         // The primary context is other libraries' too, and is kept for good.
         if let (true, Ok(_running)) = (self.private, exit::hold_off()) {

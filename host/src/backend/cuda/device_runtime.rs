@@ -14,13 +14,13 @@ const ARCHIVE: &str = "libcudadevrt.a";
 const VARIABLE: &str = "DWELL_CUDADEVRT";
 
 /// An archive that is whole.
-pub struct Runtime {
+pub struct DeviceRuntime {
     pub bytes: Vec<u8>,
     /// The version of the PTX in it, which is all that it says of its own.
     ptx: (u16, u16),
 }
 
-impl Runtime {
+impl DeviceRuntime {
     fn read(path: &Path) -> Result<Self, String> {
         let bytes = fs::read(path).map_err(|error| format!("cannot be read: {error}"))?;
         let ptx = ptx_version(&bytes).ok_or("is truncated or damaged, or is not CUDA's device runtime")?;
@@ -118,12 +118,13 @@ fn find(chosen: Option<OsString>, roots: impl Iterator<Item = PathBuf>) -> Vec<P
 pub fn link_first<T>(
     candidates: &[PathBuf],
     driver: u32,
-    mut link: impl FnMut(&mut Runtime) -> Result<T, String>,
+    mut link: impl FnMut(&mut DeviceRuntime) -> Result<T, String>,
 ) -> Result<T, String> {
-    let (major, minor) = (driver / 1000, driver % 1000 / 10);
+    let major = driver / 1000;
+    let minor = driver % 1000 / 10;
     let mut faults = String::new();
     for path in candidates {
-        let linked = Runtime::read(path).and_then(|mut runtime| {
+        let linked = DeviceRuntime::read(path).and_then(|mut runtime| {
             let origin = format!("is from CUDA {}, with PTX {}.{}", runtime.cuda(), runtime.ptx.0, runtime.ptx.1);
             match runtime.cuda() {
                 ..12 => Err(format!("{origin}, which is too old")),
@@ -179,7 +180,8 @@ mod tests {
             paths.push(folder.path().join(name));
             fs::write(folder.path().join(name), bytes).unwrap();
         }
-        let link = |runtime: &mut Runtime| if runtime.ptx > (8, 4) { Err("too new".into()) } else { Ok(runtime.ptx) };
+        let link =
+            |runtime: &mut DeviceRuntime| if runtime.ptx > (8, 4) { Err("too new".into()) } else { Ok(runtime.ptx) };
         assert_eq!(link_first(&paths, 12040, link), Ok((8, 4)));
         let message = link_first(&paths[..4], 12040, link).unwrap_err();
         for part in [

@@ -13,47 +13,50 @@ use std::time::Duration;
 pub use binding::driver_calls_on_this_thread;
 use bytemuck::Zeroable;
 use cust::sys::{self, CUstream};
-use dwell_shared::mailbox::{Lease, Mailbox};
+use dwell_shared::mailbox::{LeaseParams, ServiceMailbox};
 use dwell_shared::module::Listing;
 use dwell_shared::module::ptx::STACK_BYTES_SYMBOL;
 
-use self::code::Loaded;
-use self::context::{Context, Raw, driver, lacking};
-use self::stack::Demand;
-use super::{Addresses, Backend, Berth, Facts, Function, Loader, MAX_STACK, Owner, Shape, Space};
+use self::code::LoadedKernel;
+use self::context::{CudaContext, RawHandle, driver, lacking};
+use self::stack::StackDemand;
+use super::{
+    Addresses, Backend, ForeignOwner, Function, LaunchShape, Loader, MAX_STACK, MemorySpace, Properties,
+    ServiceResources,
+};
 use crate::{Error, Module, Result, exit};
 
 #[derive(Clone)]
 pub struct Cuda {
-    context: Arc<Context>,
+    context: Arc<CudaContext>,
     /// For copies.
-    copies: Raw<CUstream>,
-    /// For the janitor's launches, which may take long.
-    chores: Raw<CUstream>,
+    copies: RawHandle<CUstream>,
+    /// For plain kernels and first launches, which may take long.
+    launches: RawHandle<CUstream>,
 }
 
 impl Cuda {
     pub fn open(ordinal: u32, private: bool) -> Result<Self> {
         binding::open().map_err(|reason| Error::NoDevice { reason })?;
-        let context = Arc::new(exit::set_up(|| Context::open(ordinal, private))?);
-        if context.facts.launches_block {
+        let context = Arc::new(exit::set_up(|| CudaContext::open(ordinal, private))?);
+        if context.properties.launches_block {
             eprintln!(
                 "dwell: warning: CUDA_LAUNCH_BLOCKING=1 keeps leases from being queued, so hand-offs are slow, \
                  services take turns, and none is exclusive"
             );
         }
-        Ok(Self { copies: context.stream()?, chores: context.stream()?, context })
+        Ok(Self { copies: context.stream()?, launches: context.stream()?, context })
     }
 
     /// Makes a call that queues work on `stream`, and waits for that work.
-    fn finish(&self, stream: Raw<CUstream>, call: impl FnOnce() -> Result<()>) -> Result<()> {
+    fn finish(&self, stream: RawHandle<CUstream>, call: impl FnOnce() -> Result<()>) -> Result<()> {
         // SAFETY: the stream is of this context.
         self.context.with(|| call().and_then(|()| unsafe { driver!(cuStreamSynchronize(stream.0)) }))
     }
 
     /// Makes the context's stack deep enough for a service, and tells a recursive one where to report an overflow. It
     /// blocks.
-    fn provide_stack(&self, loaded: &Loaded, service: &str, demand: Demand, room: usize) -> Result<()> {
+    fn provide_stack(&self, loaded: &LoadedKernel, service: &str, demand: StackDemand, room: usize) -> Result<()> {
         let needed = demand.total(room);
         self.context.ensure_stack(needed).map_err(|error| {
             let reason = match error {
@@ -85,21 +88,24 @@ impl Cuda {
     }
 }
 
-fn loaded(function: &Function) -> &Loaded {
+fn loaded(function: &Function) -> &LoadedKernel {
     function.downcast_ref().expect("the CUDA back end loaded it")
 }
 
 /// `lease` must be as the supervisor requires, and `stream` be of the service's context.
-unsafe fn launch_lease(service: &Loaded, stream: Raw<CUstream>, mut lease: Lease) -> Result<()> {
-    let shape =
-        Shape { grid: [1 + lease.workers as u32, 1, 1], block: [service.lanes, 1, 1], on_chip: lease.on_chip as u32 };
-    // SAFETY: a service's entry point takes one `Lease`.
+unsafe fn launch_lease(service: &LoadedKernel, stream: RawHandle<CUstream>, mut lease: LeaseParams) -> Result<()> {
+    let shape = LaunchShape {
+        grid: [1 + lease.workers as u32, 1, 1],
+        block: [service.lanes, 1, 1],
+        on_chip: lease.on_chip as u32,
+    };
+    // SAFETY: a service's entry point takes one `LeaseParams`.
     unsafe { service.launch(stream, shape, &mut [(&raw mut lease).cast()]) }
 }
 
 impl Backend for Cuda {
-    fn facts(&self) -> &Facts {
-        &self.context.facts
+    fn properties(&self) -> &Properties {
+        &self.context.properties
     }
 
     fn compile_service(&self, module: &Module, service: &Listing, stack: usize) -> Result<Loader> {
@@ -111,55 +117,59 @@ impl Backend for Cuda {
             )));
         }
         let code = code::compile_service(&self.context, module, service)?;
-        let (cuda, module, service) = (self.clone(), module.clone(), service.clone());
+        let cuda = self.clone();
+        let module = module.clone();
+        let service = service.clone();
         Ok(Box::new(move || {
-            let loaded = Loaded::new(cuda.context.clone(), &module, &code.cubin, &service.entry, service.lanes)?;
+            let loaded = LoadedKernel::new(cuda.context.clone(), &module, &code.cubin, &service.entry, service.lanes)?;
             cuda.provide_stack(&loaded, &service.name, code.stack, stack)?;
             // A kernel's first launch can block, so it must not be the keeper's.
             // SAFETY: with no mailbox the kernel returns at once.
-            let launch = || unsafe { launch_lease(&loaded, cuda.chores, Lease::zeroed()) };
-            cuda.finish(cuda.chores, launch).map_err(lacking(code.cubin.len()))?;
+            let launch = || unsafe { launch_lease(&loaded, cuda.launches, LeaseParams::zeroed()) };
+            cuda.finish(cuda.launches, launch).map_err(lacking(code.cubin.len()))?;
             Ok(Box::new(loaded))
         }))
     }
 
     fn compile_kernel(&self, module: &Module, name: &str) -> Result<Loader> {
         let code = code::compile_kernel(&self.context, module, name)?;
-        let (context, module, name) = (self.context.clone(), module.clone(), name.to_owned());
-        Ok(Box::new(move || Ok(Box::new(Loaded::new(context, &module, &code.cubin, &name, 0)?))))
+        let context = self.context.clone();
+        let module = module.clone();
+        let name = name.to_owned();
+        Ok(Box::new(move || Ok(Box::new(LoadedKernel::new(context, &module, &code.cubin, &name, 0)?))))
     }
 
-    unsafe fn launch(&self, kernel: &Function, shape: Shape, arguments: &[Vec<u8>]) -> Result<()> {
+    unsafe fn launch(&self, kernel: &Function, shape: LaunchShape, arguments: &[Vec<u8>]) -> Result<()> {
         let mut pointers: Vec<_> = arguments.iter().map(|bytes| bytes.as_ptr().cast_mut().cast()).collect();
-        // SAFETY: the caller vouches for the arguments, which the driver only reads.
-        unsafe { loaded(kernel).launch(self.chores, shape, &mut pointers) }
+        // SAFETY: `Backend::launch` requires the kernel's own arguments, which the driver only reads.
+        unsafe { loaded(kernel).launch(self.launches, shape, &mut pointers) }
     }
 
     fn await_launches(&self) -> Result<()> {
-        self.finish(self.chores, || Ok(()))
+        self.finish(self.launches, || Ok(()))
     }
 
-    fn berth(&self, saved_bytes: usize) -> Result<Arc<dyn Berth>> {
+    fn service_resources(&self, saved_bytes: usize) -> Result<Arc<dyn ServiceResources>> {
         let saved = self.reserve(saved_bytes)?;
         // SAFETY: the memory is new, and nothing has its address.
-        let free_saved = |_: &Error| unsafe { self.free(Space::Device, saved, saved_bytes) };
-        let mailbox = self.pin(size_of::<Mailbox>()).inspect_err(free_saved)?;
+        let free_saved = |_: &Error| unsafe { self.free(MemorySpace::Device, saved, saved_bytes) };
+        let mailbox = self.pin(size_of::<ServiceMailbox>()).inspect_err(free_saved)?;
         // SAFETY: the memory is new, and nothing has its address.
-        let free_mailbox = |_: &Error| unsafe { self.free(Space::Pinned, mailbox, size_of::<Mailbox>()) };
+        let free_mailbox = |_: &Error| unsafe { self.free(MemorySpace::Pinned, mailbox, size_of::<ServiceMailbox>()) };
         let stream =
             self.context.stream().map_err(lacking(saved_bytes)).inspect_err(free_saved).inspect_err(free_mailbox)?;
-        let mailbox = NonNull::new(mailbox as *mut Mailbox).expect("an allocation is not null");
-        Ok(Arc::new(Queue {
+        let mailbox = NonNull::new(mailbox as *mut ServiceMailbox).expect("an allocation is not null");
+        Ok(Arc::new(CudaResources {
             context: self.context.clone(),
             stream,
             addresses: Addresses { mailbox, saved, saved_bytes },
         }))
     }
 
-    fn alloc(&self, space: Space, bytes: usize) -> Result<u64> {
+    fn alloc(&self, space: MemorySpace, bytes: usize) -> Result<u64> {
         match space {
-            Space::Pinned => self.pin(bytes),
-            Space::Device => {
+            MemorySpace::Pinned => self.pin(bytes),
+            MemorySpace::Device => {
                 let address = self.reserve(bytes)?;
                 // SAFETY: the memory is new, and that long. Clearing fails only if the context has died, with its memory.
                 unsafe { self.clear(address, bytes) }.map(|()| address)
@@ -167,18 +177,18 @@ impl Backend for Cuda {
         }
     }
 
-    unsafe fn free(&self, space: Space, address: u64, _bytes: usize) {
-        // SAFETY: the caller says that nothing uses the allocation. A dead context has no memory to free.
+    unsafe fn free(&self, space: MemorySpace, address: u64, _bytes: usize) {
+        // SAFETY: `Backend::free` requires that nothing uses the allocation. A dead context has no memory to free.
         let _ = self.context.with(|| unsafe {
             match space {
-                Space::Device => driver!(cuMemFree_v2(address)),
-                Space::Pinned => driver!(cuMemFreeHost(address as *mut _)),
+                MemorySpace::Device => driver!(cuMemFree_v2(address)),
+                MemorySpace::Pinned => driver!(cuMemFreeHost(address as *mut _)),
             }
         });
     }
 
     unsafe fn clear(&self, address: u64, bytes: usize) -> Result<()> {
-        // SAFETY: the caller vouches for the memory.
+        // SAFETY: `Backend::clear` requires sole use of these bytes, and the stream is of this context.
         self.finish(self.copies, || unsafe { driver!(cuMemsetD8Async(address, 0, bytes, self.copies.0)) })
     }
 
@@ -186,7 +196,7 @@ impl Backend for Cuda {
         self.context.extent(address)
     }
 
-    fn release(&self, owner: Owner) {
+    fn release(&self, owner: ForeignOwner) {
         let _ = self.context.with(|| {
             drop(owner);
             Ok(())
@@ -194,41 +204,41 @@ impl Backend for Cuda {
     }
 
     unsafe fn is_stream_idle(&self, stream: usize) -> Result<bool> {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.context.is_idle(Raw(stream as CUstream)) }
+        // SAFETY: `Backend::is_stream_idle` requires a live stream of this context.
+        unsafe { self.context.is_idle(RawHandle(stream as CUstream)) }
     }
 
     unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()> {
-        // SAFETY: the caller vouches for `to`, and `from` outlives the wait.
+        // SAFETY: `Backend::upload` requires sole use of the bytes at `to`, and `from` outlives the wait.
         self.finish(self.copies, || unsafe {
             driver!(cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), self.copies.0))
         })
     }
 
     unsafe fn download(&self, to: &mut [u8], from: u64) -> Result<()> {
-        // SAFETY: the caller vouches for `from`, and `to` outlives the wait.
+        // SAFETY: `Backend::download` requires that nothing writes the bytes at `from`, and `to` outlives the wait.
         self.finish(self.copies, || unsafe {
             driver!(cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), self.copies.0))
         })
     }
 }
 
-/// Its memory and stream go with the context.
-struct Queue {
-    context: Arc<Context>,
-    stream: Raw<CUstream>,
+/// One service's memory and stream, which are freed with the context.
+struct CudaResources {
+    context: Arc<CudaContext>,
+    stream: RawHandle<CUstream>,
     addresses: Addresses,
 }
 
-impl Berth for Queue {
+impl ServiceResources for CudaResources {
     fn addresses(&self) -> Addresses {
         self.addresses
     }
 
-    unsafe fn launch(&self, service: &Function, lease: Lease) -> Result<()> {
-        // SAFETY: the caller's promises are passed on.
+    unsafe fn launch(&self, service: &Function, lease: LeaseParams) -> Result<()> {
+        // SAFETY: `ServiceResources::launch` requires a valid lease and this back end's code, whose context has the stream.
         unsafe { launch_lease(loaded(service), self.stream, lease) }?;
-        if self.context.facts.launches_block {
+        if self.context.properties.launches_block {
             // The driver's lock is not fair, and the keeper would take it straight back.
             std::thread::sleep(Duration::from_micros(200));
         }

@@ -15,7 +15,7 @@ type Frames<'a> = BTreeMap<&'a str, usize>;
 
 /// What a service needs of the stack, in bytes for each lane.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Demand {
+pub struct StackDemand {
     /// Its deepest chain of calls in which no function appears twice.
     chain: usize,
     recursion: Option<Recursion>,
@@ -29,7 +29,7 @@ struct Recursion {
     margin: usize,
 }
 
-impl Demand {
+impl StackDemand {
     /// `cubin` is `ptx` as compiled. `None` means that it cannot be read.
     pub fn of(service: &Listing, ptx: &Ptx, cubin: &[u8]) -> Option<Self> {
         let kernels = Vec::from_iter([service.entry.clone()].into_iter().chain(service.grid_entry()));
@@ -125,10 +125,10 @@ mod tests {
         .entry flat() { call small; call large; }
         .entry deep() { call large; call even; }";
 
-    fn demand(kernel: &str, declarations: &str) -> Demand {
+    fn demand(kernel: &str, declarations: &str) -> StackDemand {
         let frames =
             [("small", 8), ("large", 500), ("even", 40), ("odd", 24), ("flat", 16), ("deep", 100), ("linked", 2)];
-        Demand::from_frames(&[kernel], &Ptx::parse(&format!("{declarations}{CODE}")), &frames.into())
+        StackDemand::from_frames(&[kernel], &Ptx::parse(&format!("{declarations}{CODE}")), &frames.into())
     }
 
     #[test]

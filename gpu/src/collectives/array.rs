@@ -1,0 +1,252 @@
+//! Handles to arrays in on-chip and device memory.
+//!
+//! Reading needs `&` and is plain. Writing needs `&mut` and goes through a collective, which puts a
+//! barrier on each side. So while any lane reads plainly, none writes.
+
+use core::marker::PhantomData;
+
+use bytemuck::{Pod, Zeroable};
+use dwell_shared::packet::Span;
+
+use super::cells::{Cells, element};
+use super::state::{self, State, Store};
+use crate::context::on_chip::ChangedBytes;
+use crate::hardware;
+
+/// The `N` of an [`OnChip`] whose length is chosen at run time.
+pub(crate) const RUN_TIME: usize = usize::MAX;
+
+/// An array in the block's on-chip memory.
+///
+/// `OnChip<T, N>` comes from [`Block::on_chip`](crate::Block::on_chip); as a field of a service it reserves its own room.
+/// `OnChip<T>` comes from [`Block::alloc`](crate::Block::alloc), out of the spare room that the host grants at start.
+#[doc(alias = "shared memory", alias = "__shared__")]
+pub struct OnChip<T, const N: usize = RUN_TIME> {
+    offset: u32,
+    len: u32,
+    /// Not `Send`: an offset means nothing to another service.
+    element: PhantomData<*mut T>,
+}
+
+// SAFETY: a shared handle only reads.
+unsafe impl<T: Sync, const N: usize> Sync for OnChip<T, N> {}
+
+impl<T: Pod, const N: usize> OnChip<T, N> {
+    /// `offset` must be the start of `len` elements that no other handle covers.
+    #[inline(always)]
+    pub(crate) unsafe fn new(offset: usize, len: usize) -> Self {
+        Self { offset: offset as u32, len: len as u32, element: PhantomData }
+    }
+
+    #[inline(always)]
+    fn parts(&self) -> (*mut T, usize) {
+        // The mask changes nothing, but shows the compiler that it may merge accesses.
+        let start = hardware::on_chip().wrapping_add((self.offset & !15) as usize);
+        (start.cast(), if N == RUN_TIME { self.len as usize } else { N })
+    }
+}
+
+/// An empty array, to stand in until the length is known.
+impl<T: Pod> Default for OnChip<T> {
+    #[inline(always)]
+    fn default() -> Self {
+        // SAFETY: it covers nothing.
+        unsafe { Self::new(0, 0) }
+    }
+}
+
+// SAFETY: the handle is saved as a `Pod`, and on-chip memory comes back at the same offsets.
+unsafe impl<T: Pod, const N: usize> State for OnChip<T, N> {
+    const LAYOUT: u64 = state::layout::<T>("on chip", N);
+    const ON_CHIP: usize = if N == RUN_TIME { 0 } else { state::padded::<T>(N) };
+    const UNIFORM: usize = <[u32; 2]>::UNIFORM;
+
+    #[inline(always)]
+    unsafe fn save(&self, store: &mut Store) {
+        // SAFETY: the store has the room that `UNIFORM` declares, which is that of the two numbers.
+        unsafe { [self.offset, self.len() as u32].save(store) }
+    }
+
+    #[inline(always)]
+    unsafe fn restore(store: &mut Store) -> Self {
+        // SAFETY: `save` wrote the two numbers at this place in the store.
+        let [offset, len] = unsafe { State::restore(store) };
+        Self { offset, len, element: PhantomData }
+    }
+}
+
+/// A buffer in device memory that a handler reads. The host passes `&Buffer<T>`.
+#[derive(Clone, Copy)]
+#[doc(alias = "global memory")]
+pub struct Slice<'a, T>(pub(crate) &'a [T]);
+
+/// As a flow's last argument, a slice that travels in the packet. The host passes `&[T]`, and the flow and
+/// its children read a copy in device memory.
+pub type Inline<'a, T> = Slice<'a, T>;
+
+impl<T> Slice<'_, T> {
+    #[inline(always)]
+    fn parts(&self) -> (*mut T, usize) {
+        (self.0.as_ptr().cast_mut(), self.0.len())
+    }
+}
+
+/// A buffer in device memory that a handler may write. The host passes `&mut Buffer<T>`.
+pub struct SliceMut<'a, T> {
+    /// Every lane has this handle, so it cannot be a `&mut [T]`.
+    start: *mut T,
+    len: usize,
+    request: PhantomData<&'a mut T>,
+}
+
+// SAFETY: a shared handle only reads.
+unsafe impl<T: Sync> Sync for SliceMut<'_, T> {}
+
+impl<T> SliceMut<'_, T> {
+    /// The block must have the elements to itself for the handle's life.
+    #[inline(always)]
+    pub(crate) unsafe fn new(start: *mut T, len: usize) -> Self {
+        Self { start, len, request: PhantomData }
+    }
+
+    #[inline(always)]
+    fn parts(&self) -> (*mut T, usize) {
+        (self.start, self.len)
+    }
+}
+
+/// A buffer that the service owns, and may hold in its state.
+///
+/// The host passes a `Buffer<T>` by value. A handler that returns a `Kept<T>` gives that buffer back.
+/// One that is dropped on the device is freed when the service ends.
+pub struct Kept<T> {
+    pub(crate) span: Span,
+    element: PhantomData<*mut T>,
+}
+
+// SAFETY: a shared handle only reads.
+unsafe impl<T: Sync> Sync for Kept<T> {}
+
+impl<T> Kept<T> {
+    /// The service must have the elements to itself.
+    #[inline(always)]
+    pub(crate) unsafe fn new(span: Span) -> Self {
+        Self { span, element: PhantomData }
+    }
+
+    #[inline(always)]
+    fn parts(&self) -> (*mut T, usize) {
+        (self.span.address as *mut T, self.span.len as usize)
+    }
+}
+
+/// An empty buffer, to stand in until the host sends one.
+impl<T> Default for Kept<T> {
+    #[inline(always)]
+    fn default() -> Self {
+        // SAFETY: it covers nothing.
+        unsafe { Self::new(Span::zeroed()) }
+    }
+}
+
+// SAFETY: the handle is saved as a `Pod`, and the host keeps the buffer where it is.
+unsafe impl<T: Pod> State for Kept<T> {
+    const LAYOUT: u64 = state::layout::<T>("kept", 1);
+    const UNIFORM: usize = Span::UNIFORM;
+
+    #[inline(always)]
+    unsafe fn save(&self, store: &mut Store) {
+        // SAFETY: the store has the room that `UNIFORM` declares, which is that of the span.
+        unsafe { self.span.save(store) }
+    }
+
+    #[inline(always)]
+    unsafe fn restore(store: &mut Store) -> Self {
+        // SAFETY: `save` wrote the span at this place in the store. The buffer is still the service's.
+        unsafe { Self::new(State::restore(store)) }
+    }
+}
+
+macro_rules! readable {
+    ($([$($generics:tt)*] $handle:ty;)*) => {$(
+        impl<$($generics)*> $handle {
+            /// The number of elements.
+            #[inline(always)]
+            pub fn len(&self) -> usize {
+                self.parts().1
+            }
+
+            /// Whether it has no elements.
+            #[inline(always)]
+            pub fn is_empty(&self) -> bool {
+                self.len() == 0
+            }
+
+            /// Reads an element.
+            ///
+            /// # Panics
+            ///
+            /// If `index` is out of bounds.
+            #[inline(always)]
+            #[track_caller]
+            pub fn get(&self, index: usize) -> T {
+                // SAFETY: it is in bounds, and no lane writes while the handle is shared.
+                unsafe { element(self.parts(), index).read() }
+            }
+        }
+    )*};
+}
+
+readable! {
+    [T: Pod, const N: usize] OnChip<T, N>;
+    [T: Pod] Slice<'_, T>;
+    [T: Pod] SliceMut<'_, T>;
+    [T: Pod] Kept<T>;
+}
+
+/// An array that collectives can write: [`OnChip`], [`SliceMut`] or [`Kept`].
+pub trait Array: sealed::Open<Self::Item> {
+    /// The element type.
+    type Item: Pod;
+}
+
+pub(crate) mod sealed {
+    use super::*;
+
+    pub trait Open<T> {
+        /// Notes that the array is about to change, so that the next hand-off saves it.
+        fn touch(&self, _changed: &mut ChangedBytes) {}
+
+        /// The caller must hold the handle exclusively for `'a`, between two barriers.
+        unsafe fn cells<'a>(&mut self) -> Cells<'a, T>;
+    }
+}
+
+macro_rules! writable {
+    ($([$($generics:tt)*] $handle:ty { $($touch:item)? })*) => {$(
+        impl<$($generics)*> Array for $handle {
+            type Item = T;
+        }
+
+        impl<$($generics)*> sealed::Open<T> for $handle {
+            $($touch)?
+
+            #[inline(always)]
+            unsafe fn cells<'a>(&mut self) -> Cells<'a, T> {
+                // SAFETY: the parts are those of a live array, and `cells` requires that the view does not outlive its borrow.
+                unsafe { Cells::new(self.parts()) }
+            }
+        }
+    )*};
+}
+
+writable! {
+    [T: Pod, const N: usize] OnChip<T, N> {
+        #[inline(always)]
+        fn touch(&self, changed: &mut ChangedBytes) {
+            changed.include(self.offset, state::padded::<T>(self.len()) as u32);
+        }
+    }
+    [T: Pod] SliceMut<'_, T> {}
+    [T: Pod] Kept<T> {}
+}

@@ -1,0 +1,12 @@
+//! What a handler works with: the block and its warps, arrays, and the state that survives a hand-off.
+
+pub mod array;
+pub mod block;
+pub mod cells;
+pub mod number;
+pub mod packed;
+pub mod per_lane;
+pub mod state;
+pub mod target;
+pub mod top_k;
+pub mod warp;

@@ -1,0 +1,13 @@
+//! The loops that a service's kernels run: one lease of the supervisor or of a worker, and a child's grid.
+//!
+//! These are the places where barriers hand the roles of the block context from lane to lane.
+
+pub mod grid;
+mod handoff;
+pub mod lease;
+#[cfg(test)]
+mod poller_model;
+#[cfg(test)]
+mod saved_layout;
+pub mod supervisor;
+mod worker;

@@ -1,0 +1,32 @@
+use dwell_gpu::{Block, Events, Flow, State};
+
+#[derive(State)]
+pub struct Counter {
+    total: u64,
+}
+
+#[dwell_gpu::service(lanes = 32)]
+impl Counter {
+    fn init(_: &mut Block) -> Self {
+        Self { total: 0 }
+    }
+
+    /// Adds to the total, and emits and returns the result.
+    pub fn add(&mut self, block: &mut Block, totals: Events<u64>, amount: u64) -> u64 {
+        self.total += amount;
+        totals.emit(block, self.total);
+        self.total
+    }
+
+    /// Multiplies a number by the total.
+    pub fn times(&self, factor: u64) -> u64 {
+        self.total * factor
+    }
+
+    /// Runs until it is cancelled.
+    pub async fn idle(flow: Flow<'_, Self>) {
+        loop {
+            flow.with(|counter| counter.total).await;
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! How the code that `#[service]` generates reaches a [`Handle`].
+
+use bytemuck::Pod;
+use dwell_gpu::Service;
+use dwell_shared::fallible::{Failure, Fallible};
+use dwell_shared::transport::{Argument, Route, Transport};
+
+use super::handle::Handle;
+use super::request::{self, Request};
+use super::{call, map};
+use crate::endpoint::HostCallback;
+use crate::memory::Memory;
+use crate::{Buffer, Cells, Error, Result};
+
+#[doc(hidden)]
+impl<S: Service> Transport for Handle<S> {
+    type Service = S;
+    type Error = Error;
+    type Memory = Memory;
+    type Buffer<T: Pod> = Buffer<T>;
+    type Cells<T: Pod> = Cells<T>;
+    type Callback<'a> = HostCallback<'a>;
+    type Request<R> = Request<R>;
+    type List<R> = Vec<R>;
+
+    #[inline(always)]
+    unsafe fn call<R: Pod>(&self, route: Route, arguments: &[Argument<'_, Memory>]) -> Result<R> {
+        let mut reply = R::zeroed();
+        call::call(&self.connection, route, arguments, bytemuck::bytes_of_mut(&mut reply))?;
+        Ok(reply)
+    }
+
+    #[inline]
+    unsafe fn request<R: Pod>(&self, route: Route, arguments: &[Argument<'_, Memory>]) -> Request<R> {
+        Request::for_value(&self.connection, route, arguments)
+    }
+
+    unsafe fn request_buffer<T: Pod>(&self, route: Route, arguments: &[Argument<'_, Memory>]) -> Request<Buffer<T>> {
+        Request::for_buffer(&self.connection, route, arguments)
+    }
+
+    unsafe fn request_result<T: Pod, E: Failure>(
+        &self,
+        route: Route,
+        arguments: &[Argument<'_, Memory>],
+    ) -> Request<Result<T, E>> {
+        Request::for_result(&self.connection, route, arguments)
+    }
+
+    #[inline]
+    fn open<T: Pod, E: Failure>(reply: Fallible<T, E>) -> Result<Result<T, E>> {
+        request::open(reply)
+    }
+
+    fn open_all<T: Pod, E: Failure>(replies: Vec<Fallible<T, E>>) -> Result<Vec<Result<T, E>>> {
+        replies.into_iter().map(request::open).collect()
+    }
+
+    fn callback<'a, Q: Pod, A: Pod>(&self, closure: impl FnMut(Q) -> Result<A, u32> + 'a) -> Result<HostCallback<'a>> {
+        HostCallback::new(&self.connection.service.device, self.connection.allocation_timeout(), closure)
+    }
+
+    fn finish_with<R>(request: Request<R>, callbacks: &mut [HostCallback<'_>]) -> Result<R> {
+        // A poll for the reply takes a lock, so questions get more of the polls.
+        request.submit()?.wait_serving(16, || callbacks.iter_mut().any(HostCallback::serve))
+    }
+
+    fn finish<R>(request: Request<R>) -> Result<R> {
+        request.submit()?.wait()
+    }
+
+    #[inline]
+    unsafe fn map<I, R: Pod>(
+        &self,
+        route: Route,
+        items: impl Iterator<Item = I>,
+        pack: impl Fn(I, &mut [u8]),
+    ) -> Result<Vec<R>> {
+        let replies = match route.1.per_lane {
+            true => map::by_batches(&self.connection, route, items, pack),
+            false => map::by_packets(&self.connection, route, items, pack),
+        };
+        // Earlier items may have run.
+        replies.map_err(|error| error.with_never_ran(false))
+    }
+}

@@ -1,0 +1,81 @@
+//! The host's end of the event ring.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::Duration;
+
+use bytemuck::Pod;
+use dwell_shared::events::{self, Spacing};
+use dwell_shared::packet::PacketWord;
+use dwell_shared::tagged::PAYLOAD_BYTES;
+use parking_lot::Mutex;
+
+use crate::mailbox::MailboxView;
+
+/// Lets one receiver at a time read a service's events.
+pub struct EventReader {
+    mailbox: MailboxView,
+    state: Mutex<ReaderState>,
+}
+
+#[derive(Default)]
+struct ReaderState {
+    has_receiver: bool,
+    is_closed: bool,
+}
+
+impl EventReader {
+    pub(super) fn new(mailbox: MailboxView) -> Self {
+        Self { mailbox, state: Mutex::default() }
+    }
+
+    /// Makes the caller the receiver, unless there is one. A handler then waits up to `patience` for room in the ring.
+    pub fn try_attach(&self, patience: Duration) -> bool {
+        let mut state = self.state.lock();
+        if std::mem::replace(&mut state.has_receiver, true) {
+            return false;
+        }
+        if !state.is_closed {
+            self.mailbox.set_event_patience(patience);
+        }
+        true
+    }
+
+    pub fn detach(&self) {
+        let mut state = self.state.lock();
+        self.mailbox.set_event_patience(Duration::ZERO);
+        state.has_receiver = false;
+    }
+
+    pub fn has_receiver(&self) -> bool {
+        self.state.lock().has_receiver
+    }
+
+    /// Keeps handlers from ever waiting for room again, so that they can end.
+    pub(super) fn close(&self) {
+        let mut state = self.state.lock();
+        self.mailbox.set_event_patience(Duration::ZERO);
+        state.is_closed = true;
+    }
+
+    /// How many events have found no room.
+    pub fn lost(&self) -> u64 {
+        self.mailbox.events_lost()
+    }
+
+    /// Takes the next event and its sequence number, if all of it has come. Only the receiver may call this.
+    pub fn take<T: Pod>(&self) -> Option<(u64, T)> {
+        let spacing = const { Spacing::of::<T>() };
+        let count = self.mailbox.events_taken().load(Relaxed);
+        let word = |index| {
+            let (slot, lap) = spacing.place(count, index);
+            Some(PacketWord(self.mailbox.event_ring()[slot].load(Relaxed))).filter(|word| word.lap() == lap)
+        };
+        let sequence = events::sequence(word(0)?, word(1)?);
+        let mut value = T::zeroed();
+        for (index, part) in bytemuck::bytes_of_mut(&mut value).chunks_mut(PAYLOAD_BYTES).enumerate() {
+            part.copy_from_slice(&word(index)?.payload().to_le_bytes()[..part.len()]);
+        }
+        self.mailbox.events_taken().store(count + 1, Release);
+        Some((sequence, value))
+    }
+}

@@ -1,0 +1,24 @@
+//! The host's end of a service's rings: it admits requests, matches replies to them, and holds their buffers on loan.
+//!
+//! It knows nothing of leases or of CUDA, and it never waits for a reply. The layers above do the waiting, and say why
+//! a closed endpoint was closed.
+
+mod batch;
+mod callback;
+mod channel;
+mod clock;
+mod common;
+mod events;
+mod flow_limit;
+mod packed;
+mod ports;
+mod rings;
+mod slots;
+
+pub use self::batch::Batch;
+pub use self::callback::HostCallback;
+pub use self::channel::{Channel, DirectCall, MOST_BATCHES};
+pub use self::flow_limit::FlowBarrier;
+pub use self::packed::{CallArguments, PackedRequest, PackingSpace};
+pub use self::ports::Endpoint;
+pub use self::slots::{DIRECT, Decode, RequestSlot};

@@ -1,0 +1,133 @@
+//! A service that has been started, and its controls: pausing, upgrading and stopping it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::description::Description;
+use super::diagnosis;
+use super::lifecycle::Lifecycle;
+use super::log_reader::LogReader;
+use crate::driver::{DeviceRef, LoadedCode, Resident};
+use crate::endpoint::Endpoint;
+use crate::exit::Stoppable;
+use crate::mailbox::MailboxView;
+use crate::wait::Waiter;
+use crate::{Error, Module, Options, Result};
+
+/// The parts of one started service, which its clients and its keeper share.
+pub struct Instance {
+    pub device: DeviceRef,
+    /// Whether it runs on a core of the host's.
+    pub is_simulated: bool,
+    pub description: Arc<Description>,
+    pub mailbox: MailboxView,
+    pub endpoint: Arc<Endpoint>,
+    pub lifecycle: Arc<Lifecycle>,
+    pub log: Arc<LogReader>,
+}
+
+impl Instance {
+    pub fn name(&self) -> &str {
+        self.description.name()
+    }
+
+    /// What the service is doing, if that is keeping it from taking requests.
+    pub fn hindrance(&self) -> Option<String> {
+        diagnosis::hindrance(&self.lifecycle, &self.description, &self.mailbox)
+    }
+
+    /// What the flow in a client's slot was last seen to wait for.
+    pub fn awaited_by(&self, client: usize, id: u32) -> Option<String> {
+        diagnosis::awaited_by(&self.description, &self.mailbox, client, id)
+    }
+
+    pub fn pause(&self, timeout: Duration) -> Result<()> {
+        let leases = self.lifecycle.change(|control| {
+            control.is_paused = true;
+            control.launched
+        });
+        self.await_leases_left("pausing", timeout, leases)
+    }
+
+    pub fn resume(&self) -> Result<()> {
+        // The check comes first: a request that was waiting may panic at once, and that is its own error.
+        self.lifecycle.check()?;
+        self.lifecycle.change(|control| control.is_paused = false);
+        Ok(())
+    }
+
+    pub fn upgrade(&self, module: &Module, timeout: Duration) -> Result<()> {
+        self.lifecycle.check()?;
+        let listing = module.replacement_for(&self.description.listing)?;
+        let stack = self.description.latest_options().stack_size;
+        let code = LoadedCode::load(&self.device, |backend| backend.compile_service(module, &listing, stack))?;
+        // A future's layout belongs to one build, so no flow may span the change.
+        let barrier = self.endpoint.hold_back_flows();
+        self.wait_until("draining the flows of", timeout, || self.lifecycle.check().map(|()| barrier.is_drained()))?;
+        let leases = self.lifecycle.change(|control| {
+            if let Some(current) = &mut control.code {
+                *current = code;
+            }
+            control.superseded = control.launched;
+            control.flow_barrier = Some(barrier);
+            control.launched
+        });
+        self.description.note_upgrade(module, listing);
+        self.await_leases_left("upgrading", timeout, leases).map_err(|error| {
+            let outlook = "the new code takes over when the old leases end, and flows wait until then";
+            error.while_doing(|| Some(self.hindrance().map_or(outlook.into(), |cause| format!("{cause}; {outlook}"))))
+        })?;
+        // This lifts the barrier now. After a timeout the keeper does, once the old leases have left.
+        self.lifecycle.wake_keeper();
+        Ok(())
+    }
+
+    /// Ends the service, and waits until it is not serving. A launch that is stuck in the driver is not waited for: that
+    /// lease will see the command.
+    pub fn stop(&self, timeout: Duration) -> Result<()> {
+        self.lifecycle.request_stop();
+        let has_left = || {
+            let left = self.mailbox.leases_left();
+            left >= self.lifecycle.control.lock().queued.max(self.mailbox.leases_entered())
+        };
+        let stopped = self.wait_until("stopping", timeout, || match self.lifecycle.check() {
+            Ok(()) | Err(Error::Stopped { .. }) => Ok(self.lifecycle.is_retired() || has_left()),
+            Err(error) => Err(error),
+        });
+        self.log.read();
+        stopped
+    }
+
+    /// Ends the service, waits until its blocks are free, and returns the options that start its latest code.
+    pub fn end_for_restart(&self, timeout: Duration) -> Result<Options> {
+        self.lifecycle.request_stop();
+        self.wait_until("stopping", timeout, || Ok(self.lifecycle.is_retired()))?;
+        Ok(self.description.latest_options())
+    }
+
+    /// Polls `is_done` until it holds or fails. A timeout's message has `doing` before the service's name.
+    pub(super) fn wait_until(&self, doing: &str, timeout: Duration, is_done: impl Fn() -> Result<bool>) -> Result<()> {
+        let waiter = Waiter::new(timeout);
+        while !is_done()? {
+            let paused = waiter.pause(|| format!("{doing} service `{}`", self.name()));
+            paused.map_err(|error| error.while_doing(|| self.hindrance()))?;
+        }
+        Ok(())
+    }
+
+    /// Waits until this many leases have stopped serving. Fails if the service ends.
+    fn await_leases_left(&self, doing: &str, timeout: Duration, leases: u64) -> Result<()> {
+        self.wait_until(doing, timeout, || self.lifecycle.check().map(|()| self.mailbox.leases_left() >= leases))
+    }
+}
+
+/// Stops a service when it is dropped, and does not wait for it to leave.
+pub struct ServiceOwner(pub Arc<Instance>);
+
+impl Drop for ServiceOwner {
+    fn drop(&mut self) {
+        self.0.lifecycle.request_stop();
+        // The program may be about to exit.
+        self.0.log.read();
+    }
+}

@@ -1,0 +1,61 @@
+//! Small questions about Rust's syntax, and errors at a place in it.
+
+use quote::ToTokens;
+use syn::{Attribute, Error, GenericArgument, PathArguments, Result, Safety, Signature, Type, parse_quote};
+
+pub fn refuse<T>(tokens: impl ToTokens, message: &str) -> Result<T> {
+    Err(Error::new_spanned(tokens, message))
+}
+
+/// Generated code calls `what` inside `unsafe`, with values from a safe caller, so nobody would meet its requirements.
+pub fn require_safe(signature: &Signature, what: &str) -> Result<()> {
+    match signature.safety {
+        Safety::Unsafe(_) => {
+            refuse(signature, &format!("{what} is a safe Rust `fn`; put an `unsafe` block in its body"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// On a GPU the user's functions are inlined, which keeps the state in registers. On the simulator each has a frame of
+/// its own, so that a large local overflows the stack in that function, and not before the kernel has started.
+pub fn inlining() -> [Attribute; 2] {
+    [
+        parse_quote!(#[cfg_attr(target_os = "cuda", inline(always))]),
+        parse_quote!(#[cfg_attr(not(target_os = "cuda"), inline(never))]),
+    ]
+}
+
+/// A type that came through `macro_rules!` is wrapped in an invisible group.
+pub fn ungrouped(ty: &Type) -> &Type {
+    match ty {
+        Type::Group(group) => ungrouped(&group.elem),
+        _ => ty,
+    }
+}
+
+pub fn is_named(ty: &Type, name: &str) -> bool {
+    matches!(ungrouped(ty), Type::Path(ty) if ty.path.segments.last().is_some_and(|last| last.ident == name))
+}
+
+/// The `T` of `wrapper<T>`.
+pub fn wrapped(ty: &Type, wrapper: &str) -> Option<Type> {
+    parameters(ty, wrapper)?.into_iter().next()
+}
+
+/// The types in the brackets of `wrapper<..>`.
+pub fn parameters(ty: &Type, wrapper: &str) -> Option<Vec<Type>> {
+    let Type::Path(ty) = ungrouped(ty) else { return None };
+    let last = ty.path.segments.last().filter(|last| last.ident == wrapper)?;
+    let PathArguments::AngleBracketed(generics) = &last.arguments else { return None };
+    let types = generics.args.iter().filter_map(|argument| match argument {
+        GenericArgument::Type(ty) => Some(ty.clone()),
+        _ => None,
+    });
+    Some(types.collect())
+}
+
+/// A type as the manifest spells it.
+pub fn spelling(ty: &impl ToTokens) -> String {
+    ty.to_token_stream().to_string().split_whitespace().collect()
+}

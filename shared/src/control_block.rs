@@ -1,0 +1,51 @@
+//! The control block: the device memory that all the blocks of one service share.
+
+use crate::journal::JournalCursor;
+use crate::packet::MAX_INLINE;
+use crate::task_queue::{ENTRIES, TASK_WORDS, Task};
+
+/// The most flows that a service runs at once.
+pub const MAX_FLOWS: usize = 32;
+/// The children that one flow can have at once.
+pub const CHILDREN: usize = 8;
+/// The most blocks that share one child: workers, or the blocks of a grid.
+pub const MAX_SHARES: usize = 512;
+/// The most logical blocks in a child.
+pub const MAX_BLOCKS: usize = (1 << 24) - 1;
+/// The most bytes in a flow's reply, or in a callback's question or answer.
+pub const MAX_MESSAGE: usize = 128;
+
+/// The room for a child's result.
+pub type ChildResult = [u128; 2];
+
+/// Only a service with flows or children has one. The host zeroes `flags` before the first lease.
+#[repr(C, align(128))]
+pub struct ControlBlock {
+    /// What blocks poll.
+    pub flags: ControlFlags,
+    /// The supervisor's copies of the children that it cannot launch yet.
+    pub waiting: [Task; MAX_FLOWS * CHILDREN],
+    /// Each flow's inline slice, where its children can read it.
+    pub slices: [[u128; MAX_INLINE / 16]; MAX_FLOWS],
+    /// For each entry of the task queue, the result of each share, written by the block that ran it.
+    pub results: [[ChildResult; MAX_SHARES]; ENTRIES],
+}
+
+/// The words that blocks poll.
+#[repr(C, align(128))]
+pub struct ControlFlags {
+    /// The [task queue](crate::task_queue), which the supervisor writes.
+    pub tasks: [[u64; TASK_WORDS]; ENTRIES],
+    /// For each entry, how many shares of its children have been completed since the service started.
+    pub completions: [u64; ENTRIES],
+    /// Workers leave every lease whose number is below this.
+    pub leave: u64,
+    /// Set by the first block to panic.
+    pub faulted: u32,
+    /// Where all the blocks write the log.
+    pub log: JournalCursor,
+    /// The supervisor's request to end the lease.
+    pub proposal: u64,
+    /// The workers' answers to it.
+    pub tally: u64,
+}

@@ -1,0 +1,186 @@
+//! The task queue: a ring in device memory through which a supervisor hands children to its workers.
+//!
+//! An entry holds one [`Task`] as [tagged words](crate::tagged), so one read fetches both the news and the task. Every
+//! worker reads every lap of every entry, in order. A child keeps its entry until all its *shares* are complete, a share
+//! being the logical blocks that fall to one worker. A later lap that finds the entry in use skips it.
+
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::steps::Atom;
+use crate::tagged::{self, PAYLOAD_BYTES, TaggedWord};
+
+/// Entries in the queue, which is how many children run at once.
+pub const ENTRIES: usize = 32;
+/// Words in an entry.
+pub const TASK_WORDS: usize = size_of::<Task>() / PAYLOAD_BYTES;
+/// The most bytes in a child's arguments.
+pub const MAX_ARGUMENTS: usize = 112;
+
+/// What a child needs to run.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(16))]
+pub struct Task {
+    /// 1 if this lap has no child for the workers. Such a lap writes only this word.
+    pub skipped: u32,
+    /// Its flow's method in the low half, and the child's number plus one in the high half.
+    pub name: u32,
+    /// Its logical blocks.
+    pub blocks: u32,
+    /// The worker that has the first share, in the bits below [`Task::FENCED`] and [`Task::CANCELLED`].
+    pub first: u32,
+    /// Its arguments, in the layout of this build.
+    pub arguments: [u32; MAX_ARGUMENTS / PAYLOAD_BYTES],
+}
+
+impl Task {
+    /// It can reach buffers, so its launch and its end publish writes.
+    pub const FENCED: u32 = 1 << 16;
+    /// Its remaining logical blocks are to be left out.
+    pub const CANCELLED: u32 = 1 << 17;
+    /// The word that holds `name`.
+    pub const NAME_WORD: usize = core::mem::offset_of!(Self, name) / PAYLOAD_BYTES;
+    /// The word that holds `blocks`.
+    pub const BLOCKS_WORD: usize = core::mem::offset_of!(Self, blocks) / PAYLOAD_BYTES;
+    /// The word that holds `first`.
+    pub const FIRST_WORD: usize = core::mem::offset_of!(Self, first) / PAYLOAD_BYTES;
+
+    /// The words in use when the arguments take `bytes`. They are written in pairs, so the count is even.
+    pub const fn words(bytes: usize) -> usize {
+        (size_of::<Self>() - MAX_ARGUMENTS + bytes).div_ceil(2 * PAYLOAD_BYTES) * 2
+    }
+
+    /// The child's number among its service's.
+    #[inline(always)]
+    pub const fn child(&self) -> u32 {
+        (self.name >> 16) - 1
+    }
+}
+
+/// A word of device memory that blocks share.
+pub trait DeviceAtom: Atom {
+    /// Writes it and the next word, each relaxed. It is the first of an aligned pair.
+    fn store_pair(self, values: [u64; 2]);
+    /// Adds one, relaxed.
+    fn increment(self);
+}
+
+/// A place in the queue, as the count of entries that have been published or skipped before it.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct QueuePosition(pub u64);
+
+/// What a worker makes of one read of an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Observation {
+    /// This lap has not come, or not all of it.
+    Nothing,
+    /// The whole task.
+    Task,
+    /// This lap has nothing for the worker.
+    Skipped,
+    /// A later lap has come. Only a read after this one is sure to show a task that is still there.
+    Lapped,
+}
+
+impl QueuePosition {
+    /// The entry that it falls on.
+    #[inline(always)]
+    pub const fn entry(self) -> u32 {
+        tagged::locate(self.0, ENTRIES as u64).0 as u32
+    }
+
+    /// The position after it.
+    #[inline(always)]
+    pub const fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
+    #[inline(always)]
+    const fn lap(self) -> u32 {
+        tagged::locate(self.0, ENTRIES as u64).1
+    }
+
+    #[inline(always)]
+    const fn word(self, payload: u32) -> TaggedWord {
+        TaggedWord::new(self.lap(), payload)
+    }
+
+    /// Whether word `index` of its entry belongs to a task that was published at this position.
+    #[inline(always)]
+    pub const fn is_task(self, index: usize, word: TaggedWord) -> bool {
+        (self.laps_behind(word) == 0) & ((index != 0) | (word.payload() == 0))
+    }
+
+    /// How many laps it is behind a word of its entry. That is negative until its own lap has been written.
+    #[inline(always)]
+    pub const fn laps_behind(self, word: TaggedWord) -> i32 {
+        word.tag().wrapping_sub(self.lap()) as i32
+    }
+
+    /// Writes a task's first `words`. That count is the same at every launch, so no word that a worker reads stays stale.
+    #[inline(always)]
+    pub fn publish<A: DeviceAtom>(self, entry: impl Fn(usize) -> A, task: &Task, words: usize) {
+        if task.first & Task::FENCED != 0 {
+            // Pairs with `read_word`. A worker that sees any word of the task then sees what the flow wrote to its buffers,
+            // and, as fences are cumulative, what the flow's finished children wrote.
+            A::fence(Release);
+        }
+        let payloads: &[[u32; 2]; TASK_WORDS / 2] = bytemuck::cast_ref(task);
+        // A plain count, which LLVM unrolls, so that the task stays in registers.
+        let mut pair = 0;
+        while pair < words / 2 {
+            entry(2 * pair).store_pair([self.word(payloads[pair][0]).0, self.word(payloads[pair][1]).0]);
+            pair += 1;
+        }
+    }
+
+    /// Leaves the entry's earlier task in place, and lets the workers move on.
+    #[inline(always)]
+    pub fn skip<A: DeviceAtom>(self, first_word: A) {
+        // Pairs with `read_word`. A worker that is a lap late and sees this word then sees all of the earlier task.
+        A::fence(Release);
+        first_word.store(self.word(1).0);
+    }
+
+    /// Judges a read of the entry from its first word, and from whether the others all belong to this position's task.
+    /// `was_lapped` says that the read before gave [`Observation::Lapped`].
+    #[inline(always)]
+    pub const fn observe(self, first_word: TaggedWord, is_whole: bool, was_lapped: bool) -> Observation {
+        let is_late = self.laps_behind(first_word) > 0;
+        if is_whole && (self.is_task(0, first_word) || is_late) {
+            Observation::Task
+        } else if first_word.0 == self.word(1).0 || was_lapped {
+            Observation::Skipped
+        } else if is_late {
+            Observation::Lapped
+        } else {
+            Observation::Nothing
+        }
+    }
+}
+
+/// Reads a word of an entry.
+#[inline(always)]
+pub fn read_word(word: impl DeviceAtom) -> TaggedWord {
+    TaggedWord(word.load(Acquire))
+}
+
+/// Reads an entry's count of completed shares, modulo 2³².
+#[inline(always)]
+pub fn read_completions(count: impl DeviceAtom) -> u32 {
+    count.load(Acquire) as u32
+}
+
+/// Counts a share as complete. `publishes` says that it has a result or may have written buffers.
+#[inline(always)]
+pub fn complete_share<A: DeviceAtom>(count: A, publishes: bool) {
+    if publishes {
+        // Pairs with `read_completions`. A supervisor that sees the full count sees every share's writes.
+        A::fence(Release);
+    }
+    count.increment();
+}
+
+const _: () = assert!(TASK_WORDS == 32 && ENTRIES == 32, "a lane has one word, and one entry");
