@@ -3,6 +3,10 @@
 mod api;
 mod assemble;
 mod bundle;
+#[cfg(test)]
+mod imports;
+#[cfg(test)]
+mod layers;
 mod manual;
 mod plots;
 mod python;
@@ -62,7 +66,8 @@ enum Task {
 }
 
 fn main() -> Result<()> {
-    let (task, sh) = (Task::parse(), Shell::new()?);
+    let task = Task::parse();
+    let sh = Shell::new()?;
     sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is inside the workspace")?);
     let target = project::target(&sh)?;
     let home = project::home(&sh)?;
