@@ -123,7 +123,9 @@ fn the_doctor_warns_of_an_untested_compiler_and_examines_the_one_chosen_for_devi
 #[test]
 fn the_doctor_and_inspect_look_where_a_build_with_another_folder_or_target_writes() {
     let mut machine = with_rust("1.95.0");
-    machine.mock("cargo", r#"echo '{"target_directory": "target", "build_directory": "elsewhere"}'"#);
+    let metadata = r#"{"version": 1, "packages": [], "workspace_members": [], "workspace_root": ".",
+        "target_directory": "target", "build_directory": "elsewhere"}"#;
+    machine.mock("cargo", &format!("echo '{metadata}'"));
     machine
         .mock("micromamba", r#"core=$6/lib/rustlib/src/rust/library/core; mkdir -p "$core"; touch "$core/Cargo.toml""#);
     machine.assert_says(&["doctor", "--fix"], true, &["Rust's sources, in elsewhere/dwell/rust-src-1.95.0"]);

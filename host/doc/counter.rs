@@ -5,7 +5,7 @@ pub struct Counter {
     total: u64,
 }
 
-#[dwell_gpu::service(lanes = 32)]
+#[dwell_gpu::service(lanes = 64)]
 impl Counter {
     fn init(_: &mut Block) -> Self {
         Self { total: 0 }

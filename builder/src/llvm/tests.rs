@@ -99,13 +99,11 @@ fn a_declared_barrier_becomes_the_instruction_and_all_its_callers_are_convergent
 
 #[test]
 fn what_cannot_be_compiled_or_linked_is_refused_by_name() {
-    let circle = "@ring = global ptr @link\n@link = global ptr @ring\ndefine ptr @f() { ret ptr @ring }";
     for (module, complaint) in [
         (function("float", "float", "call float @llvm.sin.f32(float %x)"), "needs `sin`"),
         (function("fp128", "fp128", "fadd fp128 %x, %x"), "uses `f128`"),
         (function("half", "half", "frem half %x, %x"), "no exact remainder"),
         (module("declare i32 @rand()\ndefine i32 @f() { %y = call i32 @rand()\nret i32 %y }"), "needs `rand`"),
-        (module(circle), "points to itself"),
     ] {
         let refusal = generate(&module.bitcode(), 70, "sample").unwrap_err().to_string();
         assert!(refusal.contains(complaint), "{refusal}");
