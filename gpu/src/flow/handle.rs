@@ -9,6 +9,7 @@ use bytemuck::Pod;
 use super::arguments::Arguments;
 use super::child::{Child, Running};
 use super::ids::FlowId;
+use super::state::READS_PER_TURN;
 use super::waker;
 use crate::context::{self, SchedulerRole};
 use crate::hardware;
@@ -87,13 +88,24 @@ impl<'a, S: Service> Flow<'a, S> {
 
     /// Reads the supervisor's state, which block handlers may change between any two `await`s.
     ///
+    /// A loop of these can wait for such a change: it lets handlers and other flows run.
+    ///
     /// # Panics
     ///
     /// If it is polled with a waker other than the flow's own.
     #[inline(always)]
     pub fn with<R: Pod>(self, read: impl Fn(&S) -> R) -> impl Future<Output = R> {
-        // SAFETY: the scheduler polls a flow of `S` with that service's state, which no handler changes during a turn.
-        poll_fn(move |context| Poll::Ready(read(unsafe { &*waker::state(context).cast() })))
+        let scheduler = self.scheduler;
+        poll_fn(move |context| {
+            let state = waker::state(context);
+            let reads = &scheduler.schedule().reads_in_turn;
+            if reads.get() == READS_PER_TURN {
+                return Poll::Pending;
+            }
+            reads.update(|reads| reads + 1);
+            // SAFETY: the scheduler polls a flow of `S` with that service's state, which no handler changes during a turn.
+            Poll::Ready(read(unsafe { &*state.cast() }))
+        })
     }
 
     /// Launches a child, and gives the handle to await. The child sees the flow's earlier writes.

@@ -74,6 +74,7 @@ pub unsafe fn start_flow<'a, S: 'a, F: Future>(
         }
         let is_alone = live.is_empty();
         schedule.may_wait_in_turn.set(is_alone);
+        schedule.reads_in_turn.set(0);
         schedule.forecast.note_start(is_alone);
         call.endpoint.request_cursor(request.client.into()).update(|position| position.after(request.bytes as usize));
         if !is_alone {

@@ -72,15 +72,16 @@ impl<S: PollsFlows> Scheduler<'_, S> {
     #[inline(always)]
     fn give_turns(&mut self) {
         for flow in core::mem::take(&mut self.due).iter() {
-            if self.warp.is_first_lane {
-                // SAFETY: the service is the running one, and a flow that is due is live.
-                unsafe { turn::take_turn(self.warp.role, self.service, flow) };
-            }
+            // SAFETY: the service is the running one, and a flow that is due is live.
+            let has_used_its_reads =
+                self.warp.is_first_lane && unsafe { turn::take_turn(self.warp.role, self.service, flow) };
             hardware::warp_barrier();
+            let has_used_its_reads = hardware::ballot(has_used_its_reads) != 0;
             let record = self.warp.role.record(flow);
             let stage = record.stage.get();
             let unfinished = record.unfinished.get();
             let question = record.question.stage.get();
+            self.due = self.due.union(FlowSet::only_if(flow, has_used_its_reads & (stage == FlowStage::Running)));
             if question == Asking::Unsent {
                 callback::ask(self.warp, flow);
                 self.asking = self.asking.union(FlowSet::only(flow));

@@ -12,7 +12,7 @@
 //! ```
 //!
 //! 1. A request takes the first free record, and its future is polled at once (`request.rs`). The flow gets another turn
-//!    whenever one of its children finishes or its callback is answered.
+//!    whenever one of its children finishes, its callback is answered, or it has yielded.
 //! 2. The future is ready, and the reply takes its place (`turn.rs`).
 //! 3. The client cancels. Children that wait are dropped, and workers leave out the rest of those that run (`request.rs`).
 //! 4. At its next turn the future is dropped (`turn.rs`).
@@ -35,6 +35,9 @@ use crate::primitives::{Chunk, WARP};
 /// The room for a flow's future: its arguments, and what it holds across an `await`.
 pub const FUTURE_BYTES: usize = 1536;
 
+/// A flow yields after this many reads of the service's state, or a loop that waits for a handler would never let it run.
+pub const READS_PER_TURN: u8 = 32;
+
 const _: () = assert!(size_of::<Schedule>() == SCHEDULE_BYTES && size_of::<FlowRecord>() == FLOW_RECORD_BYTES);
 
 /// What concerns all the flows.
@@ -54,6 +57,8 @@ pub struct Schedule {
     pub asking: Cell<FlowSet>,
     /// Whether this turn, or the next, has no news for its flow, which may then wait for its child in it.
     pub may_wait_in_turn: Cell<bool>,
+    /// How often this turn has read the service's state. It is zero between turns.
+    pub reads_in_turn: Cell<u8>,
     pub forecast: Forecast,
     pub running: [RunningChild; ENTRIES],
     /// When each entry's child was launched, for the timeline.

@@ -7,7 +7,7 @@ use core::task::{Context, Poll};
 use super::completion::RunsChildren;
 use super::handle::Flow;
 use super::ids::FlowId;
-use super::state::{FlowRecord, FlowStage};
+use super::state::{FlowRecord, FlowStage, READS_PER_TURN};
 use super::waker;
 use crate::context::SchedulerRole;
 use crate::context::on_chip::{Volatile, field};
@@ -36,13 +36,14 @@ pub struct Turn<'a> {
     request: PhantomData<&'a ()>,
 }
 
-/// Polls a flow that has not returned, or drops its future if it has been cancelled.
+/// Polls a flow that has not returned, or drops its future if it has been cancelled. Returns whether it used up its
+/// reads of the state, and so needs another turn whatever else it waits for.
 ///
 /// # Safety
 ///
 /// `service` must be the running one, and the flow live.
 #[inline(always)]
-pub unsafe fn take_turn<S: PollsFlows>(scheduler: SchedulerRole, service: &S, flow: FlowId) {
+pub unsafe fn take_turn<S: PollsFlows>(scheduler: SchedulerRole, service: &S, flow: FlowId) -> bool {
     let record = scheduler.record(flow);
     let stage = record.stage.get_volatile();
     let method = field!(&record.request, method).get_volatile();
@@ -55,6 +56,7 @@ pub unsafe fn take_turn<S: PollsFlows>(scheduler: SchedulerRole, service: &S, fl
     }
     scheduler.set_polled_method(None);
     scheduler.schedule().may_wait_in_turn.set(false);
+    scheduler.schedule().reads_in_turn.take() == READS_PER_TURN
 }
 
 impl<'a> Turn<'a> {

@@ -95,6 +95,15 @@ impl Team {
         }
     }
 
+    /// Reads the mood until it is not 0, beside a child of this many slow logical blocks if any, and writes it to `seen`.
+    pub async fn await_mood(flow: Flow<'_, Self>, cells: Cells<'_, u32>, blocks: u32, seen: Cells<'_, u32>) {
+        if blocks > 0 {
+            flow.spawn(Self::child().write(cells, 1, 100_000).blocks(blocks as usize)).await;
+        }
+        while flow.with(|team| team.mood).await == 0 {}
+        seen.set(0, flow.with(|team| team.mood).await);
+    }
+
     /// Runs children of `blocks` slow logical blocks until the mood is not 0, or `most` of them.
     pub async fn toil(flow: Flow<'_, Self>, cells: Cells<'_, u32>, blocks: u32, most: u32) -> u32 {
         for done in 0..most {

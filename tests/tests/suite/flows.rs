@@ -17,6 +17,7 @@ pub const TESTS: &[Test] = crate::tests![
     a_chain_keeps_its_order_and_the_reply_waits_for_dropped_children,
     each_flow_has_its_own_copy_of_an_inline_slice,
     short_parents_finish_while_a_long_one_runs,
+    a_loop_that_reads_the_state_lets_handlers_and_other_flows_run,
     a_long_flow_or_child_holds_up_no_blocking_operation,
     keyed_requests_reach_their_shard_in_order,
     a_full_board_loses_no_child_and_keeps_keys_in_order,
@@ -95,6 +96,23 @@ fn short_parents_finish_while_a_long_one_runs(rig: &Rig) -> Result<()> {
     assert!(!long.is_ready());
     assert_eq!(team.set_mood(1)?, 0);
     assert!(long.wait()? > 0);
+    Ok(())
+}
+
+fn a_loop_that_reads_the_state_lets_handlers_and_other_flows_run(rig: &Rig) -> Result<()> {
+    // With no child, and with one that would take minutes.
+    for blocks in [0, 16_000_000] {
+        let team = rig.device.start_with::<Team>(leased(500).workers(2))?;
+        let (cells, seen) = (rig.cells(100)?, rig.cells(1)?);
+        let waiting = team.request().await_mood(&cells, blocks, &seen).submit()?;
+        let cancelled = team.request().await_mood(&cells, 0, &seen).submit()?;
+        assert_eq!(team.toil(&rig.cells(100)?, 3, 2)?, 2);
+        cancelled.cancel();
+        assert_says(cancelled.wait(), &["cancelled"]);
+        assert_eq!((waiting.is_ready(), seen.to_vec()?), (false, vec![0]));
+        team.set_mood(7)?;
+        eventually("the flow has seen the change", || seen.to_vec().is_ok_and(|seen| seen == [7]))?;
+    }
     Ok(())
 }
 
