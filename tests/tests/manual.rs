@@ -106,7 +106,7 @@ impl Model {
 fn a_loaded_table_is_scaled_and_summed_by_warps() -> Result<()> {
     let device = Device::simulator()?;
     let weights: [f32; 64] = std::array::from_fn(|i| i as f32);
-    let model = device.start_with::<Model>(Options::new().spare_on_chip(size_of_val(&weights)))?;
+    let model = device.start_with::<Model>(Options::new().spare_on_chip(size_of_val(&weights[..])))?;
     model.load(&device.upload(&weights)?)?;
     assert!(model.time_scaling(2.0)? > 0);
     let mut sums = device.zeroed(2)?;
