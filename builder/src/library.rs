@@ -114,8 +114,13 @@ fn remedy(errors: &str) -> &'static str {
          `[target.'cfg(not(target_os = \"cuda\"))'.dependencies]`."
     } else if errors.lines().any(lacks_float_method) {
         "Methods such as `sin` and `sqrt` belong to `std`; use the `libm` crate."
-    } else {
+    } else if ["cannot find", "can't find", "unresolved", "failed to resolve"]
+        .iter()
+        .any(|words| errors.contains(words))
+    {
         "If that code is only for the host, mark it `#[cfg(not(target_os = \"cuda\"))]`."
+    } else {
+        ""
     }
 }
 
@@ -127,6 +132,12 @@ fn prerequisites(rule: &str) -> Vec<PathBuf> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn only_a_missing_name_gets_the_advice_on_host_code() {
+        assert!(super::remedy("error[E0433]: cannot find module or crate `dwell`").contains("only for the host"));
+        assert_eq!(super::remedy("error[E0308]: mismatched types"), "");
+    }
+
     #[test]
     fn a_path_with_a_space_stays_whole() {
         let paths = super::prerequisites("/my\\ work/a.rlib: /my\\ work/lib.rs /b.rs\n");

@@ -40,7 +40,10 @@ pub enum Error {
     #[non_exhaustive]
     OutOfMemory { bytes: u128 },
 
-    #[error("service `{service}` needs {needed} bytes on chip; {device} allows {limit} a block")]
+    #[error(
+        "service `{service}` needs {needed} bytes on chip; {device} allows {limit} a block. That counts its state, \
+         its longest messages, `Options::spare_on_chip`, and 2.1 KiB for each of `flows = N` if it has flows"
+    )]
     #[non_exhaustive]
     DoesNotFit { service: String, device: String, needed: usize, limit: usize },
 
@@ -55,7 +58,10 @@ pub enum Error {
     #[non_exhaustive]
     TooManyServices { service: String, device: String, limit: usize },
 
-    #[error("service `{service}` needs a block and {workers} workers; {device} has {free} of its {limit} blocks free")]
+    #[error(
+        "service `{service}` needs a block and {workers} workers, which take one each; {device} has {free} of its \
+         {limit} blocks free. Stop a service, or ask for fewer with `Options::workers`"
+    )]
     #[non_exhaustive]
     TooManyBlocks { service: String, device: String, workers: usize, free: usize, limit: usize },
 
@@ -222,8 +228,11 @@ pub struct Panic {
 impl fmt::Display for Panic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}::{}` panicked in ", self.service, self.method)?;
-        if let Some(child) = &self.child {
-            write!(f, "child `{child}`, ")?;
+        match &self.child {
+            // A keyed method runs as a child of the same name.
+            Some(child) if child == self.method => write!(f, "worker {}, which is ", self.block.saturating_sub(1))?,
+            Some(child) => write!(f, "child `{child}`, ")?,
+            None => {}
         }
         write!(f, "block {}, lane {}", self.block, self.lane)?;
         if !self.file.is_empty() {

@@ -58,7 +58,10 @@ pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
         Ok(service) => {
             [device::generate(&service), client::generate(&service), flows::children(&service)].into_iter().collect()
         }
-        Err(error) => error.into_compile_error(),
+        Err(error) => {
+            parse_children::remove_attributes(&mut item);
+            error.into_compile_error()
+        }
     };
     quote!(#item #glue).into()
 }

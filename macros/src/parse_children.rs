@@ -1,7 +1,9 @@
 //! Reads children and keyed methods.
 
 use quote::{format_ident, quote};
-use syn::{Attribute, Expr, FnArg, Ident, ImplItem, ImplItemFn, Meta, Pat, Result, ReturnType, Type, parse_quote};
+use syn::{
+    Attribute, Expr, FnArg, Ident, ImplItem, ImplItemFn, ItemImpl, Meta, Pat, Result, ReturnType, Type, parse_quote,
+};
 
 use crate::model::{ArgumentKind, Handler, ParsedChild};
 use crate::syntax::{is_named, refuse, require_safe};
@@ -9,6 +11,15 @@ use crate::syntax::{is_named, refuse, require_safe};
 pub fn take_attribute(function: &mut ImplItemFn, name: &str) -> Option<Attribute> {
     let place = function.attrs.iter().position(|attribute| attribute.path().is_ident(name))?;
     Some(function.attrs.remove(place))
+}
+
+/// Removes what is left of `#[child]` and `#[keyed]` after an error, or rustc would report each as unknown.
+pub fn remove_attributes(item: &mut ItemImpl) {
+    for function in &mut item.items {
+        if let ImplItem::Fn(function) = function {
+            function.attrs.retain(|attribute| !["child", "keyed"].iter().any(|name| attribute.path().is_ident(name)));
+        }
+    }
 }
 
 /// The inputs other than `self`.

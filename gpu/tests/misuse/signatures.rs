@@ -85,4 +85,10 @@ impl S {}
 #[service(workers = 513)]
 impl S {}
 
+#[service(lanes = 80, workers = 1)]
+impl S {
+    #[keyed]
+    pub fn no_further_error(&mut self, _: u64) {}
+}
+
 fn main() {}

@@ -149,14 +149,20 @@ impl Connection {
     /// Repeats `try_send` until it finds room.
     #[inline]
     pub fn send(&self, method: &Method, mut submit: impl FnMut(&mut Channel) -> Result<Option<u32>>) -> Result<u32> {
-        self.wait(|| self.describe(method), || self.try_send(&mut submit)).map_err(|error| self.explain_unsent(error))
+        self.wait(|| self.describe(method), || self.try_send(&mut submit))
+            .map_err(|error| self.explain_unsent(method, error))
     }
 
     /// Completes the error of a request that was not sent.
     #[cold]
-    pub fn explain_unsent(&self, error: Error) -> Error {
-        let reason = || self.service.hindrance().unwrap_or("earlier requests or flows have not finished".into());
-        error.with_never_ran(true).while_doing(|| Some(format!("it found no room and was not sent, as {}", reason())))
+    pub fn explain_unsent(&self, method: &Method, error: Error) -> Error {
+        error.with_never_ran(true).while_doing(|| {
+            let reason = self.service.hindrance().unwrap_or("earlier requests or flows have not finished".into());
+            let limit = self.service.endpoint.reached_flow_limit().filter(|_| method.is_flow);
+            let flows =
+                limit.map(|n| format!("; all {n} places for flows and keyed requests are taken (`flows = {n}`)"));
+            Some(format!("it found no room and was not sent, as {reason}{}", flows.unwrap_or_default()))
+        })
     }
 
     /// Completes the error of a slot's request, which has had no reply. A flow that has timed out is cancelled.

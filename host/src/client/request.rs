@@ -192,8 +192,9 @@ impl<R> Request<R> {
             };
             let after = self.connection.timeout();
             if start.elapsed() >= after {
-                let error = Error::timeout(self.connection.describe(self.packed?.route.1), after);
-                return Err(self.connection.explain_unsent(error));
+                let method = self.packed?.route.1;
+                let error = Error::timeout(self.connection.describe(method), after);
+                return Err(self.connection.explain_unsent(method, error));
             }
             yield_now().await;
         }

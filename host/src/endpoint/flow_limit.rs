@@ -29,6 +29,11 @@ impl FlowLimit {
         self.count.try_update(SeqCst, SeqCst, |count| (count < self.limit).then_some(count + 1)).is_ok()
     }
 
+    /// The limit, if that many flows are in flight.
+    pub fn reached(&self) -> Option<usize> {
+        (self.count.load(SeqCst) % BARRIER == self.limit).then_some(self.limit)
+    }
+
     /// Counts a flow's reply.
     #[inline]
     pub fn leave(&self) {

@@ -106,6 +106,11 @@ impl Endpoint {
         FlowBarrier::raise(&self.common.flows)
     }
 
+    /// How many flows the service runs at once, if it has no room for another.
+    pub fn reached_flow_limit(&self) -> Option<usize> {
+        self.common.flows.reached()
+    }
+
     /// Admits no more requests. Replies to earlier ones still arrive.
     pub fn close(&self) {
         self.common.close();

@@ -18,6 +18,7 @@ pub const TESTS: &[Test] = crate::tests![
     each_flow_has_its_own_copy_of_an_inline_slice,
     short_parents_finish_while_a_long_one_runs,
     a_loop_that_reads_the_state_lets_handlers_and_other_flows_run,
+    a_request_that_finds_every_flow_taken_names_the_setting,
     a_long_flow_or_child_holds_up_no_blocking_operation,
     keyed_requests_reach_their_shard_in_order,
     a_full_board_loses_no_child_and_keeps_keys_in_order,
@@ -113,6 +114,19 @@ fn a_loop_that_reads_the_state_lets_handlers_and_other_flows_run(rig: &Rig) -> R
         team.set_mood(7)?;
         eventually("the flow has seen the change", || seen.to_vec().is_ok_and(|seen| seen == [7]))?;
     }
+    Ok(())
+}
+
+fn a_request_that_finds_every_flow_taken_names_the_setting(rig: &Rig) -> Result<()> {
+    let team = rig.device.start::<Team>()?;
+    let cells = rig.cells(1)?;
+    let waiting = [(); 12].map(|()| team.request().await_mood(&cells, 0, &cells).submit());
+    team.set_timeout(Duration::from_millis(20));
+    assert_says(team.note(0, 1), &["all 12 places for flows and keyed requests are taken (`flows = 12`)"]);
+    team.set_timeout(Duration::from_secs(10));
+    team.set_mood(1)?;
+    waiting.into_iter().try_for_each(|flow| flow?.wait())?;
+    assert_eq!(team.note(0, 1)?, [1, 0]);
     Ok(())
 }
 
@@ -250,7 +264,10 @@ fn a_panic_in_a_flow_or_child_names_the_flow(rig: &Rig) -> Result<()> {
     eventually("its blocks have left", || !first.stats().resident)?;
     let second = rig.device.start::<Team>()?;
     assert_says(second.hoard(), &["`Team::hoard` panicked", "eight children"]);
-    eventually("its blocks have left", || !second.stats().resident)
+    eventually("its blocks have left", || !second.stats().resident)?;
+    let third = rig.device.start_with::<Team>(Options::new().workers(3))?;
+    assert_says(third.note(3001, 0), &["`Team::note` panicked in worker 1, which is block 2", "index out of bounds"]);
+    eventually("its blocks have left", || !third.stats().resident)
 }
 
 fn an_upgrade_waits_for_running_flows(rig: &Rig) -> Result<()> {
