@@ -109,7 +109,8 @@ FORKS = """
 import multiprocessing, sys, numpy as np, dwell
 
 def child():
-    for use in (lambda: echo.line(np.full(8, 111, "u4")), lambda: echo.line([111] * 8), lambda: dwell.load(path, "Echo")):
+    calls = (lambda: echo.line(np.full(8, 111, "u4")), lambda: echo.line([111] * 8))
+    for use in (*calls, lambda: dwell.load(path, "Echo")):
         try:
             use()
         except dwell.ForkedError as error:
