@@ -10,7 +10,7 @@ use parking_lot::MutexGuard;
 use super::waker::TicketWaker;
 use crate::driver::Resident;
 use crate::endpoint::Channel;
-use crate::service::{Instance, ServiceOwner};
+use crate::service::{ServiceOwner, StartedService};
 use crate::wait::{self, Waiter};
 use crate::{Error, Result, Wait, fork};
 
@@ -21,7 +21,7 @@ const SPINS: u32 = 1 << 13;
 #[repr(align(128))]
 pub struct Connection {
     /// In a forked child, only what never changes may be read from it. See [`live_service`](Self::live_service).
-    pub service: Arc<Instance>,
+    pub service: Arc<StartedService>,
     /// The number of its pair of rings.
     pub client: usize,
     pub waker: Arc<TicketWaker>,
@@ -74,7 +74,7 @@ impl Connection {
 
     /// The service, unless it belongs to the process that this one was forked from.
     #[inline(always)]
-    pub fn live_service(&self) -> Result<&Instance> {
+    pub fn live_service(&self) -> Result<&StartedService> {
         fork::check().map(|()| &*self.service)
     }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use dwell_shared::mailbox::MAX_CLIENTS;
 use parking_lot::Mutex;
 
-use crate::service::Instance;
+use crate::service::StartedService;
 use crate::wait::Waiter;
 use crate::{Error, Result};
 
@@ -19,14 +19,14 @@ const LINGER: Duration = Duration::from_millis(100);
 
 /// Wakes the tasks that await one service's tickets.
 pub struct TicketWaker {
-    service: Arc<Instance>,
+    service: Arc<StartedService>,
     /// A bit for each client whose channel has a waker.
     clients: AtomicU64,
     thread: Mutex<Option<Thread>>,
 }
 
 impl TicketWaker {
-    pub fn new(service: Arc<Instance>) -> Self {
+    pub fn new(service: Arc<StartedService>) -> Self {
         Self { service, clients: AtomicU64::new(0), thread: Mutex::default() }
     }
 
@@ -44,7 +44,7 @@ impl TicketWaker {
     }
 
     fn serve(&self) {
-        let Instance { endpoint, lifecycle, .. } = &*self.service;
+        let StartedService { endpoint, lifecycle, .. } = &*self.service;
         let mut due = Vec::new();
         let mut quiet_since = Instant::now();
         loop {

@@ -12,7 +12,7 @@ use dwell_shared::mailbox::{LeaseParams, MAX_CLIENTS};
 use parking_lot::MutexGuard;
 
 use super::control::{Control, LatestRequest};
-use super::instance::Instance;
+use super::started::StartedService;
 use crate::driver::{LoadedCode, Resident};
 use crate::{Error, Result, log};
 
@@ -21,7 +21,7 @@ use crate::{Error, Result, log};
 const WATCH: Duration = Duration::from_millis(10);
 
 struct Keeper {
-    service: Arc<Instance>,
+    service: Arc<StartedService>,
     /// What every lease is launched with, apart from its number and the log's level.
     lease: LeaseParams,
     /// How many leases to have launched and not yet left.
@@ -41,7 +41,7 @@ struct Keeper {
 }
 
 /// Starts a service's keeper. `lease` must describe the service's resources.
-pub fn spawn(service: &Arc<Instance>, lease: LeaseParams, park_after: Option<Duration>) -> Result<()> {
+pub fn spawn(service: &Arc<StartedService>, lease: LeaseParams, park_after: Option<Duration>) -> Result<()> {
     let is_leased = !service.lifecycle.is_exclusive();
     let length = service.lifecycle.lease.unwrap_or(Duration::MAX);
     let mut keeper = Keeper {
@@ -95,7 +95,7 @@ impl Keeper {
 
     /// Notes hand-offs and calls, and parks the service once it has been quiet for long enough.
     fn observe(&mut self, control: &mut Control) {
-        let Instance { mailbox, endpoint, lifecycle, .. } = &*self.service;
+        let StartedService { mailbox, endpoint, lifecycle, .. } = &*self.service;
         let now = Instant::now();
         let left = mailbox.leases_left();
         if std::mem::replace(&mut self.left, left) != left {
@@ -141,7 +141,7 @@ impl Keeper {
     /// Waits for the device to finish with the service, however long that takes, since until then
     /// nothing that it uses may be freed. Nobody waits for this thread.
     fn retire(self, why: Error) {
-        let Instance { lifecycle, log, .. } = &*self.service;
+        let StartedService { lifecycle, log, .. } = &*self.service;
         lifecycle.end(why);
         let mut nap = Duration::from_micros(20);
         while let Ok(false) = lifecycle.resources.is_idle() {

@@ -4,14 +4,14 @@ mod control;
 mod description;
 mod diagnosis;
 mod holds;
-mod instance;
 mod keeper;
 mod lifecycle;
 mod log_reader;
 mod start;
+mod started;
 mod stats;
 mod timeline;
 
-pub use self::instance::{Instance, ServiceOwner};
 pub use self::start::start;
+pub use self::started::{ServiceOwner, StartedService};
 pub use self::stats::{MethodTime, Stats};

@@ -8,10 +8,10 @@ use dwell_shared::manifest::{MAX_ALIGN, Method, Team};
 use dwell_shared::module::Listing;
 
 use super::description::Description;
-use super::instance::{Instance, ServiceOwner};
 use super::keeper;
 use super::lifecycle::Lifecycle;
 use super::log_reader::LogReader;
+use super::started::{ServiceOwner, StartedService};
 use crate::backend::{Addresses, Backend, MAX_STACK, Properties};
 use crate::driver::{DeviceRef, LoadedCode, ReservedResources, Scope};
 use crate::endpoint::Endpoint;
@@ -59,7 +59,7 @@ pub fn start(device: &DeviceRef, options: Options, own: &Module, methods: &'stat
     let description = Arc::new(Description::new(listing, methods, workers, options.clone()));
     let lifecycle =
         Lifecycle::new(description.clone(), endpoint.clone(), mailbox.clone(), resources, code, options.residency);
-    let service = Arc::new(Instance {
+    let service = Arc::new(StartedService {
         device: device.clone(),
         is_simulated: device.properties().simulated,
         log: Arc::new(LogReader::new(description.clone(), mailbox.clone())),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dwell_shared::manifest::Method;
 
-use super::instance::Instance;
+use super::started::StartedService;
 use crate::driver::Resident;
 
 /// What a service has done so far.
@@ -42,7 +42,7 @@ impl Stats {
         lost_log_lines: 0,
     };
 
-    pub(crate) fn of(service: &Instance) -> Self {
+    pub(crate) fn of(service: &StartedService) -> Self {
         let control = service.lifecycle.control.lock();
         Self {
             requests: service.endpoint.accepted(),
@@ -70,7 +70,7 @@ pub struct MethodTime {
 }
 
 impl MethodTime {
-    pub(crate) fn of_each(service: &Instance) -> Vec<Self> {
+    pub(crate) fn of_each(service: &StartedService) -> Vec<Self> {
         let read = |(number, method): (usize, &Method)| {
             let (requests, time) = service.mailbox.method_time(number);
             Self { method: method.name, requests, time }

@@ -15,7 +15,7 @@ use crate::wait::Waiter;
 use crate::{Error, Module, Options, Result};
 
 /// The parts of one started service, which its clients and its keeper share.
-pub struct Instance {
+pub struct StartedService {
     pub device: DeviceRef,
     /// Whether it runs on a core of the host's.
     pub is_simulated: bool,
@@ -26,7 +26,7 @@ pub struct Instance {
     pub log: Arc<LogReader>,
 }
 
-impl Instance {
+impl StartedService {
     pub fn name(&self) -> &str {
         self.description.name()
     }
@@ -122,7 +122,7 @@ impl Instance {
 }
 
 /// Stops a service when it is dropped, and does not wait for it to leave.
-pub struct ServiceOwner(pub Arc<Instance>);
+pub struct ServiceOwner(pub Arc<StartedService>);
 
 impl Drop for ServiceOwner {
     fn drop(&mut self) {
