@@ -72,7 +72,7 @@ pub use flow::child::{Child, Parent, Running};
 pub use flow::handle::Flow;
 pub use flow::share::Part;
 pub use primitives::WARP;
-pub use service::Service;
+pub use service::{Instance, Service};
 
 /// What generated code and the host library use. It can change in any release.
 #[doc(hidden)]
@@ -82,6 +82,7 @@ pub mod __private {
     pub use dwell_shared::mailbox::LeaseParams;
     pub use dwell_shared::manifest::{Field, Hash, Kind, Manifest, Method, Team};
     pub use dwell_shared::packet::{BATCHED, MAX_INLINE};
+    pub use dwell_shared::text::require;
     pub use dwell_shared::transport::{Argument, Route, Transport};
 
     pub use crate::collectives::number::{max, min, sum};
@@ -100,5 +101,7 @@ pub mod __private {
     pub use crate::log::{Loggable, is_wanted, log, speaks_for};
     pub use crate::primitives::GridParams;
     pub use crate::raw::kernel::{serve_raw, shared_field};
-    pub use crate::service::{Message, bytes_of, bytes_of_slice, field, manifest, put, task_words, wrap_result};
+    pub use crate::service::{
+        InstanceNames, Message, bytes_of, bytes_of_slice, field, manifest, put, task_words, wrap_result,
+    };
 }

@@ -6,7 +6,7 @@ use core::pin::Pin;
 use bytemuck::Pod;
 use dwell_shared::fallible::{Failure, Fallible};
 use dwell_shared::mailbox::LeaseParams;
-use dwell_shared::manifest::{Field, Kind, Manifest, Method, Team};
+use dwell_shared::manifest::{Field, Hash, Kind, Manifest, Method, Team};
 use dwell_shared::task_queue::Task;
 use dwell_shared::transport::Transport;
 
@@ -21,7 +21,9 @@ use crate::hardware::GridEntry;
 /// The manifest must describe the state, the dispatch and the client exactly.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a service",
-    note = "put `#[dwell_gpu::service]` on its `impl` block"
+    note = "a service has `#[dwell_gpu::service]` on its `impl` block",
+    note = "if that block is generic, its `instances(..)` must list this type, and generic code needs the bound \
+            `dwell_gpu::Instance`"
 )]
 #[doc(alias = "kernel", alias = "persistent kernel")]
 pub unsafe trait Service: State + 'static {
@@ -63,13 +65,85 @@ pub unsafe trait Service: State + 'static {
 
     /// The kernel that runs its child grids.
     #[doc(hidden)]
-    fn grid_entry() -> Option<GridEntry> {
-        None
-    }
+    fn grid_entry() -> Option<GridEntry>;
 
     /// Its kernel's body, for the simulator. The requirements are those of `kernel::lease::run`.
     #[doc(hidden)]
     unsafe fn run_lease(lease: LeaseParams);
+}
+
+/// A type that a generic service lists in `instances(..)`. [`#[service]`](macro@crate::service) implements it.
+///
+/// It is the bound for code that works with any instance. The type is then a [`Service`] whose client has all its
+/// methods, which a bound on `Service` itself would hide.
+///
+/// ```
+/// use dwell_gpu::{Block, Instance, OnChip, State};
+///
+/// #[derive(State)]
+/// pub struct Table<const N: usize> {
+///     values: OnChip<u32, N>,
+/// }
+///
+/// #[dwell_gpu::service(lanes = N / 4, instances(Tiny = Table<128>, Full = Table<4096>))]
+/// impl<const N: usize> Table<N> {
+///     fn init(block: &mut Block) -> Self {
+///         Self { values: block.on_chip(|i| i as u32) }
+///     }
+///
+///     pub fn total(&mut self, block: &mut Block) -> u32 {
+///         block.sum(N, |i| self.values.get(i))
+///     }
+/// }
+///
+/// fn works_with_any<const N: usize>()
+/// where
+///     Table<N>: Instance,
+/// {
+///     // Here `device.start::<Table<N>>()?.total()` compiles.
+/// }
+/// ```
+///
+/// # Safety
+///
+/// The names, the module and the grids' kernel must be those of this type's own kernel.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a listed instance of a service",
+    label = "it has no kernel",
+    note = "add it to `instances(..)` in its `#[service]`; generic code needs `where {Self}: dwell_gpu::Instance`"
+)]
+#[doc(alias = "generic", alias = "template")]
+pub unsafe trait Instance: State + 'static {
+    #[doc(hidden)]
+    const INSTANCE_NAMES: InstanceNames;
+
+    /// Its `Service::MODULE`.
+    #[doc(hidden)]
+    const INSTANCE_MODULE: Option<&'static [u8]>;
+
+    /// Its `Service::grid_entry`.
+    #[doc(hidden)]
+    fn instance_grid_entry() -> Option<GridEntry>;
+}
+
+/// The texts in which the manifests of a generic service's instances differ.
+pub struct InstanceNames {
+    /// The instance's name.
+    pub service: &'static str,
+    /// Its kernel's symbol.
+    pub entry: &'static str,
+    /// What it has for the service's type parameters, as the source spells that.
+    pub type_arguments: &'static str,
+    /// Each type that the manifest names, with the instance's arguments in place of the parameters.
+    pub types: &'static [&'static str],
+}
+
+impl InstanceNames {
+    /// Adds the type arguments to the hash of the state, which by itself cannot tell a `T` that is `u32` from one that
+    /// is `f32`.
+    pub const fn distinguish(&self, manifest: Manifest) -> Manifest {
+        Manifest { state: Hash(manifest.state).text(self.type_arguments).0, ..manifest }
+    }
 }
 
 /// Where each part of the on-chip memory of a service's blocks lies.

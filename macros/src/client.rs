@@ -2,19 +2,26 @@
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
+use syn::Ident;
 
+use crate::generics::unused_name;
 use crate::model::{ArgumentKind, Handler, ParsedArgument, ParsedService};
 
 pub fn generate(service: &ParsedService) -> TokenStream {
     let [client, requests, maps] = service.client_names();
-    let name = &service.name;
+    let ParsedService { name, ty, generics, .. } = service;
+    let link = unused_name(generics, "Link");
+    // The transport's service fixes the user's parameters, so the client's type needs none of them.
+    let parameters = generics.params.iter();
+    let parameters = quote!(<#link: ::dwell_gpu::__private::Transport<Service = #ty>, #(#parameters),*>);
+    let bounds = &generics.where_clause;
     let client_doc = format!("Calls a running `{name}`. It dereferences to the handle that controls the service.");
     let requests_doc = format!("Makes requests to `{name}`, to submit or await. A client's `request()` gives it.");
     let maps_doc = format!("Calls `{name}` once for each of many items. A client's `map()` gives it.");
     let handlers =
         || service.handlers.iter().enumerate().map(|(index, handler)| (service.listed(index), index, handler));
-    let (calls, makes): (Vec<_>, Vec<_>) = handlers().map(call_and_request).unzip();
-    let mapped = handlers().filter(|(.., handler)| handler.is_mappable()).map(map);
+    let (calls, makes): (Vec<_>, Vec<_>) = handlers().map(|method| call_and_request(&link, method)).unzip();
+    let mapped = handlers().filter(|(.., handler)| handler.is_mappable()).map(|method| map(&link, method));
     let allow = quote!(#[allow(missing_docs, dead_code, private_interfaces, private_bounds, clippy::all)]);
     quote! {
         #[doc = #client_doc]
@@ -38,13 +45,13 @@ pub fn generate(service: &ParsedService) -> TokenStream {
         }
 
         #allow
-        impl<Link: ::dwell_gpu::__private::Transport<Service = #name>> #client<Link> { #(#calls)* }
+        impl #parameters #client<#link> #bounds { #(#calls)* }
 
         #allow
-        impl<Link: ::dwell_gpu::__private::Transport<Service = #name>> #requests<'_, Link> { #(#makes)* }
+        impl #parameters #requests<'_, #link> #bounds { #(#makes)* }
 
         #allow
-        impl<Link: ::dwell_gpu::__private::Transport<Service = #name>> #maps<'_, Link> { #(#mapped)* }
+        impl #parameters #maps<'_, #link> #bounds { #(#mapped)* }
     }
 }
 
@@ -58,17 +65,20 @@ fn returned(Handler { reply, result, .. }: &Handler) -> TokenStream {
     result.as_ref().map_or(quote!(#reply), |[value, error]| quote!(::core::result::Result<#value, #error>))
 }
 
-fn call_and_request((listed, index, handler): (TokenStream, usize, &Handler)) -> (TokenStream, TokenStream) {
+fn call_and_request(
+    link: &Ident,
+    (listed, index, handler): (TokenStream, usize, &Handler),
+) -> (TokenStream, TokenStream) {
     let Handler { name, docs, reply, .. } = handler;
     let route = route(&listed, index);
     let parameters = handler.arguments.iter().map(|ParsedArgument { name, kind, ty }| match kind {
         ArgumentKind::Value => quote!(#name: #ty),
         ArgumentKind::Reference => quote!(#name: &#ty),
         ArgumentKind::Slice => quote!(#name: &[#ty]),
-        ArgumentKind::Read => quote!(#name: &Link::Buffer<#ty>),
-        ArgumentKind::Write => quote!(#name: &mut Link::Buffer<#ty>),
-        ArgumentKind::Keep => quote!(#name: Link::Buffer<#ty>),
-        ArgumentKind::Share => quote!(#name: &Link::Cells<#ty>),
+        ArgumentKind::Read => quote!(#name: &#link::Buffer<#ty>),
+        ArgumentKind::Write => quote!(#name: &mut #link::Buffer<#ty>),
+        ArgumentKind::Keep => quote!(#name: #link::Buffer<#ty>),
+        ArgumentKind::Share => quote!(#name: &#link::Cells<#ty>),
         ArgumentKind::Callback => {
             let types: Vec<_> = if let syn::Type::Tuple(pair) = ty { pair.elems.iter().collect() } else { Vec::new() };
             let question = types.first();
@@ -90,15 +100,15 @@ fn call_and_request((listed, index, handler): (TokenStream, usize, &Handler)) ->
     });
     let arguments = quote!(#route, &[#(::dwell_gpu::__private::Argument::#arguments),*]);
     let (reply, request) = match &handler.result {
-        _ if handler.returns_buffer => (quote!(Link::Buffer<#reply>), quote!(request_buffer::<#reply>)),
+        _ if handler.returns_buffer => (quote!(#link::Buffer<#reply>), quote!(request_buffer::<#reply>)),
         Some(_) => (returned(handler), quote!(request_result)),
         None => (quote!(#reply), quote!(request)),
     };
     let request = quote!(unsafe { self.0.#request(#arguments) });
     let call = quote!(unsafe { self.0.call(#arguments) });
     let call = match &handler.result {
-        _ if handler.returns_buffer || handler.has(ArgumentKind::Keep) => quote!(Link::finish(#request)),
-        Some(_) => quote!(#call.and_then(Link::open)),
+        _ if handler.returns_buffer || handler.has(ArgumentKind::Keep) => quote!(#link::finish(#request)),
+        Some(_) => quote!(#call.and_then(#link::open)),
         None => call,
     };
     let head = quote!(#(#docs)* #[inline] pub fn #name(&self, #(#parameters),*));
@@ -106,22 +116,21 @@ fn call_and_request((listed, index, handler): (TokenStream, usize, &Handler)) ->
         // The closures run on the caller, so there is no form with a ticket.
         let closures =
             Vec::from_iter(handler.arguments.iter().filter(|a| a.kind == ArgumentKind::Callback).map(|a| &a.name));
-        let body =
-            quote!(#(let #closures = self.0.callback(#closures)?;)* Link::finish_with(#request, &mut [#(#closures),*]));
-        return (quote!(#head -> ::core::result::Result<#reply, Link::Error> { #body }), quote!());
+        let body = quote!(#(let #closures = self.0.callback(#closures)?;)* #link::finish_with(#request, &mut [#(#closures),*]));
+        return (quote!(#head -> ::core::result::Result<#reply, #link::Error> { #body }), quote!());
     }
     (
-        quote!(#head -> ::core::result::Result<#reply, Link::Error> { #call }),
-        quote!(#head -> Link::Request<#reply> { #request }),
+        quote!(#head -> ::core::result::Result<#reply, #link::Error> { #call }),
+        quote!(#head -> #link::Request<#reply> { #request }),
     )
 }
 
 /// An item is the one argument, or a tuple of them.
-fn map((listed, index, handler): (TokenStream, usize, &Handler)) -> TokenStream {
+fn map(link: &Ident, (listed, index, handler): (TokenStream, usize, &Handler)) -> TokenStream {
     let Handler { name, docs, .. } = handler;
     let route = route(&listed, index);
     let reply = returned(handler);
-    let open = handler.result.as_ref().map(|_| quote!(.and_then(Link::open_all)));
+    let open = handler.result.as_ref().map(|_| quote!(.and_then(#link::open_all)));
     let (types, places): (Vec<_>, Vec<_>) = handler.arguments.iter().zip(0usize..).map(|(a, i)| (&a.ty, i)).unzip();
     let locals: Vec<_> = places.iter().map(|i| format_ident!("argument_{i}")).collect();
     quote! {
@@ -131,7 +140,7 @@ fn map((listed, index, handler): (TokenStream, usize, &Handler)) -> TokenStream 
         pub fn #name(
             &self,
             items: impl ::core::iter::IntoIterator<Item: ::core::borrow::Borrow<(#(#types),*)>>,
-        ) -> ::core::result::Result<Link::List<#reply>, Link::Error> {
+        ) -> ::core::result::Result<#link::List<#reply>, #link::Error> {
             unsafe {
                 self.0.map(#route, items.into_iter(), |item, request| {
                     let (#(#locals),*) = ::core::borrow::Borrow::<(#(#types),*)>::borrow(&item);

@@ -1,73 +1,56 @@
-//! Writes the `Service` implementation: manifest, dispatch and entry point.
+//! Writes the `Service` implementation, and the dispatch.
 
 use proc_macro2::TokenStream;
-use quote::{format_ident, quote, quote_spanned};
-use syn::{Type, ext::IdentExt, spanned::Spanned};
+use quote::{format_ident, quote};
 
+use crate::generics::unused_name;
 use crate::model::{ArgumentKind, Handler, ParsedService};
-use crate::options::ServiceOptions;
+use crate::{flows, kernels};
 
 pub fn generate(service: &ParsedService) -> TokenStream {
-    let ParsedService { name, handlers, options: ServiceOptions { lanes, raw, workers, flows, grid_lanes }, .. } =
-        service;
-    let flows = flows.unwrap_or_default();
-    let children = service.children.iter().map(|child| child.name.unraw().to_string());
-    let text = name.unraw().to_string();
+    let handlers = &service.handlers;
     let [client, requests, maps] = service.client_names();
-    let entry = format!("dwell_{}_{text}", std::env::var("CARGO_CRATE_NAME").unwrap_or_default());
-    let methods = handlers.iter().map(method);
     let arms = handlers.iter().enumerate().map(|(index, handler)| arm(service, index, handler));
     let polls = handlers.iter().enumerate().filter_map(|(index, handler)| {
         let number = index as u32;
         let make = make_flow(service, index, handler)?;
         Some(quote!(#number => turn.poll::<Self, _>(#make),))
     });
-    let flow_items = crate::flows::service_items(service, &entry);
-    let flow_traits = crate::flows::traits(service, &polls.collect::<Vec<_>>());
-    let checks = handlers.iter().enumerate().map(|(index, handler)| size_checks(service, index, handler));
-    // `dwell_builder::build` sets the variable.
-    let module = std::env::var("DWELL_MODULES").map(|folder| format!("{folder}/{entry}.dwell"));
-    let module = match module {
-        Ok(path) if std::path::Path::new(&path).exists() => quote!(Some({
-            // A static, since each use of a constant could copy it.
-            static MODULE: [u8; ::core::include_bytes!(#path).len()] = *::core::include_bytes!(#path);
-            &MODULE
-        })),
-        _ => quote!(None),
-    };
-    let event = handlers.iter().find_map(|handler| handler.events.as_ref()).map(|(ty, _)| ty);
-    let event = Vec::from_iter(event);
-    let raw = Vec::from_iter(raw);
-    let event_field = event.iter().map(|ty| field("event", ty, ArgumentKind::Value));
-    let raw_spelling = raw.iter().map(crate::syntax::spelling);
+    let task_words = flows::task_words(service);
+    let flow_traits = flows::traits(service, &polls.collect::<Vec<_>>());
+    let (kernel_items, kernels) = kernels::generate(service);
+    let raw = Vec::from_iter(&service.options.raw);
+    let emits = service.event().map(|event| {
+        let emits = service.implement(quote!(::dwell_gpu::Emits));
+        quote!(unsafe #emits { type Event = #event; })
+    });
+    let raw_kernel = service.implement(quote!(::dwell_gpu::raw::Kernel));
+    let is_service = service.implement(quote!(::dwell_gpu::Service));
+    let dispatch = service.implement(quote!(::dwell_gpu::__private::Dispatch));
+    let link = unused_name(&service.generics, "Link");
+    let transport = quote!(#link: ::dwell_gpu::__private::Transport);
     quote! {
-        #(unsafe impl ::dwell_gpu::Emits for #name { type Event = #event; })*
-        #(unsafe impl ::dwell_gpu::raw::Kernel for #name { type Shared = #raw; })*
+        #emits
+        #(unsafe #raw_kernel { type Shared = #raw; })*
 
-        unsafe impl ::dwell_gpu::Service for #name {
-            type Client<T: ::dwell_gpu::__private::Transport> = #client<T>;
-            type Requests<'a, T: ::dwell_gpu::__private::Transport + 'a> = #requests<'a, T>;
-            type Maps<'a, T: ::dwell_gpu::__private::Transport + 'a> = #maps<'a, T>;
+        unsafe #is_service {
+            type Client<#transport> = #client<#link>;
+            type Requests<'a, #transport + 'a> = #requests<'a, #link>;
+            type Maps<'a, #transport + 'a> = #maps<'a, #link>;
 
-            const MANIFEST: ::dwell_gpu::__private::Manifest =
-                ::dwell_gpu::__private::manifest::<Self>(#text, #entry, #lanes, &[#(#methods),*], &[
-                    #(#event_field,)* #(::dwell_gpu::__private::shared_field::<#raw>(#raw_spelling),)*
-                ], ::dwell_gpu::__private::Team { flows: #flows, workers: #workers, grid_lanes: #grid_lanes },
-                &[#(#children),*]);
+            const TASK_WORDS: usize = #task_words;
 
-            #flow_items
+            #kernel_items
 
-            const MODULE: ::core::option::Option<&'static [u8]> = ::core::option::Option::#module;
-
-            unsafe fn client<T: ::dwell_gpu::__private::Transport>(transport: T) -> #client<T> {
+            unsafe fn client<#transport>(transport: #link) -> #client<#link> {
                 #client(transport)
             }
 
-            unsafe fn requests<T: ::dwell_gpu::__private::Transport>(transport: &T) -> #requests<'_, T> {
+            unsafe fn requests<#transport>(transport: &#link) -> #requests<'_, #link> {
                 #requests(transport)
             }
 
-            unsafe fn maps<T: ::dwell_gpu::__private::Transport>(transport: &T) -> #maps<'_, T> {
+            unsafe fn maps<#transport>(transport: &#link) -> #maps<'_, #link> {
                 #maps(transport)
             }
 
@@ -84,7 +67,7 @@ pub fn generate(service: &ParsedService) -> TokenStream {
 
         #flow_traits
 
-        unsafe impl ::dwell_gpu::__private::Dispatch for #name {
+        unsafe #dispatch {
             #(
                 #[inline(always)]
                 unsafe fn serve(
@@ -111,39 +94,8 @@ pub fn generate(service: &ParsedService) -> TokenStream {
             }
         }
 
-        ::dwell_gpu::__entry!(#name, #entry);
-        #(#checks)*
+        #kernels
     }
-}
-
-fn field(name: &str, ty: &Type, kind: ArgumentKind) -> TokenStream {
-    let spelling = crate::syntax::spelling(ty).replace("::dwell_gpu::__private::Fallible", "Result");
-    let kind = match kind {
-        ArgumentKind::Value | ArgumentKind::Reference => quote!(Value),
-        ArgumentKind::Slice => quote!(Slice),
-        ArgumentKind::Read => quote!(Read),
-        ArgumentKind::Write => quote!(Write),
-        ArgumentKind::Keep => quote!(Keep),
-        ArgumentKind::Share => quote!(Share),
-        ArgumentKind::Callback => {
-            return quote!(::dwell_gpu::__private::Field::of::<#ty>(#name, #spelling, ::dwell_gpu::__private::Kind::Callback));
-        }
-    };
-    quote_spanned!(ty.span()=> ::dwell_gpu::__private::field::<#ty>(#name, #spelling, ::dwell_gpu::__private::Kind::#kind))
-}
-
-fn method(handler: &Handler) -> TokenStream {
-    let name = handler.name.unraw().to_string();
-    let arguments = handler.arguments.iter().map(|a| field(&a.name.unraw().to_string(), &a.ty, a.kind));
-    let reply =
-        field("", &handler.reply, if handler.returns_buffer { ArgumentKind::Keep } else { ArgumentKind::Value });
-    let error = handler.result.as_ref().map_or(quote!(None), |[_, error]| {
-        let spelling = crate::syntax::spelling(error);
-        quote!(Some(::dwell_gpu::__private::Field::of::<#error>("", #spelling, ::dwell_gpu::__private::Kind::Value)))
-    });
-    let per_lane = handler.per_lane;
-    let is_flow = handler.flow.is_some();
-    quote!(::dwell_gpu::__private::Method { name: #name, arguments: &[#(#arguments),*], reply: #reply, error: ::core::option::Option::#error, per_lane: #per_lane, is_flow: #is_flow })
 }
 
 /// The expressions that read a handler's arguments from `call`.
@@ -230,16 +182,5 @@ fn batched_arm(listed: &TokenStream, number: u32, handler: &Handler) -> TokenStr
         method if method == ::dwell_gpu::__private::BATCHED as u32 + #number => unsafe {
             call.batch::<#reply>(block, const { #listed.stride() }, |request| #served);
         }
-    }
-}
-
-fn size_checks(service: &ParsedService, index: usize, handler: &Handler) -> TokenStream {
-    let name = &handler.name;
-    let listed = service.listed(index);
-    let request = format!("the arguments of `{name}` exceed 2,048 bytes; pass large data in a buffer, as `Slice<T>`");
-    let reply = format!("the reply of `{name}` exceeds 2,048 bytes; write large data to a buffer, as `SliceMut<T>`");
-    quote_spanned! {name.span()=>
-        const _: () = ::core::assert!(#listed.fixed_bytes() <= ::dwell_gpu::__private::MAX_INLINE, #request);
-        const _: () = ::core::assert!(#listed.reply_bytes() <= ::dwell_gpu::__private::MAX_INLINE, #reply);
     }
 }

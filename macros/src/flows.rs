@@ -12,7 +12,9 @@ pub fn children(service: &ParsedService) -> TokenStream {
     if service.children.is_empty() {
         return quote!();
     }
-    let name = &service.name;
+    let ty = &service.ty;
+    let (parameters, _, bounds) = service.generics.split_for_impl();
+    let parent = service.implement(quote!(::dwell_gpu::Parent));
     let children = format_ident!("{}Children", service.name);
     let methods = service.children.iter().zip(0u16..).map(|(child, number)| {
         let ParsedChild { name: method, has_state, result, .. } = child;
@@ -22,7 +24,7 @@ pub fn children(service: &ParsedService) -> TokenStream {
         let all_names = list(&names);
         quote! {
             #[inline(always)]
-            fn #method<'a>(self, #(#names: #types),*) -> ::dwell_gpu::Child<#name, #all_types, #result, { !#has_state }>
+            fn #method<'a>(self, #(#names: #types),*) -> ::dwell_gpu::Child<#ty, #all_types, #result, { !#has_state }>
             where
                 #(#types: ::dwell_gpu::Portable,)*
             {
@@ -32,14 +34,20 @@ pub fn children(service: &ParsedService) -> TokenStream {
     });
     quote! {
         #[doc(hidden)]
-        #[derive(Default)]
-        pub struct #children;
+        pub struct #children<S>(::core::marker::PhantomData<fn() -> S>);
+
+        impl<S> ::core::default::Default for #children<S> {
+            #[inline(always)]
+            fn default() -> Self {
+                Self(::core::marker::PhantomData)
+            }
+        }
 
         #[allow(dead_code, clippy::all)]
-        impl #children { #(#methods)* }
+        impl #parameters #children<#ty> #bounds { #(#methods)* }
 
-        impl ::dwell_gpu::Parent for #name {
-            type Children = #children;
+        #parent {
+            type Children = #children<Self>;
         }
     }
 }
@@ -63,24 +71,10 @@ fn with_lifetime(ty: &Type) -> Type {
     ty
 }
 
-/// The items of the `Service` implementation that concern children.
-pub fn service_items(service: &ParsedService, entry: &str) -> TokenStream {
-    let name = &service.name;
-    let grid = (service.options.grid_lanes > 0).then(|| {
-        quote! {
-            #[inline(always)]
-            fn grid_entry() -> ::core::option::Option<::dwell_gpu::__private::GridEntry> {
-                ::core::option::Option::Some(::dwell_gpu::__grid_entry!(#name, #entry))
-            }
-        }
-    });
+/// The expression for the words in a task that holds the arguments of any child.
+pub fn task_words(service: &ParsedService) -> TokenStream {
     let lists = service.children.iter().map(|child| list(child.arguments.iter().map(|(_, ty)| ty)));
-    quote! {
-        const TASK_WORDS: usize =
-            ::dwell_gpu::__private::task_words(&[#(<#lists as ::dwell_gpu::__private::Arguments>::BYTES),*]);
-
-        #grid
-    }
+    quote!(::dwell_gpu::__private::task_words(&[#(<#lists as ::dwell_gpu::__private::Arguments>::BYTES),*]))
 }
 
 /// The implementations that poll flows and run children. `polls` has an arm for each flow.
@@ -104,18 +98,19 @@ pub fn traits(service: &ParsedService, polls: &[TokenStream]) -> TokenStream {
         let combiner = child.combiner();
         quote!(#number if ::core::mem::size_of::<#result>() > 0 => gather.with::<#result>(Self::#combiner()),)
     });
-    let name = &service.name;
+    let polls_flows = service.implement(quote!(::dwell_gpu::__private::PollsFlows));
+    let runs_children = service.implement(quote!(::dwell_gpu::__private::RunsChildren));
     let inlining = inlining();
     let attributes = quote!(#(#inlining)* #[allow(unused, clippy::all)]);
     quote! {
-        unsafe impl ::dwell_gpu::__private::PollsFlows for #name {
+        unsafe #polls_flows {
             #attributes
             unsafe fn poll_flow(&self, turn: ::dwell_gpu::__private::Turn<'_>) {
                 unsafe { match turn.method() { #(#polls)* _ => {} } }
             }
         }
 
-        unsafe impl ::dwell_gpu::__private::RunsChildren for #name {
+        unsafe #runs_children {
             #attributes
             unsafe fn run_child<'a>(
                 state: ::core::option::Option<&mut Self>,

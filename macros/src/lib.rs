@@ -3,7 +3,11 @@
 mod client;
 mod device;
 mod flows;
+mod generics;
+mod kernels;
+mod limits;
 mod log;
+mod manifest;
 mod model;
 mod options;
 mod parse;
@@ -51,12 +55,22 @@ use syn::{DeriveInput, ItemImpl, parse_macro_input};
 /// | `grid_lanes = N` | The size of a child grid's blocks | No grids |
 ///
 /// With `raw = Shared` there are no handlers, and `fn run` is the kernel's loop: see `dwell_gpu::raw`.
+///
+/// `lanes`, `workers`, `flows` and `grid_lanes` each take any constant expression of type `usize`.
+///
+/// # Generic services
+///
+/// The block may have const and type parameters, which its handlers and options can use. It then lists its instances:
+/// `#[service(lanes = 32 * OUT, instances(Small = Network<4, 4>, Large = Network<16, 12>))]`. Each becomes a public type
+/// alias, and a kernel that has the alias's name. A doc comment before a name goes to the alias. The instances share one
+/// client, here `NetworkClient`. `dwell_gpu::Instance` has an example, and is the bound for code that works with any of them.
 #[proc_macro_attribute]
 pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
     let mut item = parse_macro_input!(item as ItemImpl);
     let glue = match parse::service(options.into(), &mut item) {
         Ok(service) => {
-            [device::generate(&service), client::generate(&service), flows::children(&service)].into_iter().collect()
+            let parts = [device::generate, client::generate, flows::children, limits::generate];
+            parts.iter().map(|generate| generate(&service)).collect()
         }
         Err(error) => {
             parse_children::remove_attributes(&mut item);

@@ -2,12 +2,19 @@
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
-use syn::{Attribute, Ident, ImplItem, Type, parse_quote};
+use syn::{Attribute, Generics, Ident, ImplItem, Type, parse_quote};
 
+use crate::generics::ParsedKernel;
 use crate::options::ServiceOptions;
 
 pub struct ParsedService {
+    /// The type's name, without its arguments.
     pub name: Ident,
+    /// The type, with the parameters of `generics`.
+    pub ty: Type,
+    /// Those of the `impl` block. They bound a generic service to its instances.
+    pub generics: Generics,
+    pub kernels: Vec<ParsedKernel>,
     pub options: ServiceOptions,
     pub handlers: Vec<Handler>,
     pub children: Vec<ParsedChild>,
@@ -113,8 +120,28 @@ impl ParsedChild {
 impl ParsedService {
     /// The expression for a handler's entry in the manifest.
     pub fn listed(&self, index: usize) -> TokenStream {
-        let name = &self.name;
-        quote!(<#name as ::dwell_gpu::Service>::MANIFEST.methods[#index])
+        let ty = &self.ty;
+        quote!(<#ty as ::dwell_gpu::Service>::MANIFEST.methods[#index])
+    }
+
+    pub fn is_generic(&self) -> bool {
+        !self.generics.params.is_empty()
+    }
+
+    pub fn has_flows(&self) -> bool {
+        self.handlers.iter().any(|handler| handler.flow.is_some())
+    }
+
+    /// The type of its events, if it emits any.
+    pub fn event(&self) -> Option<&Type> {
+        self.handlers.iter().find_map(|handler| handler.events.as_ref()).map(|(ty, _)| ty)
+    }
+
+    /// The start of an implementation of a trait for the service, up to the opening brace.
+    pub fn implement(&self, path: TokenStream) -> TokenStream {
+        let ty = &self.ty;
+        let (parameters, _, bounds) = self.generics.split_for_impl();
+        quote!(impl #parameters #path for #ty #bounds)
     }
 
     /// The names of the client and of its two companions.

@@ -7,8 +7,11 @@ use syn::{
 };
 
 use crate::model::{ArgumentKind, Handler, ParsedArgument, ParsedChild, ParsedService};
+use crate::options::Count;
 use crate::syntax::{inlining, is_named, parameters, refuse, require_safe, ungrouped, wrapped};
-use crate::{options, parse_children};
+use crate::{generics, options, parse_children};
+
+pub const FLOWS_NEED_LANES: &str = "flows need `lanes = 64` or more: the second warp runs them";
 
 /// Also gives each function its [`inlining`], unless it has its own.
 pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<ParsedService> {
@@ -16,13 +19,7 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<ParsedServic
     if let Some((path, _)) = &item.trait_ {
         return refuse(path, "`#[service]` goes on an inherent `impl`, not a trait's");
     }
-    let name = match &*item.self_ty {
-        Type::Path(ty) if item.generics.params.is_empty() => ty.path.get_ident().cloned(),
-        _ => None,
-    };
-    let Some(name) = name.filter(|name| name.to_string().is_ascii()) else {
-        return refuse(&item.self_ty, "a service becomes one kernel, so it needs a plain ASCII name and no generics");
-    };
+    let (name, kernels) = generics::kernels(item, &options.instances)?;
 
     let mut handlers = Vec::new();
     let mut children = Vec::new();
@@ -60,14 +57,16 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<ParsedServic
     }
     item.items.extend(glue.into_iter().chain(children.iter().map(ParsedChild::combiner_item)));
     let has_flows = handlers.iter().any(|handler| handler.flow.is_some());
-    if has_flows && options.lanes < 64 {
-        return refuse(&name, "flows need `lanes = 64` or more: the second warp runs them");
+    if has_flows && matches!(options.lanes, Count::Known(..64)) {
+        return refuse(&name, FLOWS_NEED_LANES);
     }
-    if !children.is_empty() && options.workers == 0 && options.grid_lanes == 0 {
+    let has_other_blocks = options.workers.is_given() || options.grid_lanes.is_given();
+    if !children.is_empty() && !has_other_blocks {
         return refuse(&name, "children and keyed methods need `workers = N`, `workers = all` or `grid_lanes = N`");
     }
-    let has_other_blocks = options.workers > 0 || options.grid_lanes > 0;
-    options.flows = options.flows.or(has_flows.then_some(8)).or(has_other_blocks.then_some(1));
+    if !options.flows.is_given() {
+        options.flows = Count::Known(if has_flows { 8 } else { has_other_blocks.into() });
+    }
     if options.raw.is_some() && !has_run {
         return refuse(
             &name,
@@ -77,7 +76,8 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<ParsedServic
     if handlers.len().max(children.len()) > 1024 {
         return refuse(&name, "a service has at most 1,024 handlers and 1,024 children");
     }
-    Ok(ParsedService { name, options, handlers, children })
+    let ty = (*item.self_ty).clone();
+    Ok(ParsedService { name, ty, generics: item.generics.clone(), kernels, options, handlers, children })
 }
 
 fn handler(function: &ImplItemFn) -> Result<Handler> {

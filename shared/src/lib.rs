@@ -24,6 +24,7 @@ pub mod ring;
 pub mod steps;
 pub mod tagged;
 pub mod task_queue;
+pub mod text;
 pub mod transport;
 
 /// Names the mailbox layout, the entry point's parameters and the layout of saved state.

@@ -4,6 +4,7 @@
 
 use crate::WIRE_VERSION;
 use crate::packet::{MAX_INLINE, Span};
+use crate::text::Text;
 
 /// The strictest alignment of an argument, a reply or an element.
 pub const MAX_ALIGN: usize = 16;
@@ -231,7 +232,7 @@ impl Manifest {
 
     /// Writes as much of the text form as fits in `out`, and returns its whole length.
     pub const fn write(&self, out: &mut [u8]) -> usize {
-        let mut text = Text { out, len: 0 };
+        let mut text = Text::new(out);
         text.put("service ").put(self.name).put("\nentry ").put(self.entry);
         text.put("\nwire ").number(WIRE_VERSION as u64).put("\nlanes ").number(self.lanes as u64);
         text.put("\non-chip ").number(self.on_chip as u64).put("\nsaved ").number(self.saved as u64);
@@ -264,7 +265,7 @@ impl Manifest {
             text.put("\nchild ").put(child);
             children = rest;
         }
-        text.put("\n").len
+        text.put("\n").length()
     }
 
     /// The text form, whose length `N` is what [`write`](Self::write) returns.
@@ -302,36 +303,7 @@ impl Hash {
     }
 }
 
-struct Text<'a> {
-    out: &'a mut [u8],
-    len: usize,
-}
-
 impl Text<'_> {
-    const fn byte(&mut self, byte: u8) -> &mut Self {
-        if self.len < self.out.len() {
-            self.out[self.len] = byte;
-        }
-        self.len += 1;
-        self
-    }
-
-    const fn put(&mut self, text: &str) -> &mut Self {
-        let mut bytes = text.as_bytes();
-        while let [byte, rest @ ..] = bytes {
-            self.byte(*byte);
-            bytes = rest;
-        }
-        self
-    }
-
-    const fn number(&mut self, number: u64) -> &mut Self {
-        if number >= 10 {
-            self.number(number / 10);
-        }
-        self.byte(b'0' + (number % 10) as u8)
-    }
-
     const fn field(&mut self, field: &Field) {
         self.put(" ").put(field.kind.word()).put(" ");
         self.number(field.size as u64).put(" ").number(field.align as u64).put(" ").put(field.ty);

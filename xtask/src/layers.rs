@@ -13,7 +13,8 @@ const HOST: &str = "gpus error fork wait exit log module exported options backen
 /// Those of `dwell-gpu`.
 const GPU: &str = "primitives simulator hardware math context collectives log service endpoint flow kernel raw linked";
 /// Those of `dwell-macros`.
-const MACROS: &str = "syntax options model parse_children parse client flows device state log";
+const MACROS: &str =
+    "syntax options generics model parse_children parse client flows manifest kernels device limits state log";
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")

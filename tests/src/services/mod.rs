@@ -6,6 +6,7 @@ pub mod counter;
 pub mod deep;
 pub mod echo;
 pub mod gated;
+pub mod generic;
 pub mod ledger;
 pub mod numbers;
 pub mod raw;

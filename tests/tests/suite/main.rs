@@ -12,6 +12,7 @@ mod events;
 mod faults;
 mod flows;
 mod foreign;
+mod generics;
 mod leases;
 mod lifecycle;
 mod mixed;
@@ -59,6 +60,7 @@ fn main() -> anyhow::Result<()> {
         lifecycle::TESTS,
         searching::TESTS,
         flows::TESTS,
+        generics::TESTS,
         deadlines::TESTS,
         watching::TESTS,
         sequences::TESTS,

@@ -24,4 +24,30 @@ impl S {
     }
 }
 
+/// Its parameter has a name that generated code would like for itself, and its options come through a macro.
+#[derive(State)]
+struct Wrapped<Link: State>(Link);
+
+macro_rules! wrapped {
+    ($lanes:expr, $workers:expr, $inner:ty) => {
+        #[service(lanes = $lanes, workers = $workers, instances(
+            /// The only one.
+            Only = Wrapped<$inner>,
+        ))]
+        impl<Link: bytemuck::Pod> Wrapped<Link> {
+            const MOST: usize = 1024;
+
+            fn init(_: &mut Block) -> Self {
+                Self(Link::zeroed())
+            }
+
+            pub fn get(&self) -> Link {
+                self.0
+            }
+        }
+    };
+}
+
+wrapped!(Self::MOST, all, [u8; 2048]);
+
 fn main() {}
