@@ -42,6 +42,7 @@ mod endpoint;
 mod flow;
 mod hardware;
 mod kernel;
+mod limits;
 #[cfg(not(target_os = "cuda"))]
 mod linked;
 mod log;
@@ -82,7 +83,6 @@ pub mod __private {
     pub use dwell_shared::mailbox::LeaseParams;
     pub use dwell_shared::manifest::{Field, Hash, Kind, Manifest, Method, Team};
     pub use dwell_shared::packet::{BATCHED, MAX_INLINE};
-    pub use dwell_shared::text::require;
     pub use dwell_shared::transport::{Argument, Route, Transport};
 
     pub use crate::collectives::number::{max, min, sum};
@@ -92,16 +92,16 @@ pub mod __private {
     pub use crate::context::reports::panic;
     pub use crate::endpoint::{call::Call, reply::serve_early};
     pub use crate::flow::request::{callback, serve_control, start_flow, stash_slice, stashed_slice};
+    pub use crate::flow::sizes::{ChildSizes, FlowSizes, task_words};
     pub use crate::flow::turn::{PollsFlows, Turn};
     pub use crate::flow::{arguments::Arguments, completion::RunsChildren, gather::Gather, share::Share};
     pub use crate::hardware::{GridEntry, exports::*};
     pub use crate::kernel::{grid::run_grid, lease::run, supervisor::Dispatch};
+    pub use crate::limits::{check_child, check_event, check_flow, check_method, check_option};
     #[cfg(not(target_os = "cuda"))]
     pub use crate::linked::{EXPORTS_SYMBOL, Export, Exports, LINKED_SERVICES, LINKED_SITES, Linked, Registered};
     pub use crate::log::{Loggable, is_wanted, log, speaks_for};
     pub use crate::primitives::GridParams;
     pub use crate::raw::kernel::{serve_raw, shared_field};
-    pub use crate::service::{
-        InstanceNames, Message, bytes_of, bytes_of_slice, field, manifest, put, task_words, wrap_result,
-    };
+    pub use crate::service::{InstanceNames, Message, bytes_of, bytes_of_slice, field, manifest, put, wrap_result};
 }

@@ -7,7 +7,6 @@ use bytemuck::Pod;
 use dwell_shared::fallible::{Failure, Fallible};
 use dwell_shared::mailbox::LeaseParams;
 use dwell_shared::manifest::{Field, Hash, Kind, Manifest, Method, Team};
-use dwell_shared::task_queue::Task;
 use dwell_shared::transport::Transport;
 
 use crate::collectives::{block::Block, state::State};
@@ -41,7 +40,7 @@ pub unsafe trait Service: State + 'static {
 
     /// The words in the task of its child with the most arguments.
     #[doc(hidden)]
-    const TASK_WORDS: usize = task_words(&[]);
+    const TASK_WORDS: usize;
 
     /// A module file with this service alone, if a `build.rs` made one.
     #[doc(hidden)]
@@ -212,16 +211,6 @@ pub fn wrap_result<T: Pod, E: Failure>(
 ) -> impl Future<Output = Fallible<T, E>> {
     // SAFETY: the closure is pinned with its future, and never moves the flow out.
     poll_fn(move |context| unsafe { Pin::new_unchecked(&mut flow) }.poll(context).map(Fallible::new))
-}
-
-/// The words in a task that has room for the arguments of any child.
-pub const fn task_words(mut bytes: &[usize]) -> usize {
-    let mut most = 0;
-    while let [first, rest @ ..] = bytes {
-        most = if *first > most { *first } else { most };
-        bytes = rest;
-    }
-    Task::words(most)
 }
 
 /// Works out what a service with state `S` needs.

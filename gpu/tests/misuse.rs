@@ -3,7 +3,7 @@
 #[test]
 fn misuse_is_a_readable_compile_error() {
     let cases = trybuild::TestCases::new();
-    // With a case that passes, trybuild builds in full. Some limits are checked only then.
+    // With a case that passes, trybuild builds in full, and so generates code for the services at the limits.
     cases.pass("tests/misuse/allowed/*.rs");
     cases.compile_fail("tests/misuse/*.rs");
 }

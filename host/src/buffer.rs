@@ -5,6 +5,7 @@ use std::{fmt, slice};
 
 use bytemuck::Pod;
 use dwell_shared::manifest::MAX_ALIGN;
+use dwell_shared::text::{Filler::Figure, require};
 
 use crate::memory::{BufferAccess, Memory, copy};
 use crate::{Error, Result};
@@ -30,9 +31,17 @@ pub struct Buffer<T> {
 }
 
 impl<T: Pod> Buffer<T> {
+    /// Stops the build if `T` is aligned too strictly. Each public function that makes a buffer names this itself, since
+    /// the compiler's error shows the caller of only that function.
+    pub(crate) const IS_ALIGNED: () = require(
+        align_of::<T>() <= MAX_ALIGN,
+        "a buffer's element is aligned to {} bytes, and the limit is {}",
+        &[Figure(align_of::<T>()), Figure(MAX_ALIGN)],
+    );
+
     /// `memory` must have been made for `T`s.
     pub(crate) fn new(memory: Memory) -> Self {
-        const { assert!(align_of::<T>() <= MAX_ALIGN, "an element may be aligned to 16 bytes at most") };
+        let () = Self::IS_ALIGNED;
         Self { memory, element: PhantomData }
     }
 

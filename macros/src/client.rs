@@ -71,7 +71,7 @@ fn call_and_request(
 ) -> (TokenStream, TokenStream) {
     let Handler { name, docs, reply, .. } = handler;
     let route = route(&listed, index);
-    let parameters = handler.arguments.iter().map(|ParsedArgument { name, kind, ty }| match kind {
+    let parameters = handler.arguments.iter().map(|argument @ ParsedArgument { name, kind, ty }| match kind {
         ArgumentKind::Value => quote!(#name: #ty),
         ArgumentKind::Reference => quote!(#name: &#ty),
         ArgumentKind::Slice => quote!(#name: &[#ty]),
@@ -80,9 +80,7 @@ fn call_and_request(
         ArgumentKind::Keep => quote!(#name: #link::Buffer<#ty>),
         ArgumentKind::Share => quote!(#name: &#link::Cells<#ty>),
         ArgumentKind::Callback => {
-            let types: Vec<_> = if let syn::Type::Tuple(pair) = ty { pair.elems.iter().collect() } else { Vec::new() };
-            let question = types.first();
-            let answer = types.last();
+            let (question, answer) = argument.callback().map(|[question, answer]| (question, answer)).unzip();
             quote!(#name: impl FnMut(#question) -> ::core::result::Result<#answer, u32>)
         }
     });

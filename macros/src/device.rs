@@ -16,7 +16,6 @@ pub fn generate(service: &ParsedService) -> TokenStream {
         let make = make_flow(service, index, handler)?;
         Some(quote!(#number => turn.poll::<Self, _>(#make),))
     });
-    let task_words = flows::task_words(service);
     let flow_traits = flows::traits(service, &polls.collect::<Vec<_>>());
     let (kernel_items, kernels) = kernels::generate(service);
     let raw = Vec::from_iter(&service.options.raw);
@@ -38,7 +37,8 @@ pub fn generate(service: &ParsedService) -> TokenStream {
             type Requests<'a, #transport + 'a> = #requests<'a, #link>;
             type Maps<'a, #transport + 'a> = #maps<'a, #link>;
 
-            const TASK_WORDS: usize = #task_words;
+            const TASK_WORDS: usize =
+                ::dwell_gpu::__private::task_words(<Self as ::dwell_gpu::__private::RunsChildren>::CHILD_SIZES);
 
             #kernel_items
 
@@ -124,10 +124,7 @@ fn values(listed: &TokenStream, handler: &Handler) -> Vec<TokenStream> {
 fn make_flow(service: &ParsedService, index: usize, handler: &Handler) -> Option<TokenStream> {
     let name = handler.flow.as_ref()?;
     let values = values(&service.listed(index), handler);
-    let future = quote!(Self::#name(flow, #(#values),*));
-    // A keyed method's child has wrapped its result.
-    let wraps = handler.result.is_some() && *name == handler.name;
-    let future = if wraps { quote!(::dwell_gpu::__private::wrap_result(#future)) } else { future };
+    let future = handler.wrap_future(quote!(Self::#name(flow, #(#values),*)));
     Some(quote!(|flow, call| #future))
 }
 

@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
 use syn::{Type, parse_quote};
 
-use crate::model::{ParsedChild, ParsedService};
+use crate::model::{Handler, ParsedArgument, ParsedChild, ParsedService};
 use crate::syntax::{inlining, is_named, ungrouped};
 
 /// The type whose methods describe children.
@@ -71,10 +71,14 @@ fn with_lifetime(ty: &Type) -> Type {
     ty
 }
 
-/// The expression for the words in a task that holds the arguments of any child.
-pub fn task_words(service: &ParsedService) -> TokenStream {
-    let lists = service.children.iter().map(|child| list(child.arguments.iter().map(|(_, ty)| ty)));
-    quote!(::dwell_gpu::__private::task_words(&[#(<#lists as ::dwell_gpu::__private::Arguments>::BYTES),*]))
+/// The expression that measures a flow, through a closure that is never called.
+fn flow_sizes(handler: &Handler) -> TokenStream {
+    let name = &handler.name;
+    let absent = std::iter::repeat_n(quote!(::core::panic!()), 1 + handler.arguments.len());
+    let future = handler.wrap_future(quote!(Self::#name(#(#absent),*)));
+    let callbacks = handler.arguments.iter().filter_map(ParsedArgument::callback);
+    let callbacks = callbacks.map(|types| quote!([#(::core::mem::size_of::<#types>()),*]));
+    quote!(::dwell_gpu::__private::FlowSizes::of(&|| #future, &[#(#callbacks),*]))
 }
 
 /// The implementations that poll flows and run children. `polls` has an arm for each flow.
@@ -100,10 +104,18 @@ pub fn traits(service: &ParsedService, polls: &[TokenStream]) -> TokenStream {
     });
     let polls_flows = service.implement(quote!(::dwell_gpu::__private::PollsFlows));
     let runs_children = service.implement(quote!(::dwell_gpu::__private::RunsChildren));
+    let flow_sizes = service.handlers.iter().filter(|handler| handler.is_async()).map(flow_sizes);
+    let child_sizes = service.children.iter().map(|ParsedChild { arguments, result, .. }| {
+        let types = list(arguments.iter().map(|(_, ty)| ty));
+        quote!(::dwell_gpu::__private::ChildSizes::of::<#types, #result>())
+    });
     let inlining = inlining();
     let attributes = quote!(#(#inlining)* #[allow(unused, clippy::all)]);
     quote! {
         unsafe #polls_flows {
+            #[allow(unreachable_code, clippy::all)]
+            const FLOW_SIZES: &[::dwell_gpu::__private::FlowSizes] = &[#(#flow_sizes),*];
+
             #attributes
             unsafe fn poll_flow(&self, turn: ::dwell_gpu::__private::Turn<'_>) {
                 unsafe { match turn.method() { #(#polls)* _ => {} } }
@@ -111,6 +123,8 @@ pub fn traits(service: &ParsedService, polls: &[TokenStream]) -> TokenStream {
         }
 
         unsafe #runs_children {
+            const CHILD_SIZES: &[::dwell_gpu::__private::ChildSizes] = &[#(#child_sizes),*];
+
             #attributes
             unsafe fn run_child<'a>(
                 state: ::core::option::Option<&mut Self>,

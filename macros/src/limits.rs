@@ -1,26 +1,25 @@
 //! Writes the checks of the limits that only the compiler can measure.
 //!
-//! Each is a constant of its own for each kernel, placed at the user's option or method, so that the error points there.
+//! Each kernel has a constant for each option and method. It stands at the user's own words, so the error points there.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
-use syn::{ext::IdentExt, spanned::Spanned};
+use syn::{Ident, ext::IdentExt, spanned::Spanned};
 
-use crate::generics::ParsedKernel;
 use crate::model::ParsedService;
 use crate::options::{Count, Rule, ServiceOptions};
 use crate::parse::FLOWS_NEED_LANES;
 
 pub fn generate(service: &ParsedService) -> TokenStream {
-    service.kernels.iter().flat_map(|kernel| [options(service, kernel), handlers(service, kernel)]).collect()
+    let of_kernel = |kernel| [options(service, kernel), handlers(service, kernel), children(service, kernel)];
+    service.kernels.iter().flat_map(|kernel| of_kernel(&kernel.name)).collect()
 }
 
 /// Checks each option that is not a literal.
-fn options(service: &ParsedService, kernel: &ParsedKernel) -> TokenStream {
+fn options(service: &ParsedService, kernel: &Ident) -> TokenStream {
     let ServiceOptions { lanes, workers, flows, grid_lanes, .. } = &service.options;
-    let name = &kernel.name;
-    let found = format!("; `{}` has {{}}", name.unraw());
-    let manifest = quote!(<#name as ::dwell_gpu::Service>::MANIFEST);
+    let name = kernel.unraw().to_string();
+    let manifest = quote!(<#kernel as ::dwell_gpu::Service>::MANIFEST);
     let mut checks = TokenStream::new();
     for (count, value) in [
         (lanes, quote!(#manifest.lanes)),
@@ -30,34 +29,53 @@ fn options(service: &ParsedService, kernel: &ParsedKernel) -> TokenStream {
     ] {
         if let Count::Constant(expression, Rule { step, most, text }) = count {
             let holds = quote!(#step <= #value && #value <= #most && #value.is_multiple_of(#step));
-            checks.extend(require(expression.span(), holds, &format!("{text}{found}"), value));
+            checks.extend(constant(expression.span(), [("check_option", quote!(#name, #holds, #text, #value))]));
         }
     }
     if let Count::Constant(expression, _) = lanes
         && service.has_flows()
     {
-        let value = quote!(#manifest.lanes);
-        checks.extend(require(expression.span(), quote!(#value >= 64), &format!("{FLOWS_NEED_LANES}{found}"), value));
+        let arguments = quote!(#name, #manifest.lanes >= 64, #FLOWS_NEED_LANES, #manifest.lanes);
+        checks.extend(constant(expression.span(), [("check_option", arguments)]));
     }
     checks
 }
 
-fn handlers(service: &ParsedService, kernel: &ParsedKernel) -> TokenStream {
-    let ty = &kernel.name;
-    let checks = service.handlers.iter().enumerate().flat_map(|(index, handler)| {
-        let name = format!("{}::{}", ty.unraw(), handler.name.unraw());
-        let listed = quote!(<#ty as ::dwell_gpu::Service>::MANIFEST.methods[#index]);
-        let request = format!("the arguments of `{name}` take {{}} bytes, and the limit is 2,048; pass large data in a buffer, as `Slice<T>`");
-        let reply = format!("the reply of `{name}` takes {{}} bytes, and the limit is 2,048; write large data to a buffer, as `SliceMut<T>`");
-        [(quote!(#listed.fixed_bytes()), request), (quote!(#listed.reply_bytes()), reply)].map(|(bytes, message)| {
-            require(handler.name.span(), quote!(#bytes <= ::dwell_gpu::__private::MAX_INLINE), &message, bytes)
-        })
+fn handlers(service: &ParsedService, kernel: &Ident) -> TokenStream {
+    let manifest = quote!(<#kernel as ::dwell_gpu::Service>::MANIFEST);
+    let mut flows = 0usize..;
+    let checks = service.handlers.iter().enumerate().map(|(index, handler)| {
+        let name = full_name(kernel, &handler.name);
+        // A flow's limits are the stricter ones, so they come first.
+        let flow = handler.is_async().then(|| {
+            let place = flows.next();
+            ("check_flow", quote!(#name, &<#kernel as ::dwell_gpu::__private::PollsFlows>::FLOW_SIZES[#place]))
+        });
+        let event = handler.events.is_some().then(|| ("check_event", quote!(#name, &#manifest.extras[0])));
+        let method = ("check_method", quote!(#name, &#manifest.methods[#index]));
+        constant(handler.name.span(), flow.into_iter().chain(event).chain([method]))
     });
     checks.collect()
 }
 
-/// Stops the build at `place` unless a condition holds. The message has `{}` where the number goes.
-fn require(place: Span, holds: TokenStream, message: &str, number: TokenStream) -> TokenStream {
-    let (before, after) = message.split_once("{}").expect("the message has a place for the number");
-    quote_spanned!(place=> const _: () = ::dwell_gpu::__private::require(#holds, #before, #number, #after);)
+fn children(service: &ParsedService, kernel: &Ident) -> TokenStream {
+    let checks = service.children.iter().enumerate().map(|(index, child)| {
+        let name = full_name(kernel, &child.name);
+        let sizes = quote!(<#kernel as ::dwell_gpu::__private::RunsChildren>::CHILD_SIZES[#index]);
+        constant(child.name.span(), [("check_child", quote!(#name, &#sizes))])
+    });
+    checks.collect()
+}
+
+fn full_name(kernel: &Ident, method: &Ident) -> String {
+    format!("{}::{}", kernel.unraw(), method.unraw())
+}
+
+/// A constant at `place` that calls these functions of `dwell-gpu`, each with its arguments, until one fails.
+fn constant<'a>(place: Span, checks: impl IntoIterator<Item = (&'a str, TokenStream)>) -> TokenStream {
+    let calls = checks.into_iter().map(|(function, arguments)| {
+        let function = Ident::new(function, place);
+        quote_spanned!(place=> ::dwell_gpu::__private::#function(#arguments);)
+    });
+    quote!(const _: () = { #(#calls)* };)
 }

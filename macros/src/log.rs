@@ -6,6 +6,9 @@ use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::{Error, Expr, Ident, LitStr, Result, Token, spanned::Spanned};
 
+/// As many as a record of the log holds.
+const MOST_ARGUMENTS: usize = 8;
+
 pub struct Line {
     block: Option<Ident>,
     format: LitStr,
@@ -56,6 +59,10 @@ pub fn generate(level: u32, Line { block, format, arguments }: &Line) -> Result<
     let refuse = |message| Error::new_spanned(format, message);
     let (template, placeholders) =
         split(&text).ok_or_else(|| refuse("expected `{NAME:FORMAT}`, with a literal width and precision"))?;
+    if placeholders.len() > MOST_ARGUMENTS {
+        let message = format!("this log line has {} arguments, and the limit is {MOST_ARGUMENTS}", placeholders.len());
+        return Err(Error::new_spanned(format, message));
+    }
     let mut names = Vec::new();
     let mut values = Vec::new();
     for argument in arguments {

@@ -17,7 +17,7 @@ pub fn generate(service: &ParsedService, name: TokenStream, entry: TokenStream, 
     let event = service.event().map(|ty| field("event", ty, ArgumentKind::Value, spell));
     let shared = raw.as_ref().map(|ty| {
         let spelling = spell(ty);
-        quote!(::dwell_gpu::__private::shared_field::<#ty>(#spelling))
+        quote_spanned!(ty.span()=> ::dwell_gpu::__private::shared_field::<#ty>(#spelling))
     });
     let extras = event.into_iter().chain(shared);
     let children = service.children.iter().map(|child| child.name.unraw().to_string());

@@ -58,9 +58,22 @@ pub enum ArgumentKind {
     Callback,
 }
 
+impl ParsedArgument {
+    /// The question's type and the answer's, if it is a callback.
+    pub fn callback(&self) -> Option<[&Type; 2]> {
+        let Type::Tuple(pair) = &self.ty else { return None };
+        (self.kind == ArgumentKind::Callback).then_some([pair.elems.first()?, pair.elems.last()?])
+    }
+}
+
 impl Handler {
     pub fn has(&self, kind: ArgumentKind) -> bool {
         self.arguments.iter().any(|argument| argument.kind == kind)
+    }
+
+    /// Whether the user wrote it as a flow. A keyed method's flow is generated.
+    pub fn is_async(&self) -> bool {
+        self.flow.as_ref() == Some(&self.name)
     }
 
     pub fn has_buffers(&self) -> bool {
@@ -74,6 +87,12 @@ impl Handler {
     pub fn wrap(&self, returned: TokenStream) -> TokenStream {
         let reply = &self.reply;
         if self.result.is_some() { quote!(<#reply>::new(#returned)) } else { returned }
+    }
+
+    /// The same for its flow's future. A keyed method's child has already wrapped the result.
+    pub fn wrap_future(&self, future: TokenStream) -> TokenStream {
+        let wraps = self.result.is_some() && self.is_async();
+        if wraps { quote!(::dwell_gpu::__private::wrap_result(#future)) } else { future }
     }
 
     /// Whether all that it takes and gives has a fixed size and travels inline.

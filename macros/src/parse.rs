@@ -3,7 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::format_ident;
 use syn::{
-    FnArg, ImplItem, ImplItemFn, ItemImpl, Pat, ReceiverKind, Result, ReturnType, Type, Visibility, parse_quote,
+    FnArg, Ident, ImplItem, ImplItemFn, ItemImpl, Pat, ReceiverKind, Result, ReturnType, Type, Visibility, parse_quote,
 };
 
 use crate::model::{ArgumentKind, Handler, ParsedArgument, ParsedChild, ParsedService};
@@ -73,11 +73,16 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<ParsedServic
             "a raw kernel needs `fn run(&mut self, block: &mut Block, shared: &Shared, lease: &Lease)`",
         );
     }
-    if handlers.len().max(children.len()) > 1024 {
-        return refuse(&name, "a service has at most 1,024 handlers and 1,024 children");
-    }
+    refuse_too_many(&name, "handlers", handlers.iter().map(|handler| &handler.name))?;
+    refuse_too_many(&name, "children", children.iter().map(|child| &child.name))?;
     let ty = (*item.self_ty).clone();
     Ok(ParsedService { name, ty, generics: item.generics.clone(), kernels, options, handlers, children })
+}
+
+fn refuse_too_many<'a>(service: &Ident, kind: &str, mut names: impl Iterator<Item = &'a Ident>) -> Result<()> {
+    let Some(first) = names.nth(1024) else { return Ok(()) };
+    let excess = 1 + names.count();
+    refuse(first, &format!("a service has at most 1,024 {kind}, and from `{first}` on `{service}` has {excess} more"))
 }
 
 fn handler(function: &ImplItemFn) -> Result<Handler> {

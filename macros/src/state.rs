@@ -2,7 +2,7 @@
 
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
-use syn::{Data, DeriveInput, Error, Result, spanned::Spanned};
+use syn::{Data, DeriveInput, Error, Ident, Result, spanned::Spanned};
 
 pub fn derive(input: &DeriveInput) -> Result<TokenStream> {
     let name = &input.ident;
@@ -18,14 +18,22 @@ pub fn derive(input: &DeriveInput) -> Result<TokenStream> {
         .iter()
         .zip(&data.fields)
         .map(|(member, field)| format!("{}:{}", crate::syntax::spelling(member), crate::syntax::spelling(&field.ty)));
+    // At each field, so that the error for one that is aligned too strictly has its line.
+    let [on_chip, uniform, per_lane] = ["ON_CHIP", "UNIFORM", "PER_LANE"].map(|size| {
+        let sizes = data.fields.iter().zip(&states).map(|(field, state)| {
+            let size = Ident::new(size, field.ty.span());
+            quote_spanned!(field.ty.span()=> #state::#size)
+        });
+        quote!(0 #(+ #sizes)*)
+    });
     let (parameters, arguments, bounds) = input.generics.split_for_impl();
     Ok(quote! {
         #[allow(unused_variables, unused_unsafe)]
         unsafe impl #parameters ::dwell_gpu::State for #name #arguments #bounds {
             const LAYOUT: u64 = ::dwell_gpu::__private::Hash::NEW #(.text(#labels).number(#states::LAYOUT))* .0;
-            const ON_CHIP: usize = 0 #(+ #states::ON_CHIP)*;
-            const UNIFORM: usize = 0 #(+ #states::UNIFORM)*;
-            const PER_LANE: usize = 0 #(+ #states::PER_LANE)*;
+            const ON_CHIP: usize = #on_chip;
+            const UNIFORM: usize = #uniform;
+            const PER_LANE: usize = #per_lane;
 
             #[inline(always)]
             unsafe fn save(&self, store: &mut ::dwell_gpu::__private::Store) {

@@ -125,8 +125,6 @@ impl Kind {
 impl Field {
     /// Describes a field whose value or element is a `T`.
     pub const fn of<T>(name: &'static str, ty: &'static str, kind: Kind) -> Self {
-        assert!(align_of::<T>() <= MAX_ALIGN, "a message's type may be aligned to 16 bytes at most");
-        assert!(size_of::<T>() > 0 || matches!(kind, Kind::Value | Kind::Callback), "an element must have a size");
         Self { name, ty, kind, size: size_of::<T>(), align: align_of::<T>() }
     }
 

@@ -49,30 +49,58 @@ impl<'a> Text<'a> {
     }
 }
 
-/// Checks a limit in a constant. The compiler's error points at the caller.
+/// What stands for a `{}` in the message of [`require`].
+#[derive(Clone, Copy)]
+pub enum Filler<'a> {
+    /// Text, as it is.
+    Words(&'a str),
+    /// A number, with commas between the thousands.
+    Figure(usize),
+}
+
+/// Checks a limit in a constant, whose own `assert!` could give no numbers. The compiler's error points at the caller.
 ///
 /// # Panics
 ///
-/// Unless the condition holds, with a message that has the number between `before` and `after`.
+/// Unless the condition holds. Each `{}` of the message is replaced by the next filler.
 #[track_caller]
-pub const fn require(holds: bool, before: &str, number: usize, after: &str) {
-    if !holds {
-        let mut buffer = [0; 1024];
-        let length = Text::new(&mut buffer).put(before).grouped(number as u64).put(after).length();
-        if let Some((message, _)) = buffer.split_at_checked(length)
-            && let Ok(message) = str::from_utf8(message)
-        {
-            panic!("{}", message);
-        }
-        panic!("{}", before);
+pub const fn require(holds: bool, message: &str, mut fillers: &[Filler<'_>]) {
+    if holds {
+        return;
     }
+    let mut buffer = [0; 1024];
+    let mut text = Text::new(&mut buffer);
+    let mut rest = message.as_bytes();
+    while let [byte, after @ ..] = rest {
+        if let ([b'{', b'}', after @ ..], [filler, others @ ..]) = (rest, fillers) {
+            match *filler {
+                Filler::Words(words) => text.put(words),
+                Filler::Figure(number) => text.grouped(number as u64),
+            };
+            fillers = others;
+            rest = after;
+        } else {
+            text.byte(*byte);
+            rest = after;
+        }
+    }
+    let length = text.length();
+    if let Some((whole, _)) = buffer.split_at_checked(length)
+        && let Ok(whole) = str::from_utf8(whole)
+    {
+        panic!("{}", whole);
+    }
+    // The fillers are too long for the buffer.
+    panic!("{}", message);
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
-    #[should_panic = "it takes 1,002,048 bytes"]
-    fn a_broken_limit_gives_its_number_in_groups_of_three_digits() {
-        super::require(false, "it takes ", 1_002_048, " bytes");
+    #[should_panic = "`load` takes 1,002,048 bytes"]
+    fn a_broken_limit_gives_its_names_and_numbers() {
+        require(false, "`{}` takes {} bytes", &[Filler::Words("load"), Filler::Figure(1_002_048)]);
     }
 }

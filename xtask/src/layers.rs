@@ -11,7 +11,8 @@ use crate::imports::Sources;
 const HOST: &str = "gpus error fork wait exit log module exported options backend driver memory mailbox endpoint service \
                     buffer cells kernel client device untyped";
 /// Those of `dwell-gpu`.
-const GPU: &str = "primitives simulator hardware math context collectives log service endpoint flow kernel raw linked";
+const GPU: &str =
+    "primitives simulator hardware math context collectives log service endpoint flow limits kernel raw linked";
 /// Those of `dwell-macros`.
 const MACROS: &str =
     "syntax options generics model parse_children parse client flows manifest kernels device limits state log";

@@ -47,10 +47,7 @@ impl Arguments for () {
 }
 
 impl<Earlier: Arguments, Last: Portable> Arguments for (Earlier, Last) {
-    const BYTES: usize = {
-        assert!(align_of::<Last>() <= 16, "a child's argument may be aligned to 16 bytes at most");
-        Earlier::BYTES.next_multiple_of(align_of::<Last>()) + size_of::<Last>()
-    };
+    const BYTES: usize = Earlier::BYTES.next_multiple_of(align_of::<Last>()) + size_of::<Last>();
 
     #[inline(always)]
     unsafe fn put(self, to: *mut u8) {

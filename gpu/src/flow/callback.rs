@@ -83,12 +83,8 @@ impl<Q: Pod, A: Pod> Callback<'_, Q, A> {
     /// `address` must be a callback's memory for as long as the flow lasts.
     #[inline(always)]
     pub(crate) unsafe fn new(scheduler: SchedulerRole, flow: FlowId, address: u64) -> Self {
-        const {
-            assert!(
-                size_of::<Q>() <= MAX_MESSAGE && size_of::<A>() <= MAX_MESSAGE,
-                "a callback takes and gives 128 bytes at most"
-            )
-        };
+        // `#[service]` has checked this at the user's own line.
+        const { assert!(size_of::<Q>() <= MAX_MESSAGE && size_of::<A>() <= MAX_MESSAGE) };
         Self { flow, scheduler, address, types: PhantomData }
     }
 

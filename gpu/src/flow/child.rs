@@ -65,14 +65,9 @@ impl<S: Service, A: Arguments, R: Pod, const ANYWHERE: bool> Child<S, A, R, ANYW
     #[doc(hidden)]
     #[inline(always)]
     pub unsafe fn new(number: u16, arguments: A) -> Self {
-        const { assert!(A::BYTES <= MAX_ARGUMENTS, "a child's arguments hold 112 bytes at most") };
-        const {
-            assert!(
-                size_of::<R>() <= size_of::<ChildResult>(),
-                "the result of a child or a keyed method holds 32 bytes at most"
-            )
-        };
-        const { assert!(align_of::<R>() <= align_of::<ChildResult>(), "a result may be aligned to 16 bytes at most") };
+        // `#[service]` has checked these at the user's own line.
+        const { assert!(A::BYTES <= MAX_ARGUMENTS && align_of::<A>() <= align_of::<Task>()) };
+        const { assert!(size_of::<R>() <= size_of::<ChildResult>() && align_of::<R>() <= align_of::<ChildResult>()) };
         Self {
             arguments,
             number: number.into(),

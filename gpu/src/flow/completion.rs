@@ -11,6 +11,7 @@ use dwell_shared::task_queue::{self, ENTRIES};
 use super::gather::Gather;
 use super::ids::{ChildSlot, ChildSummary, FlowSet, bits};
 use super::share::Share;
+use super::sizes::ChildSizes;
 use super::state::{Asking, SchedulerWarp};
 use crate::collectives::block::Block;
 use crate::context::SchedulerRole;
@@ -25,6 +26,9 @@ use crate::service::Service;
 /// Each function must use the types of the child whose number it is given.
 #[doc(hidden)]
 pub unsafe trait RunsChildren: Service {
+    /// The sizes of each child, in the order that numbers them.
+    const CHILD_SIZES: &[ChildSizes];
+
     /// Runs one logical block. A grid's block has no state.
     unsafe fn run_child(state: Option<&mut Self>, block: &mut Block, share: Share<'_>);
 

@@ -16,6 +16,7 @@ pub mod launch;
 pub mod request;
 pub mod scheduler;
 pub mod share;
+pub mod sizes;
 pub mod state;
 pub mod turn;
 mod waker;

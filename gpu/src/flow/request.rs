@@ -37,14 +37,8 @@ pub unsafe fn start_flow<'a, S: 'a, F: Future>(
     has_buffers: bool,
     make: impl FnOnce(Flow<'a, S>, &Call<'a>) -> F,
 ) {
-    const {
-        assert!(
-            size_of::<F>() <= FUTURE_BYTES,
-            "a flow holds 1,536 bytes at most across its awaits; keep data in a buffer"
-        )
-    };
-    const { assert!(size_of::<F::Output>() <= MAX_MESSAGE, "a flow's reply holds 128 bytes at most") };
-    const { assert!(align_of::<F>() <= 16, "what a flow holds may be aligned to 16 bytes at most") };
+    // `#[service]` has checked these at the user's own line.
+    const { assert!(size_of::<F>() <= FUTURE_BYTES && align_of::<F>() <= 16 && size_of::<F::Output>() <= MAX_MESSAGE) };
     if hardware::lane() == 0 {
         // SAFETY: the service has flows, and its other lanes wait at the barrier below.
         let scheduler = unsafe { SchedulerRole::assume() };

@@ -7,6 +7,7 @@ use core::task::{Context, Poll};
 use super::completion::RunsChildren;
 use super::handle::Flow;
 use super::ids::FlowId;
+use super::sizes::FlowSizes;
 use super::state::{FlowRecord, FlowStage, READS_PER_TURN};
 use super::waker;
 use crate::context::SchedulerRole;
@@ -19,6 +20,9 @@ use crate::endpoint::call::Call;
 ///
 /// It must poll each flow as the type of future that its method started.
 pub unsafe trait PollsFlows: RunsChildren {
+    /// The sizes of each `async fn` that is a handler, in their order.
+    const FLOW_SIZES: &[FlowSizes];
+
     /// Polls the flow whose turn it is.
     ///
     /// # Safety

@@ -25,6 +25,7 @@ impl Device {
     /// [`Error::OutOfMemory`], or [`Error::Timeout`] if the driver takes over a minute.
     #[doc(alias = "cudaMalloc")]
     pub fn zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let () = Buffer::<T>::IS_ALIGNED;
         Memory::zeroed(&self.0, MemorySpace::Device, len, size_of::<T>(), DRIVER_TIMEOUT).map(Buffer::new)
     }
 
@@ -42,6 +43,7 @@ impl Device {
     /// As for [`zeroed`](Self::zeroed).
     #[doc(alias = "cudaMemcpy")]
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
+        let () = Buffer::<T>::IS_ALIGNED;
         let mut buffer = Buffer::new(Memory::unfilled(&self.0, values.len(), size_of::<T>(), DRIVER_TIMEOUT)?);
         buffer.write(values)?;
         Ok(buffer)
@@ -62,6 +64,7 @@ impl Device {
     /// As for [`zeroed`](Self::zeroed).
     #[doc(alias("cudaHostAlloc", "pinned"))]
     pub fn mapped<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let () = Buffer::<T>::IS_ALIGNED;
         Memory::zeroed(&self.0, MemorySpace::Pinned, len, size_of::<T>(), DRIVER_TIMEOUT).map(Buffer::new)
     }
 
@@ -86,6 +89,7 @@ impl Device {
         len: usize,
         owner: O,
     ) -> Result<Buffer<T>> {
+        let () = Buffer::<T>::IS_ALIGNED;
         fork::check()?;
         let refuse = |reason| Err(Error::Address { address, reason });
         let Some(bytes) = len.checked_mul(size_of::<T>()).filter(|&bytes| address.checked_add(bytes as u64).is_some())
