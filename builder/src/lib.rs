@@ -14,6 +14,7 @@
 #![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 
 mod compiler;
+mod errors;
 mod home;
 mod invocation;
 mod library;

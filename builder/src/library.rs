@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
-use cargo_metadata::diagnostic::DiagnosticLevel;
 use cargo_metadata::{Artifact, Message};
 
 use crate::compiler::Compiler;
+use crate::errors::Errors;
 use crate::rust::TRIPLE;
 use crate::toolchain::Toolchain;
 use crate::workspace::{Package, Workspace};
@@ -25,6 +25,8 @@ pub struct Library {
     /// The files of its crate, and of `dwell-gpu`: an archive, and perhaps the metadata apart from it.
     service: Vec<PathBuf>,
     runtime: Vec<PathBuf>,
+    /// The folder of `dwell-gpu`'s sources.
+    runtime_folder: Option<PathBuf>,
     /// The folders that have all the crates which it depends on.
     folders: BTreeSet<PathBuf>,
     /// The files whose change calls for a new build.
@@ -46,21 +48,18 @@ impl Library {
         let output = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
 
         let mut library = Self::default();
-        let mut errors = String::new();
+        let mut errors = Errors::default();
         for message in Message::parse_stream(&output.stdout[..]) {
             match message.context("cannot read cargo's messages")? {
-                // The host's build of the same source shows the warnings.
-                Message::CompilerMessage(said) if said.message.level == DiagnosticLevel::Error => {
-                    errors += &said.message.rendered.unwrap_or_default()
-                }
+                Message::CompilerMessage(said) => errors.add(said.message, library.runtime_folder.as_deref()),
                 Message::CompilerArtifact(artifact) => library.note(artifact, package, &build.join(TRIPLE)),
                 _ => {}
             }
         }
         let name = &package.name;
-        if !errors.is_empty() {
-            eprint!("{errors}");
-            bail!("`{name}` does not compile for the GPU.\n{}", remedy(&errors));
+        if !errors.text.is_empty() {
+            eprint!("{}", errors.text);
+            bail!("`{name}` does not compile for the GPU{}", errors.advice());
         }
         ensure!(output.status.success(), "cargo cannot build `{name}` for the GPU");
         ensure!(!library.runtime.is_empty(), "`{name}` does not depend on dwell-gpu");
@@ -85,6 +84,7 @@ impl Library {
                 self.name = name.into();
             } else if file.starts_with(for_gpu) && name == "dwell_gpu" {
                 self.runtime.push(file.into());
+                self.runtime_folder = artifact.manifest_path.parent().map(PathBuf::from);
             }
         }
         self.inputs.insert(artifact.manifest_path.into());
@@ -105,25 +105,6 @@ impl Library {
     }
 }
 
-/// Advice on rustc's errors, which do not say how the GPU's build differs from the host's.
-fn remedy(errors: &str) -> &'static str {
-    let lacks_float_method =
-        |line: &str| line.contains("[E0599]") && (line.contains("`f32`") || line.contains("`f64`"));
-    if errors.contains("crate for `std`") {
-        "Its library must be `#![no_std]`, with host-only dependencies under \
-         `[target.'cfg(not(target_os = \"cuda\"))'.dependencies]`."
-    } else if errors.lines().any(lacks_float_method) {
-        "Methods such as `sin` and `sqrt` belong to `std`; use the `libm` crate."
-    } else if ["cannot find", "can't find", "unresolved", "failed to resolve"]
-        .iter()
-        .any(|words| errors.contains(words))
-    {
-        "If that code is only for the host, mark it `#[cfg(not(target_os = \"cuda\"))]`."
-    } else {
-        ""
-    }
-}
-
 /// The paths in a Makefile rule, where a backslash protects a space.
 fn prerequisites(rule: &str) -> Vec<PathBuf> {
     let paths = rule.lines().next().and_then(|line| line.split_once(": ")).unwrap_or_default().1;
@@ -132,12 +113,6 @@ fn prerequisites(rule: &str) -> Vec<PathBuf> {
 
 #[cfg(test)]
 mod tests {
-    #[test]
-    fn only_a_missing_name_gets_the_advice_on_host_code() {
-        assert!(super::remedy("error[E0433]: cannot find module or crate `dwell`").contains("only for the host"));
-        assert_eq!(super::remedy("error[E0308]: mismatched types"), "");
-    }
-
     #[test]
     fn a_path_with_a_space_stays_whole() {
         let paths = super::prerequisites("/my\\ work/a.rlib: /my\\ work/lib.rs /b.rs\n");

@@ -112,10 +112,12 @@ impl Folder {
         assert!(self.module().contains(&answer.to_string()), "the PTX does not have {answer}");
     }
 
+    /// Checks that the build fails, and says all of `parts`. Gives all that it says.
     #[track_caller]
-    pub fn assert_refused(&self, parts: &[&str]) {
+    pub fn assert_refused(&self, parts: &[&str]) -> String {
         let errors = self.run(&[]).unwrap_err();
         assert!(parts.iter().all(|part| errors.contains(part)), "{errors}");
+        errors
     }
 }
 

@@ -1,6 +1,7 @@
 //! Builds users' projects, outside the workspace, and edits them.
 
 mod folder;
+mod limits;
 
 use std::fs;
 use std::process::Command;
@@ -81,14 +82,20 @@ fn errors_name_the_users_own_function_and_line() {
     for (body, parts) in [
         ("\"text\"", &["error[E0308]: mismatched types", "src/lib.rs:8:", "expected `u32`"][..]),
         ("extern crate std; x", &["can't find crate for `std`", "`#![no_std]`"]),
+        ("typo", &["cannot find value `typo`"]),
+        ("Vec::<u8>::new().len() as u32", &["`Vec`", "only for the host"]),
+        ("dwell::Device::best().is_ok().into()", &["`dwell`", "only for the host"]),
         ("(x as f32).sin() as u32", &["no method named `sin`", "the `libm` crate"]),
         ("extern crate alloc; x", &["may not allocate", "`extern crate alloc`"]),
-        ("unsafe extern \"C\" { safe fn rand() -> u32; } rand()", &["get` at src/lib.rs:8 needs `rand`"]),
+        ("unsafe extern \"C\" { safe fn rand() -> u32; } rand()", &["get` at src/lib.rs:8 needs `rand`", "`libm`"]),
         (circle, &["a cycle involving `RING`", "src/lib.rs:8:"]),
         (barrier, &["service `Answer`", "aligned barrier `bar.sync`"]),
     ] {
         project.set_handler("app", body);
-        project.assert_refused(parts);
+        let errors = project.assert_refused(parts);
+        for hint in ["no_std", "libm", "only for the host"].into_iter().filter(|hint| errors.contains(hint)) {
+            assert!(parts.iter().any(|part| part.contains(hint)), "the hint about {hint} does not apply:\n{errors}");
+        }
     }
 }
 
