@@ -32,6 +32,8 @@ const ONLY_IN_STD: [&str; 13] = [
 pub struct Errors {
     /// As rustc would print them.
     pub text: String,
+    /// Whether a constant has panicked, as one does that checks a limit.
+    pub has_failed_constant: bool,
     remedies: BTreeSet<&'static str>,
 }
 
@@ -47,6 +49,7 @@ impl Errors {
             _ => false,
         };
         if is_shown {
+            self.has_failed_constant |= message.code.as_ref().is_some_and(|code| code.code == "E0080");
             self.remedies.extend(remedy(&message));
             self.text += &message.rendered.unwrap_or_default();
         }

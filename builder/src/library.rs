@@ -36,24 +36,15 @@ pub struct Library {
 impl Library {
     pub fn build(toolchain: &Toolchain, workspace: &Workspace, package: &Package, sm: u32) -> Result<Self> {
         let build = toolchain.folder.join("build");
-        let mut cargo = toolchain.rust.cargo();
-        cargo.args(["rustc", "--quiet", "--lib", "--crate-type=rlib", "--profile=dwell", "--target", TRIPLE]);
-        workspace.select(&mut cargo, package);
-        cargo.args(["--message-format=json", "-Ztrim-paths", "--target-dir"]).arg(&build);
-        cargo.arg("--config").arg(format!("build.build-dir={}", toml::Value::from(build.display().to_string())));
-        cargo.args(PROFILE.map(|setting| format!("--config=profile.dwell.{setting}")));
-        // Rust-CUDA merges the crates itself.
-        cargo.arg(format!("--config=profile.dwell.lto={}", toolchain.compiler == Compiler::Rustc));
-        cargo.env("CARGO_ENCODED_RUSTFLAGS", toolchain.flags(sm).join("\x1f"));
+        let mut cargo = command(toolchain, workspace, package, sm, &build);
         let output = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
-
-        let mut library = Self::default();
-        let mut errors = Errors::default();
-        for message in Message::parse_stream(&output.stdout[..]) {
-            match message.context("cannot read cargo's messages")? {
-                Message::CompilerMessage(said) => errors.add(said.message, library.runtime_folder.as_deref()),
-                Message::CompilerArtifact(artifact) => library.note(artifact, package, &build.join(TRIPLE)),
-                _ => {}
+        let (mut library, mut errors) = Self::read(&output.stdout, package, &build)?;
+        if errors.has_failed_constant {
+            // rustc cannot name the caller of a function that it has inlined, so this asks again with none inlined.
+            let again = cargo.args(["--", "-Zinline-mir=no"]).stderr(Stdio::null()).output();
+            let (_, with_callers) = Self::read(&again.context("cannot run cargo")?.stdout, package, &build)?;
+            if with_callers.has_failed_constant {
+                errors = with_callers;
             }
         }
         let name = &package.name;
@@ -71,6 +62,20 @@ impl Library {
         library.inputs.retain(|path| !path.starts_with(&toolchain.folder));
         library.inputs.extend(toolchain.back_end.clone());
         Ok(library)
+    }
+
+    /// Reads the messages of a cargo that worked in the folder `build`.
+    fn read(messages: &[u8], package: &Package, build: &Path) -> Result<(Self, Errors)> {
+        let mut library = Self::default();
+        let mut errors = Errors::default();
+        for message in Message::parse_stream(messages) {
+            match message.context("cannot read cargo's messages")? {
+                Message::CompilerMessage(said) => errors.add(said.message, library.runtime_folder.as_deref()),
+                Message::CompilerArtifact(artifact) => library.note(artifact, package, &build.join(TRIPLE)),
+                _ => {}
+            }
+        }
+        Ok((library, errors))
     }
 
     /// Takes what it needs from one thing that cargo has built. The crates under `for_gpu` are not those of build scripts.
@@ -103,6 +108,20 @@ impl Library {
         }
         rustc.args(self.folders.iter().map(|folder| format!("-Ldependency={}", folder.display())));
     }
+}
+
+/// The cargo that builds the package's library in the folder `build`.
+fn command(toolchain: &Toolchain, workspace: &Workspace, package: &Package, sm: u32, build: &Path) -> Command {
+    let mut cargo = toolchain.rust.cargo();
+    cargo.args(["rustc", "--quiet", "--lib", "--crate-type=rlib", "--profile=dwell", "--target", TRIPLE]);
+    workspace.select(&mut cargo, package);
+    cargo.args(["--message-format=json", "-Ztrim-paths", "--target-dir"]).arg(build);
+    cargo.arg("--config").arg(format!("build.build-dir={}", toml::Value::from(build.display().to_string())));
+    cargo.args(PROFILE.map(|setting| format!("--config=profile.dwell.{setting}")));
+    // Rust-CUDA merges the crates itself.
+    cargo.arg(format!("--config=profile.dwell.lto={}", toolchain.compiler == Compiler::Rustc));
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", toolchain.flags(sm).join("\x1f"));
+    cargo
 }
 
 /// The paths in a Makefile rule, where a backslash protects a space.

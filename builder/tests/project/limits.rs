@@ -92,7 +92,9 @@ fn a_limit_that_a_generic_function_checks_names_the_users_line() {
         impl Answer {
             INIT
             #[child]
-            fn step(_: &mut Block, _: Part) {}
+            fn step(block: &mut Block, _: Part) {
+                let _: OnChip<u32> = block.on_chip(|_| 0); // `OnChip<T>` has no fixed length
+            }
             pub async fn flow(flow: Flow<'_, Self>) {
                 flow.run(Self::child().step().as_grid()).await // child grids need `#[service(grid_lanes = N)]`
             }
