@@ -120,6 +120,7 @@ impl Channel {
         }
         let id = DIRECT | packed::id_flags(method, arguments);
         let sent_at = self.rings.write(number, id, 0, request);
+        self.rings.hasten(sent_at);
         self.counts().add_accepted(1);
 
         for _ in 0..spins() {

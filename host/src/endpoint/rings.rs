@@ -6,7 +6,7 @@
 use std::sync::atomic::Ordering::Release;
 
 use dwell_shared::mailbox::Taken;
-use dwell_shared::packet::{self, Header};
+use dwell_shared::packet::{self, Header, LINE_WORDS};
 use dwell_shared::ring::{PacketReader, PacketWriter, RING_LINES};
 
 use crate::mailbox::MailboxView;
@@ -84,6 +84,17 @@ impl ClientRings {
         sent_at
     }
 
+    /// Moves the packet for which `write` returned `sent_at`, and the doorbell, from this core's cache to the shared one, where
+    /// the GPU's polls find them sooner. It suits only a caller that now waits, since the next write must fetch the doorbell back.
+    #[inline(always)]
+    pub fn hasten(&self, sent_at: u64) {
+        let ring = self.mailbox.request_ring(self.client);
+        for line in sent_at..self.written {
+            demote(&ring[line as usize % RING_LINES * LINE_WORDS]);
+        }
+        demote(self.mailbox.doorbell(self.client));
+    }
+
     /// The header of the next reply, if that has come.
     #[inline]
     pub fn peek(&self) -> Option<Header> {
@@ -100,5 +111,16 @@ impl ClientRings {
     pub fn was_taken(&self, sent_at: u64, taken: Taken) -> bool {
         let unread = (self.written as u16).wrapping_sub(taken.reached.0);
         sent_at + u64::from(unread) < self.written
+    }
+}
+
+/// A hint, which processors that lack the instruction ignore.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+fn demote<T>(place: &T) {
+    // SAFETY: the instruction changes no memory, and never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("cldemote [{}]", in(reg) place, options(nostack, preserves_flags, readonly));
     }
 }
