@@ -7,7 +7,8 @@ use cargo_metadata::diagnostic::{Diagnostic, DiagnosticLevel};
 
 const NO_STD: &str = "Its library must be `#![no_std]`, with host-only dependencies under \
                       `[target.'cfg(not(target_os = \"cuda\"))'.dependencies]`.";
-const LIBM: &str = "Methods such as `sin` and `sqrt` belong to `std`; use the `libm` crate.";
+const LIBM: &str = "Methods such as `sin` and `exp` belong to `std`. Use `dwell_gpu::math`, which is fast, or the \
+                    `libm` crate, which is accurate.";
 const HOST_ONLY: &str = "If that code is only for the host, mark it `#[cfg(not(target_os = \"cuda\"))]`.";
 
 /// What the prelude of `std` has, and that of `core` lacks.

@@ -27,6 +27,11 @@ impl Home {
         Ok(Self { _turn: lock().with_context(|| format!("cannot lock {}", path.display()))?, path, modules })
     }
 
+    /// Where a package's module file goes, unless its build script names a place.
+    pub fn module(&self, package: &str) -> PathBuf {
+        self.modules.join(format!("{package}.dwell"))
+    }
+
     /// Whether this is the first build script here to ask about `subject`.
     pub fn is_first_to_mention(&self, subject: &str) -> bool {
         fs::File::create_new(self.path.join(subject)).is_ok()

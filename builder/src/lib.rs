@@ -18,6 +18,7 @@ mod errors;
 mod home;
 mod invocation;
 mod library;
+mod lines;
 mod link;
 mod llvm;
 mod ptx;
@@ -46,6 +47,7 @@ use crate::workspace::{Package, Workspace};
 /// What `cargo dwell` uses. It can change in any release.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::lines::with_lines;
     pub use crate::rust::{Rust, SOURCE_VARIABLE, TOOLCHAIN_VARIABLE, TRIPLE, output};
 }
 
@@ -107,8 +109,11 @@ impl Builder {
                 None => Compiler::named(&env::var_os(compiler::COMPILER_VARIABLE).unwrap_or_default())?,
             };
             let home = Home::enter(out)?;
-            let (ptx, inputs) = self.compile(compiler, &home)?;
+            let Compiled { ptx, program, inputs } = self.compile(compiler, &home)?;
             self.embed(package, out, &home, &ptx)?;
+            if self.module_file.is_none() && program.exists() {
+                fs::copy(program, lines::program_path(&home.module(package))).context("cannot keep the program")?;
+            }
             // Last, since cargo prints all of this before the message of a script that fails.
             inputs.iter().for_each(|path| println!("cargo::rerun-if-changed={}", path.display()));
             for name in [compiler::COMPILER_VARIABLE, rust::SOURCE_VARIABLE, rust::TOOLCHAIN_VARIABLE] {
@@ -135,8 +140,7 @@ impl Builder {
         });
     }
 
-    /// The compiler's PTX for each of its targets, and the files that it was made from.
-    fn compile(&self, compiler: Compiler, home: &Home) -> Result<(Vec<String>, BTreeSet<PathBuf>)> {
+    fn compile(&self, compiler: Compiler, home: &Home) -> Result<Compiled> {
         let invocation = Invocation::of_parent()?;
         let toolchain = Toolchain::prepare(compiler, home, &invocation)?;
         let package = Package::current()?;
@@ -153,7 +157,7 @@ impl Builder {
             ptx.extend(linker.ptx(&library, group).with_context(|| cannot_run(&package.name))?);
             inputs.extend(library.inputs);
         }
-        Ok((ptx, inputs))
+        Ok(Compiled { ptx, program: linker.program(), inputs })
     }
 
     /// Checks and repairs the PTX, from whichever compiler, and writes the module files.
@@ -171,10 +175,21 @@ impl Builder {
         for own in module.split() {
             write(&embedded.join(format!("{}.dwell", own.services[0].entry)), &own)?;
         }
-        write(&self.module_file.clone().unwrap_or_else(|| home.modules.join(format!("{package}.dwell"))), &module)?;
+        let _ = fs::remove_file(lines::program_path(&home.module(package)));
+        write(&self.module_file.clone().unwrap_or_else(|| home.module(package)), &module)?;
         println!("cargo::rustc-env=DWELL_MODULES={}", embedded.display());
         Ok(())
     }
+}
+
+/// What a compiler has made of a library.
+struct Compiled {
+    /// The PTX for each of its targets.
+    ptx: Vec<String>,
+    /// The file for [`lines`], which only rustc writes.
+    program: PathBuf,
+    /// The files that it was made from.
+    inputs: BTreeSet<PathBuf>,
 }
 
 /// Runs a build with the package's name and its output folder, where one is needed.

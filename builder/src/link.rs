@@ -10,7 +10,7 @@ use crate::compiler::Compiler;
 use crate::library::Library;
 use crate::rust::TRIPLE;
 use crate::toolchain::Toolchain;
-use crate::{in_parallel, llvm};
+use crate::{in_parallel, lines, llvm};
 
 const PANIC_HANDLER: &str =
     "#[panic_handler]\nfn panic(info: &core::panic::PanicInfo) -> ! { dwell_gpu::__private::panic(info) }\n";
@@ -76,8 +76,14 @@ impl Linker<'_> {
         llvm::open(&self.toolchain.rust.llvm()?)?;
         let program = fs::read(self.file(targets[0], "bc")).context("rustc wrote no bitcode")?;
         let prepared = llvm::prepare(&program, &self.toolchain.builtins()?, targets[0])?;
+        fs::write(self.program(), lines::program(&library.name, &prepared)).context("cannot keep the program")?;
         let generate = |&sm: &u32| self.write(&self.file(sm, "s"), &llvm::generate(&prepared, sm, &library.name)?);
         in_parallel(targets, generate).map(drop)
+    }
+
+    /// Where it keeps the program that [`lines`] reads. Rust-CUDA makes none.
+    pub fn program(&self) -> PathBuf {
+        self.folder.join("program")
     }
 
     fn file(&self, sm: u32, extension: &str) -> PathBuf {

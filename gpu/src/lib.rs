@@ -26,7 +26,7 @@
 #![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 #![no_std]
 #![cfg_attr(target_os = "cuda", allow(internal_features))]
-#![cfg_attr(target_os = "cuda", feature(allow_internal_unstable, asm_experimental_arch))]
+#![cfg_attr(target_os = "cuda", feature(allow_internal_unstable, asm_experimental_arch, rustc_attrs))]
 #![allow(unexpected_cfgs, reason = "only Rust-CUDA knows the `compute_` features, and it always sets `compute_70`")]
 #![cfg_attr(target_feature = "compute_70", feature(link_llvm_intrinsics))]
 
@@ -55,12 +55,15 @@ mod simulator;
 
 pub use collectives::array::{Array, Inline, Kept, OnChip, Slice, SliceMut};
 pub use collectives::block::Block;
-pub use collectives::cells::Cells;
+pub use collectives::cells::{Cell, Cells};
+pub use collectives::index::{ArrayIndex, Rows};
+pub use collectives::loops::{rolled, unrolled};
 pub use collectives::number::{Integer, Number};
-pub use collectives::packed::{F16x8, F32x4, U8x16};
+pub use collectives::packed::{Bf16x8, F16x8, F32x4, HalfChunk, U8x16};
 pub use collectives::per_lane::{Lane, PerLane};
 pub use collectives::state::State;
 pub use collectives::target::Target;
+pub use collectives::tile::{Accumulator, Tile};
 pub use collectives::top_k::TopK;
 pub use collectives::warp::Warp;
 pub use dwell_macros::{State, debug, error, info, service, trace, warn};
@@ -72,6 +75,7 @@ pub use flow::callback::{Callback, CallbackError};
 pub use flow::child::{Child, Parent, Running};
 pub use flow::handle::Flow;
 pub use flow::share::Part;
+pub use half::{bf16, f16};
 pub use primitives::WARP;
 pub use service::{Instance, Service};
 

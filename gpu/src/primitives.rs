@@ -5,6 +5,8 @@ use dwell_shared::task_queue::Task;
 /// Lanes in a warp.
 #[doc(alias = "warpSize")]
 pub const WARP: usize = 32;
+/// The most lanes in a block.
+pub const MOST_LANES: usize = 1024;
 
 /// The widest unit that one instruction moves.
 #[derive(Clone, Copy)]
@@ -42,4 +44,11 @@ pub enum Fold {
     Sum,
     Min,
     Max,
+}
+
+/// A format of 16-bit floats.
+#[derive(Clone, Copy)]
+pub enum HalfFormat {
+    F16,
+    Bf16,
 }

@@ -129,16 +129,33 @@ functions! {
     LLVMCreateEnumAttribute(Handle, c_uint, u64) -> Handle;
     LLVMAddAttributeAtIndex(Handle, c_uint, Handle);
     LLVMGetEnumAttributeAtIndex(Handle, c_uint, c_uint) -> Handle;
+    LLVMRemoveEnumAttributeAtIndex(Handle, c_uint, c_uint);
+    LLVMAddCallSiteAttribute(Handle, c_uint, Handle);
+    LLVMRemoveCallSiteEnumAttribute(Handle, c_uint, c_uint);
+    LLVMIsAInlineAsm(Handle) -> Handle;
+    LLVMGetInlineAsmAsmString(Handle, *mut usize) -> *const u8;
+    LLVMIntTypeInContext(Handle, c_uint) -> Handle;
+    LLVMConstInt(Handle, u64, Flag) -> Handle;
+    LLVMIsAConstantInt(Handle) -> Handle;
+    LLVMIsAConstantPointerNull(Handle) -> Handle;
+    LLVMIsUndef(Handle) -> Flag;
+    LLVMIsAConstantExpr(Handle) -> Handle;
+    LLVMGetConstOpcode(Handle) -> c_uint;
+    LLVMConstIntGetZExtValue(Handle) -> u64;
 
     LLVMGetFirstBasicBlock(Handle) -> Handle;
     LLVMGetNextBasicBlock(Handle) -> Handle;
     LLVMGetBasicBlockParent(Handle) -> Handle;
     LLVMGetFirstInstruction(Handle) -> Handle;
     LLVMGetNextInstruction(Handle) -> Handle;
+    LLVMGetPreviousInstruction(Handle) -> Handle;
+    LLVMBasicBlockAsValue(Handle) -> Handle;
     LLVMGetInstructionParent(Handle) -> Handle;
     LLVMGetInstructionOpcode(Handle) -> c_uint;
     LLVMGetNumOperands(Handle) -> c_int;
     LLVMGetOperand(Handle, c_uint) -> Handle;
+    LLVMSetOperand(Handle, c_uint, Handle);
+    LLVMGetICmpPredicate(Handle) -> c_uint;
     LLVMGetOrdering(Handle) -> c_uint;
     LLVMGetCmpXchgSuccessOrdering(Handle) -> c_uint;
     LLVMGetCmpXchgFailureOrdering(Handle) -> c_uint;
@@ -147,9 +164,15 @@ functions! {
     LLVMCreateBuilderInContext(Handle) -> Handle;
     LLVMPositionBuilderBefore(Handle, Handle);
     LLVMBuildCall2(Handle, Handle, Handle, *const Handle, c_uint, *const c_char) -> Handle;
+    LLVMBuildICmp(Handle, c_uint, Handle, Handle, *const c_char) -> Handle;
+    LLVMBuildTrunc(Handle, Handle, Handle, *const c_char) -> Handle;
+    LLVMBuildZExt(Handle, Handle, Handle, *const c_char) -> Handle;
+    LLVMBuildPtrToInt(Handle, Handle, Handle, *const c_char) -> Handle;
+    LLVMBuildFreeze(Handle, Handle, *const c_char) -> Handle;
     LLVMDisposeBuilder(Handle);
 
     LLVMInstructionGetDebugLoc(Handle) -> Handle;
+    LLVMInstructionSetDebugLoc(Handle, Handle);
     LLVMDILocationGetLine(Handle) -> c_uint;
     LLVMDILocationGetScope(Handle) -> Handle;
     LLVMDILocationGetInlinedAt(Handle) -> Handle;
@@ -157,6 +180,9 @@ functions! {
     LLVMDISubprogramGetLine(Handle) -> c_uint;
     LLVMDIScopeGetFile(Handle) -> Handle;
     LLVMDIFileGetFilename(Handle, *mut c_uint) -> *const u8;
+    LLVMGetMDKindIDInContext(Handle, *const c_char, c_uint) -> c_uint;
+    LLVMGetMetadata(Handle, c_uint) -> Handle;
+    LLVMSetMetadata(Handle, c_uint, Handle);
     LLVMMetadataAsValue(Handle, Handle) -> Handle;
     LLVMGetMDString(Handle, *mut c_uint) -> *const u8;
 }

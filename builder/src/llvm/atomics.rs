@@ -23,13 +23,7 @@ pub fn repair(module: &mut Module) -> Result<()> {
         definitions.entry(name.clone()).or_insert_with(|| atomic.definition());
         Some(name)
     });
-    module.define(&String::from_iter(definitions.values().map(String::as_str)))?;
-    module
-        .functions()
-        .into_iter()
-        .filter(|function| definitions.contains_key(&function.name()))
-        .for_each(Value::make_private);
-    Ok(())
+    module.define_private(&String::from_iter(definitions.into_values()))
 }
 
 struct Atomic {

@@ -1,5 +1,6 @@
 //! Gives `dwell-gpu` its barriers, shuffles and votes.
 
+use super::barriers;
 use super::module::Module;
 use super::value::Value;
 
@@ -18,11 +19,17 @@ pub fn bind(module: &Module) {
 }
 
 /// Marks each function that reaches a convergent intrinsic, such as a barrier, as convergent too. rustc does not, so
-/// a call that is not inlined could be copied onto divergent paths.
+/// a call that is not inlined could be copied onto divergent paths. An `asm!` that a whole warp must run counts as such an
+/// intrinsic, and so does the question that stands for a barrier.
 pub fn mark_convergent_callers(module: &Module) {
     const CONVERGENT: &str = "convergent";
     let mut open = module.functions();
-    open.retain(|function| function.has_attribute(CONVERGENT));
+    open.retain(|function| function.has_attribute(CONVERGENT) || function.name() == barriers::QUESTION);
+    for call in module.instructions().filter(|one| one.assembly().is_some_and(|text| text.contains(".sync.aligned"))) {
+        call.add_attribute(CONVERGENT);
+        open.extend(call.function());
+    }
+    open.iter().for_each(|function| function.add_attribute(CONVERGENT));
     while let Some(callee) = open.pop() {
         for caller in callee.users().into_iter().filter_map(Value::function) {
             if !caller.has_attribute(CONVERGENT) {

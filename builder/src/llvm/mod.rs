@@ -3,11 +3,17 @@
 //! The builder runs LLVM itself, since rustc has no place for the steps between its passes. [`prepare`] does what
 //! serves every target, and [`generate`] the rest for one.
 
+mod address_spaces;
 mod api;
 mod atomics;
+mod barriers;
+mod builder;
 mod builtins;
+mod hoisting;
 mod intrinsics;
 mod module;
+mod narrowing;
+mod panics;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -23,17 +29,22 @@ use self::module::{Machine, Module};
 use self::value::Value;
 use crate::{ptx, rust};
 
-const OPTIONS: [&CStr; 2] = [
+const OPTIONS: [&CStr; 3] = [
     // A function that is not inlined takes the state out of its registers, and forgets what is on chip. A flow's
     // body has two callers, and no attribute reaches it.
     c"-inline-threshold=3000",
+    // ptxas unrolls loops of unknown length itself. With both at it, a short loop spends its time choosing among the copies.
+    c"-unroll-runtime=false",
     // Straight-line strength reduction takes `sext(x ^ MIN) - sext(x)` for a constant, which breaks `sort_unstable`.
     c"-opt-disable=slsr",
 ];
 
-/// Acts on `dwell-gpu`'s hint about which pointers are on chip. The back end runs the same pass, but without the
-/// dominator tree that it needs to trust a hint.
-const ADDRESS_SPACES: &str = "function(require<domtree>,infer-address-spaces)";
+/// Gives `dwell-gpu` a pointer that is known to be to global memory, which Rust's types cannot express.
+const IN_BUFFER: &str = "define ptr @__dwell_in_buffer(i64 %address) alwaysinline {
+    %global = inttoptr i64 %address to ptr addrspace(1)
+    %generic = addrspacecast ptr addrspace(1) %global to ptr
+    ret ptr %generic
+}";
 
 /// Opens rustc's LLVM library. It must come before the rest.
 pub fn open(library: &Path) -> Result<()> {
@@ -53,10 +64,16 @@ extern "C" fn report_fatal_error(reason: *const c_char) {
 /// Simplifies a whole program, and adds what it needs of `builtins`, the archive of `compiler_builtins`.
 pub fn prepare(program: &[u8], builtins: &[u8], oldest_sm: u32) -> Result<Vec<u8>> {
     let mut module = Module::parse(program)?;
+    module.define_private(IN_BUFFER)?;
     intrinsics::bind(&module);
     intrinsics::mark_convergent_callers(&module);
-    // This pipeline folds constants and forms no vectors, which suits the next step.
-    module.optimise(&format!("thinlto-pre-link<O3>,{ADDRESS_SPACES}"), &Machine::new(oldest_sm, "")?)?;
+    panics::inline(&module);
+    hoisting::forbid(&mut module)?;
+    let machine = Machine::new(oldest_sm, "")?;
+    // This pipeline folds constants and forms no vectors, which suits the steps after it.
+    module.optimise("thinlto-pre-link<O3>", &machine)?;
+    address_spaces::infer(&mut module, &machine)?;
+    barriers::answer(&mut module)?;
     builtins::call_where_needed(&mut module);
     builtins::link(&mut module, builtins)?;
     Ok(module.bitcode())
@@ -64,24 +81,43 @@ pub fn prepare(program: &[u8], builtins: &[u8], oldest_sm: u32) -> Result<Vec<u8
 
 /// The PTX of a prepared program for one compute capability. Errors name lines of the crate `krate`.
 pub fn generate(prepared: &[u8], sm: u32, krate: &str) -> Result<String> {
-    let mut module = Module::parse(prepared)?;
-    let machine = Machine::new(sm, if has_unaligned_address(&module) { "+ptx71" } else { "" })?;
-    define_sm(&mut module, sm)?;
-    module.optimise(&format!("lto<O3>,{ADDRESS_SPACES}"), &machine)?;
-    atomics::repair(&mut module)?;
-    module.optimise("always-inline,globaldce", &machine)?;
-    unsupported::refuse(&module, krate)?;
+    let (module, machine) = specialise(prepared, sm, krate)?;
     let note = |function| source::definition(function).map(|at| ptx::source_note(&function.name(), &at.file, at.line));
     let notes = String::from_iter(module.functions().into_iter().filter_map(note));
     Ok(module.into_ptx(&machine)? + &notes)
 }
 
-/// Defines the function that tells `dwell-gpu` its target, so that the optimiser keeps the branch that fits.
-fn define_sm(module: &mut Module, sm: u32) -> Result<()> {
-    const NAME: &str = "__dwell_sm";
-    module.define(&format!("define i32 @{NAME}() {{ ret i32 {sm} }}"))?;
-    module.functions().into_iter().filter(|function| function.name() == NAME).for_each(value::Value::make_private);
-    Ok(())
+/// The same code with debug information, in which what `krate` has inlined from other crates stands at its own lines.
+pub fn generate_with_lines(prepared: &[u8], sm: u32, krate: &str) -> Result<String> {
+    let (module, machine) = specialise(prepared, sm, krate)?;
+    module.instructions().for_each(|instruction| source::attribute_to(krate, instruction));
+    module.into_ptx_with_lines(&machine)
+}
+
+/// Optimises and checks a prepared program for one compute capability.
+fn specialise(prepared: &[u8], sm: u32, krate: &str) -> Result<(Module, Machine)> {
+    let mut module = Module::parse(prepared)?;
+    let machine = Machine::new(sm, if has_unaligned_address(&module) { "+ptx71" } else { "" })?;
+    // `dwell-gpu` asks for its target, and the optimiser keeps the branch that fits.
+    module.define_private(&format!("define i32 @__dwell_sm() {{ ret i32 {sm} }}"))?;
+    module.optimise("lto<O3>", &machine)?;
+    address_spaces::infer(&mut module, &machine)?;
+    atomics::repair(&mut module)?;
+    module.optimise("always-inline,globaldce", &machine)?;
+    unsupported::refuse(&module, krate)?;
+    narrowing::narrow(&mut module, &machine)?;
+    Ok((module, machine))
+}
+
+impl Module {
+    /// Adds functions that are written in the text form, and that go once nothing uses them.
+    fn define_private(&mut self, functions: &str) -> Result<()> {
+        self.define(functions)?;
+        let is_new =
+            |function: &Value<'_>| !function.is_declaration() && functions.contains(&format!("@{}(", function.name()));
+        self.functions().into_iter().filter(is_new).for_each(Value::make_private);
+        Ok(())
+    }
 }
 
 /// Whether a packed constant holds an address. That needs PTX 7.1, which is more than the oldest drivers know.

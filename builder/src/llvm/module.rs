@@ -134,12 +134,18 @@ impl Module {
 
     /// Generates code, without debug information.
     pub fn into_ptx(self, machine: &Machine) -> Result<String> {
+        // SAFETY: the module is this function's alone.
+        unsafe { call!(LLVMStripModuleDebugInfo(self.module)) };
+        self.into_ptx_with_lines(machine)
+    }
+
+    /// Generates code, with whatever debug information the module has.
+    pub fn into_ptx_with_lines(self, machine: &Machine) -> Result<String> {
         const RETURN_STATUS: c_int = 2;
         const ASSEMBLY: c_int = 0;
         let mut buffer = ptr::null_mut();
         // SAFETY: the module is used up, so no `Value` is left. The buffer is new.
         let ptx = unsafe {
-            call!(LLVMStripModuleDebugInfo(self.module));
             checked(|message| call!(LLVMVerifyModule(self.module, RETURN_STATUS, message)))?;
             checked(|message| {
                 call!(LLVMTargetMachineEmitToMemoryBuffer(machine.0, self.module, ASSEMBLY, message, &mut buffer))

@@ -46,6 +46,19 @@ pub fn frames(instruction: Value<'_>) -> Vec<Place> {
     }
 }
 
+/// Gives an instruction the first of its [`frames`] that is a line of the crate `krate`.
+pub fn attribute_to(krate: &str, instruction: Value<'_>) {
+    let depth = frames(instruction).iter().position(|frame| frame.krate == krate && frame.line > 0);
+    // SAFETY: `frames` has checked that it is an instruction, and each of its locations is one in the same function.
+    unsafe {
+        let first = call!(LLVMInstructionGetDebugLoc(instruction.handle()));
+        let mut locations = list(first, |at| call!(LLVMDILocationGetInlinedAt(at)));
+        if let Some(location) = depth.and_then(|depth| locations.nth(depth)) {
+            call!(LLVMInstructionSetDebugLoc(instruction.handle(), location));
+        }
+    }
+}
+
 /// The nearest line of the crate `krate` that leads to a value: its own line, or that of a use of it or of the
 /// function that it is in. Failing that, the nearest line of any crate.
 pub fn nearest_in(krate: &str, value: Value<'_>) -> Option<Place> {

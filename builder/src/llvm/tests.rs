@@ -116,3 +116,96 @@ fn a_packed_constant_with_an_address_gets_the_version_of_ptx_that_it_needs() {
     assert!(generate(&module(ir).bitcode(), 70, "sample").unwrap().contains(".version 7.1"));
     assert!(generate(&module("@text = constant i8 7").bitcode(), 70, "sample").unwrap().contains(".version 6.0"));
 }
+
+#[test]
+fn a_leading_barrier_stays_only_where_an_array_may_have_been_used() {
+    const BARRIER: &str = "call void @llvm.nvvm.barrier.cta.sync.all(i32 0)";
+    const READ: &str = "%read = load i32, ptr %array";
+    const OF_RUNTIME: &str = r#"%own = call ptr asm "cvta $0; // runtime", "=l"()
+        store i32 1, ptr %own"#;
+    for (before, in_loop, expected) in [
+        (format!("{READ}\n{BARRIER}"), "", false),
+        (format!("{BARRIER}\n%slot = alloca i32\nstore i32 1, ptr %slot\n{OF_RUNTIME}"), "", false),
+        (format!("{BARRIER}\n{READ}"), "", true),
+        (BARRIER.into(), READ, true),
+        (format!("{BARRIER}\ncall void @f(ptr null, i1 0)"), "", true),
+        (format!(r#"{BARRIER} call void asm "ld [0];", ""()"#), "", true),
+        (String::new(), "", true),
+    ] {
+        let mut module = module(&format!(
+            "declare i1 @{0}()
+            define void @f(ptr %array, i1 %again) {{ {before}
+                br label %top
+                top: %answer = call i1 @{0}()
+                {in_loop}
+                br i1 %again, label %top, label %end
+                end: ret void
+            }}",
+            barriers::QUESTION
+        ));
+        barriers::answer(&mut module).unwrap();
+        assert!(callees(&module).contains(&format!("{}_{expected}", barriers::QUESTION)), "{before}; {in_loop}");
+    }
+}
+
+#[test]
+fn a_comparison_is_narrowed_only_where_both_sides_fit() {
+    for (bits, condition, comparison) in [(31, "ult", "32"), (32, "ult", "64"), (30, "slt", "32"), (31, "slt", "64")] {
+        let mut module = module(&format!(
+            "define i1 @f(i64 %x, i64 %y, i64 %z) {{
+                %a = lshr i64 %x, {0}
+                %b = lshr i64 %y, {0}
+                %c = lshr i64 %z, {0}
+                %sum = add i64 %a, %b
+                %result = icmp {condition} i64 %sum, %c
+                ret i1 %result
+            }}",
+            64 - bits
+        ));
+        narrowing::narrow(&mut module, &Machine::new(80, "").unwrap()).unwrap();
+        let code = ptx(module);
+        let found = code.split_whitespace().find(|word| word.starts_with("setp.")).unwrap();
+        assert!(found.ends_with(comparison), "{bits} bits: {code}");
+    }
+}
+
+#[test]
+fn nothing_is_hoisted_out_of_a_marked_loop() {
+    for (mark, is_hoisted) in [("// hoist nothing", false), ("// other", true)] {
+        let mut module = module(&format!(
+            r#"declare i1 @serve(i32)
+            define void @f(i32 %x) {{
+                br label %top
+                top: call void asm sideeffect "{mark}", ""()
+                %square = mul i32 %x, %x
+                %again = call i1 @serve(i32 %square)
+                br i1 %again, label %top, label %end
+                end: ret void
+            }}"#
+        ));
+        hoisting::forbid(&mut module).unwrap();
+        module.optimise("default<O3>", &Machine::new(80, "").unwrap()).unwrap();
+        let place = |is_it: fn(Value<'_>) -> bool| module.instructions().position(is_it).unwrap();
+        assert_eq!(
+            place(|one| one.opcode() == value::Opcode::Multiply) < place(|one| one.assembly().is_some()),
+            is_hoisted
+        );
+    }
+}
+
+#[test]
+fn a_choice_among_numbers_can_meet_a_pointer_to_the_stack() {
+    for choice in ["select i1 %a, ptr null, ptr inttoptr (i64 9 to ptr)", "getelementptr i8, ptr null, i64 %n"] {
+        let mut module = module(&format!(
+            "define i8 @f(i1 %a, i1 %b, i64 %n) {{
+                %slot = alloca i8
+                %numbers = {choice}
+                %either = select i1 %b, ptr %numbers, ptr %slot
+                %byte = load volatile i8, ptr %either
+                ret i8 %byte
+            }}"
+        ));
+        address_spaces::infer(&mut module, &Machine::new(80, "").unwrap()).unwrap();
+        assert!(ptx(module).contains("ld.volatile.b8"));
+    }
+}

@@ -13,7 +13,18 @@ pub struct Value<'m>(Handle, PhantomData<&'m ()>);
 /// The instructions that the passes look for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Opcode {
+    Multiply,
     FloatRemainder,
+    StackSlot,
+    Load,
+    Store,
+    /// A `getelementptr`.
+    Offset,
+    AddressSpaceCast,
+    /// Of integers or pointers.
+    Compare,
+    Phi,
+    Select,
     FloatToUnsigned,
     FloatToSigned,
     UnsignedToFloat,
@@ -60,7 +71,12 @@ pub unsafe fn text(start: *const u8, len: usize) -> String {
 }
 
 impl Value<'_> {
-    /// Each handle must be a value of a module that is borrowed for the result's lifetime.
+    /// The handle must be a value of a module that is borrowed for the result's lifetime.
+    pub unsafe fn new(handle: Handle) -> Self {
+        Self(handle, PhantomData)
+    }
+
+    /// As `new`, for each of many.
     pub unsafe fn all(handles: impl Iterator<Item = Handle>) -> Vec<Self> {
         handles.map(|handle| Self(handle, PhantomData)).collect()
     }
@@ -119,14 +135,62 @@ impl Value<'_> {
             && !unsafe { call!(LLVMGetEnumAttributeAtIndex(self.0, FUNCTION_INDEX, kind(name))) }.is_null()
     }
 
-    /// Gives a function an attribute that takes no value.
+    /// Gives a function or a call an attribute that takes no value.
     pub fn add_attribute(self, name: &str) {
-        assert!(self.is_function());
-        // SAFETY: it is a function, and the attribute is of its context.
+        assert!(self.is_function() || self.opcode() == Opcode::Call);
+        // SAFETY: each function is given the kind of value that it takes, and the attribute is of its context.
         unsafe {
             let attribute = call!(LLVMCreateEnumAttribute(self.context(), kind(name), 0));
-            call!(LLVMAddAttributeAtIndex(self.0, FUNCTION_INDEX, attribute));
+            match self.is_function() {
+                true => call!(LLVMAddAttributeAtIndex(self.0, FUNCTION_INDEX, attribute)),
+                false => call!(LLVMAddCallSiteAttribute(self.0, FUNCTION_INDEX, attribute)),
+            }
         }
+    }
+
+    /// Takes such an attribute from a function or a call, if it has it.
+    pub fn remove_attribute(self, name: &str) {
+        assert!(self.is_function() || self.opcode() == Opcode::Call);
+        // SAFETY: each function is given the kind of value that it takes.
+        unsafe {
+            match self.is_function() {
+                true => call!(LLVMRemoveEnumAttributeAtIndex(self.0, FUNCTION_INDEX, kind(name))),
+                false => call!(LLVMRemoveCallSiteEnumAttribute(self.0, FUNCTION_INDEX, kind(name))),
+            }
+        }
+    }
+
+    /// The type of a function's parameters and result.
+    pub fn signature(self) -> Handle {
+        assert!(self.is_function());
+        // SAFETY: it is a function.
+        unsafe { call!(LLVMGlobalGetValueType(self.0)) }
+    }
+
+    /// Its value, if it is a constant integer of up to 64 bits.
+    pub fn constant(self) -> Option<u64> {
+        // SAFETY: any value can be asked what it is, and only such a constant is asked for its value.
+        unsafe {
+            let is_it =
+                !call!(LLVMIsAConstantInt(self.0)).is_null() && matches!(self.ty(), Type::Integer { bits: ..=64 });
+            is_it.then(|| call!(LLVMConstIntGetZExtValue(self.0)))
+        }
+    }
+
+    /// Whether a pointer is a constant that is the address of nothing: null, undefined, or made from an integer.
+    pub fn is_plain_number(self) -> bool {
+        const INTEGER_TO_POINTER: c_uint = 40;
+        // SAFETY: any value can be asked what it is, and only an expression is asked for its opcode.
+        unsafe {
+            !call!(LLVMIsAConstantPointerNull(self.0)).is_null()
+                || call!(LLVMIsUndef(self.0)) != 0
+                || !call!(LLVMIsAConstantExpr(self.0)).is_null()
+                    && call!(LLVMGetConstOpcode(self.0)) == INTEGER_TO_POINTER
+        }
+    }
+
+    pub fn is_pointer(self) -> bool {
+        matches!(self.ty(), Type::Pointer { .. })
     }
 
     pub fn context(self) -> Handle {
@@ -185,14 +249,23 @@ impl Value<'_> {
     pub fn opcode(self) -> Opcode {
         // SAFETY: any value can be asked, and one that is no instruction gives 0.
         match unsafe { call!(LLVMGetInstructionOpcode(self.0)) } {
+            12 => Opcode::Multiply,
             19 => Opcode::FloatRemainder,
+            26 => Opcode::StackSlot,
+            27 => Opcode::Load,
+            28 => Opcode::Store,
+            29 => Opcode::Offset,
             33 => Opcode::FloatToUnsigned,
             34 => Opcode::FloatToSigned,
             35 => Opcode::UnsignedToFloat,
             36 => Opcode::SignedToFloat,
+            42 => Opcode::Compare,
+            44 => Opcode::Phi,
             45 => Opcode::Call,
+            46 => Opcode::Select,
             56 => Opcode::CompareExchange,
             57 => Opcode::ReadModifyWrite,
+            60 => Opcode::AddressSpaceCast,
             _ => Opcode::Other,
         }
     }
@@ -210,9 +283,45 @@ impl Value<'_> {
         operands
     }
 
+    /// Replaces one of an instruction's [`arguments`](Self::arguments).
+    pub fn set_operand(self, place: usize, operand: Self) {
+        assert!(place < self.arguments().len());
+        // SAFETY: the instruction has such an operand, and the module's verifier would refuse another type.
+        unsafe { call!(LLVMSetOperand(self.0, place as c_uint, operand.0)) };
+    }
+
     /// The function that a call names.
     pub fn callee(self) -> Option<Self> {
         (self.opcode() == Opcode::Call).then(|| self.operands().pop())?.filter(|callee| callee.is_function())
+    }
+
+    /// The text of the `asm!` that a call runs.
+    pub fn assembly(self) -> Option<String> {
+        let callee = (self.opcode() == Opcode::Call).then(|| self.operands().pop())??;
+        let mut len = 0;
+        // SAFETY: any value can be asked what it is, and only an `asm!` is asked for its text.
+        unsafe {
+            let is_it = !call!(LLVMIsAInlineAsm(callee.0)).is_null();
+            is_it.then(|| text(call!(LLVMGetInlineAsmAsmString(callee.0, &mut len)), len))
+        }
+    }
+
+    /// The instructions that can run just before this one. The first of a function has none.
+    pub fn predecessors(self) -> Vec<Self> {
+        assert!(self.is_instruction());
+        // SAFETY: it is an instruction, and so is in a block. The users of a block are the branches to it.
+        unsafe {
+            match call!(LLVMGetPreviousInstruction(self.0)) {
+                previous if !previous.is_null() => vec![Self::new(previous)],
+                _ => Self::new(call!(LLVMBasicBlockAsValue(call!(LLVMGetInstructionParent(self.0))))).users(),
+            }
+        }
+    }
+
+    pub fn is_signed_comparison(self) -> bool {
+        const FIRST_SIGNED: c_uint = 38;
+        // SAFETY: any value can be asked, and one that is no comparison gives 0.
+        unsafe { call!(LLVMGetICmpPredicate(self.0)) >= FIRST_SIGNED }
     }
 
     /// The ordering of an atomic instruction that both reads and writes.

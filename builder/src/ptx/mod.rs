@@ -3,6 +3,9 @@
 
 mod byte_parameters;
 mod checks;
+mod control_flow;
+mod counters;
+mod failed_checks;
 mod launch_bounds;
 mod narrow_stores;
 mod negation;
@@ -49,6 +52,9 @@ pub fn finish(text: &str) -> Result<(Image, Vec<Listing>)> {
     checks::refuse(&ptx, &graph, &services)?;
     let of_services = graph.functions().map(String::from).collect();
     traps::report_instead(&mut ptx, &of_services)?;
+    // This comes first, since the copies of a report hide registers by others of the same names.
+    ptx.items.iter_mut().filter_map(|item| item.body.as_mut()).for_each(counters::narrow);
+    failed_checks::inline_reports(&mut ptx, &of_services);
     stack_guard::insert(&mut ptx, &services, &sources(text))?;
     launch_bounds::insert(&mut ptx, &services)?;
     recursion::repair(&mut ptx);

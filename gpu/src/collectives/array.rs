@@ -1,16 +1,18 @@
 //! Handles to arrays in on-chip and device memory.
 //!
 //! Reading needs `&` and is plain. Writing needs `&mut` and goes through a collective, which puts a
-//! barrier on each side. So while any lane reads plainly, none writes.
+//! barrier on each side. So while any lane reads plainly, none writes, and each handle can dereference to a slice.
 
 use core::marker::PhantomData;
+use core::ops::Deref;
 
 use bytemuck::{Pod, Zeroable};
 use dwell_shared::packet::Span;
 
-use super::cells::{Cells, element};
+use super::cells::Cells;
+use super::index::{ArrayIndex, Rows, indexable, slice_of};
 use super::state::{self, State, Store};
-use crate::context::on_chip::ChangedBytes;
+use crate::context::on_chip::{ChangedBytes, SIZE_BITS};
 use crate::hardware;
 
 /// The `N` of an [`OnChip`] whose length is chosen at run time.
@@ -40,9 +42,16 @@ impl<T: Pod, const N: usize> OnChip<T, N> {
 
     #[inline(always)]
     fn parts(&self) -> (*mut T, usize) {
-        // The mask changes nothing, but shows the compiler that it may merge accesses.
-        let start = hardware::on_chip().wrapping_add((self.offset & !15) as usize);
-        (start.cast(), if N == RUN_TIME { self.len as usize } else { N })
+        // The masks change nothing. They show the compiler that it may merge accesses, and that indices fit 32 bits.
+        let start = hardware::on_chip_arrays().wrapping_add((self.offset & !15) as usize);
+        let len = if size_of::<T>() == 0 { self.len } else { self.len & SIZE_BITS };
+        (start.cast(), if N == RUN_TIME { len as usize } else { N })
+    }
+
+    /// Where it starts in on-chip memory, and the bytes that it takes there.
+    #[inline(always)]
+    pub(crate) fn place(&self) -> (u32, u32) {
+        (self.offset, state::padded::<T>(self.len()) as u32)
     }
 }
 
@@ -87,7 +96,7 @@ pub type Inline<'a, T> = Slice<'a, T>;
 impl<T> Slice<'_, T> {
     #[inline(always)]
     fn parts(&self) -> (*mut T, usize) {
-        (self.0.as_ptr().cast_mut(), self.0.len())
+        (hardware::in_buffer(self.0.as_ptr() as u64).cast(), self.0.len())
     }
 }
 
@@ -111,7 +120,7 @@ impl<T> SliceMut<'_, T> {
 
     #[inline(always)]
     fn parts(&self) -> (*mut T, usize) {
-        (self.start, self.len)
+        (hardware::in_buffer(self.start as u64).cast(), self.len)
     }
 }
 
@@ -136,7 +145,8 @@ impl<T> Kept<T> {
 
     #[inline(always)]
     fn parts(&self) -> (*mut T, usize) {
-        (self.span.address as *mut T, self.span.len as usize)
+        // A slice cannot start at the null address, even if it is empty.
+        (hardware::in_buffer(self.span.address.max(align_of::<T>() as u64)).cast(), self.span.len as usize)
     }
 }
 
@@ -190,10 +200,33 @@ macro_rules! readable {
             #[inline(always)]
             #[track_caller]
             pub fn get(&self, index: usize) -> T {
-                // SAFETY: it is in bounds, and no lane writes while the handle is shared.
-                unsafe { element(self.parts(), index).read() }
+                self[index]
+            }
+
+            /// Its elements as rows of `width`.
+            ///
+            /// # Panics
+            ///
+            /// As [`Rows::new`].
+            #[inline(always)]
+            #[track_caller]
+            pub fn rows(&self, width: impl ArrayIndex) -> Rows<'_, T> {
+                Rows::new(self, width)
             }
         }
+
+        impl<$($generics)*> Deref for $handle {
+            type Target = [T];
+
+            #[inline(always)]
+            fn deref(&self) -> &[T] {
+                let (start, len) = self.parts();
+                // SAFETY: the parts are those of a live array, and no lane writes while the handle is shared.
+                unsafe { slice_of(start, len) }
+            }
+        }
+
+        indexable!([$($generics)*] $handle => T);
     )*};
 }
 
@@ -244,7 +277,7 @@ writable! {
     [T: Pod, const N: usize] OnChip<T, N> {
         #[inline(always)]
         fn touch(&self, changed: &mut ChangedBytes) {
-            changed.include(self.offset, state::padded::<T>(self.len()) as u32);
+            changed.include(self.offset & !15, (self.len() * size_of::<T>()) as u32);
         }
     }
     [T: Pod] SliceMut<'_, T> {}

@@ -4,32 +4,51 @@ use core::marker::PhantomData;
 
 use bytemuck::Pod;
 
+use super::loops;
 use super::state::{self, State, Store};
 use crate::hardware;
-use crate::primitives::{Chunk, WARP};
+use crate::primitives::{Chunk, MOST_LANES, WARP};
 
 /// A lane's identity. It exists only inside the closures that lanes run apart, so a handler's own
 /// control flow cannot depend on it.
 #[derive(Clone, Copy)]
 #[doc(alias = "thread", alias = "threadIdx")]
-pub struct Lane<'a>(PhantomData<&'a ()>);
+pub struct Lane<'a> {
+    index: u32,
+    closure: PhantomData<&'a ()>,
+}
 
 impl Lane<'_> {
+    /// Reads the lane's number from the hardware.
     #[inline(always)]
-    pub(crate) fn new() -> Self {
-        Self(PhantomData)
+    pub(crate) fn current() -> Self {
+        Self { index: hardware::lane() as u32, closure: PhantomData }
     }
 
     /// Its number in the block.
     #[inline(always)]
     pub fn index(self) -> usize {
-        hardware::lane()
+        // SAFETY: no block is larger.
+        unsafe { core::hint::assert_unchecked(self.index < MOST_LANES as u32) };
+        self.index as usize
     }
 
     /// Its number in its warp, below 32.
     #[inline(always)]
     pub fn in_warp(self) -> usize {
         self.index() % WARP
+    }
+
+    /// Its share of the indices below `count`, when its warp shares them out: its number in the warp, and every 32nd after.
+    /// [`Warp::stride`](crate::Warp::stride) has an example.
+    ///
+    /// # Panics
+    ///
+    /// If `count` is above 2³¹.
+    #[inline(always)]
+    #[track_caller]
+    pub fn stride(self, count: usize) -> impl Iterator<Item = usize> + use<> {
+        loops::strided(self.in_warp(), count, WARP)
     }
 }
 

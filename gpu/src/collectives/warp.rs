@@ -3,6 +3,7 @@
 use bytemuck::Pod;
 use dwell_shared::tagged;
 
+use super::loops;
 use super::number::Number;
 use super::per_lane::{Lane, PerLane};
 use super::target::Target;
@@ -12,27 +13,128 @@ use crate::primitives::{Fold, WARP};
 /// One warp's part in [`Block::warps`](crate::Block::warps). Its lanes run the closure's body with
 /// the same values, and differ only inside [`each_lane`](Self::each_lane). That method of `Block` has an example.
 pub struct Warp<T> {
-    pub(crate) targets: T,
+    pub(super) targets: T,
+    pub(super) lane: Lane<'static>,
+    /// How many warps the block has.
+    warps: usize,
+    /// Whether no lane can have panicked by itself since all 32 were last counted.
+    pub(super) is_known_whole: bool,
 }
 
 impl<T: Target> Warp<T> {
+    #[inline(always)]
+    pub(super) fn new(targets: T, lane: Lane<'static>, lanes: usize) -> Self {
+        Self { targets, lane, warps: lanes / WARP, is_known_whole: false }
+    }
+
     /// Its number in the block.
     #[inline(always)]
     pub fn index(&self) -> usize {
-        hardware::lane() / WARP
+        self.lane.index() / WARP
+    }
+
+    /// This warp's share of the indices below `count`: its own number, and on from there in steps of the number of warps.
+    ///
+    /// ```
+    /// # use dwell_gpu::*;
+    /// # fn example(block: &mut Block, matrix: Rows<f32>, mut sums: SliceMut<f32>) {
+    /// // A warp for each row, and a lane for every 32nd column.
+    /// block.warps(&mut sums, |warp| {
+    ///     for r in warp.stride(matrix.len()) {
+    ///         let row = &matrix[r];
+    ///         let parts = warp.each_lane(|lane, _| lane.stride(row.len()).map(|c| row[c]).sum::<f32>());
+    ///         let sum = warp.sum(&parts);
+    ///         warp.once(|sums| sums[r].set(sum));
+    ///     }
+    /// });
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `count` is above 2³¹.
+    #[inline(always)]
+    #[track_caller]
+    pub fn stride(&self, count: usize) -> impl Iterator<Item = usize> + use<T> {
+        loops::strided(self.index(), count, self.warps)
+    }
+
+    /// Runs `work` for each index below `count`, spread over the warp's lanes. The warp's later closures see its writes.
+    ///
+    /// # Panics
+    ///
+    /// If `count` is above 2³¹.
+    #[inline(always)]
+    #[track_caller]
+    pub fn for_each(&mut self, count: usize, work: impl Fn(usize, T::View<'_>) + Sync) {
+        let share = self.lane.stride(count);
+        // SAFETY: `Block::warps` holds the barriers, and a view cannot leave `work`.
+        self.apart(|_, targets| share.for_each(|i| work(i, unsafe { targets.view() })));
     }
 
     /// Runs `work` on every lane. The warp's later closures see its writes.
     #[inline(always)]
     #[track_caller]
     pub fn each_lane<R: Pod>(&mut self, work: impl Fn(Lane<'_>, T::View<'_>) -> R + Sync) -> PerLane<R> {
-        let _inside = hardware::collective();
         // SAFETY: `Block::warps` holds the barriers, and the view cannot leave `work`.
-        let result = work(Lane::new(), unsafe { self.targets.view() });
+        PerLane(self.apart(|lane, targets| work(lane, unsafe { targets.view() })))
+    }
+
+    /// Runs the user's code on each lane by itself, and then publishes what it wrote to the warp.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn apart<R>(&mut self, work: impl FnOnce(Lane<'_>, &mut T) -> R) -> R {
+        let _inside = self.enter();
+        let result = work(self.lane, &mut self.targets);
         if T::SHARED {
             hardware::warp_barrier();
         }
-        PerLane(result)
+        result
+    }
+
+    /// Enters a collective that runs a closure of the user's, in which a lane may panic while the others go on.
+    #[inline(always)]
+    #[track_caller]
+    fn enter(&mut self) -> impl Sized + use<T> {
+        self.is_known_whole = false;
+        hardware::collective()
+    }
+
+    /// One bit for each lane, the first lane's lowest, which is set if `vote` holds there.
+    ///
+    /// ```
+    /// # use dwell_gpu::*;
+    /// # fn example(warp: &mut Warp<()>, values: PerLane<f32>) {
+    /// let first_negative = warp.ballot(|lane| values.get(lane) < 0.0).trailing_zeros();
+    /// # }
+    /// ```
+    #[inline(always)]
+    #[track_caller]
+    #[doc(alias = "ballot_sync")]
+    pub fn ballot(&mut self, vote: impl Fn(Lane<'_>) -> bool + Sync) -> u32 {
+        let _inside = self.enter();
+        hardware::ballot(vote(self.lane))
+    }
+
+    /// Whether `vote` holds on any lane.
+    #[inline(always)]
+    #[track_caller]
+    pub fn any(&mut self, vote: impl Fn(Lane<'_>) -> bool + Sync) -> bool {
+        self.ballot(vote) != 0
+    }
+
+    /// Whether `vote` holds on every lane.
+    #[inline(always)]
+    #[track_caller]
+    pub fn all(&mut self, vote: impl Fn(Lane<'_>) -> bool + Sync) -> bool {
+        !self.any(|lane| !vote(lane))
+    }
+
+    /// The number of lanes on which `vote` holds.
+    #[inline(always)]
+    #[track_caller]
+    pub fn count(&mut self, vote: impl Fn(Lane<'_>) -> bool + Sync) -> usize {
+        self.ballot(vote).count_ones() as usize
     }
 
     /// Runs `work` on the warp's first lane, and gives every lane the result.
@@ -63,8 +165,8 @@ impl<T: Target> Warp<T> {
     #[track_caller]
     #[doc(alias = "shfl_sync")]
     pub fn shuffle<V: Pod>(&mut self, values: &PerLane<V>, from: impl Fn(Lane<'_>) -> usize + Sync) -> PerLane<V> {
-        let _inside = hardware::collective();
-        let from = from(Lane::new());
+        let _inside = self.enter();
+        let from = from(self.lane);
         assert!(from < WARP, "no such lane in a warp");
         PerLane(shuffle(values.0, from))
     }
@@ -73,7 +175,7 @@ impl<T: Target> Warp<T> {
     #[inline(always)]
     #[track_caller]
     pub fn reduce<V: Pod>(&mut self, values: &PerLane<V>, combine: impl Fn(V, V) -> V + Sync) -> V {
-        let _inside = hardware::collective();
+        let _inside = self.enter();
         reduce(values.0, combine)
     }
 
@@ -105,7 +207,7 @@ impl<T: Target> Warp<T> {
     #[inline(always)]
     #[track_caller]
     pub fn scan<V: Pod>(&mut self, values: &PerLane<V>, identity: V, combine: impl Fn(V, V) -> V + Sync) -> PerLane<V> {
-        let _inside = hardware::collective();
+        let _inside = self.enter();
         PerLane(scan(values.0, identity, combine).0)
     }
 }

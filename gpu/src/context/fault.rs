@@ -8,9 +8,29 @@ use crate::hardware;
 use crate::hardware::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// Marks the service as faulted, and writes the record if no other lane has. The lane must then end.
+#[inline(always)]
+pub fn raise(file: &str, line: u32, message: &str) {
+    // No slicing: Rust-CUDA keeps its bounds check, and a path to a panic would make this function recursive.
+    let file_len = file.len().min(Fault::FILE_BYTES);
+    let message_len = message.len().min(Fault::MESSAGE_BYTES);
+    let end_of_path = file.as_ptr().wrapping_add(file.len() - file_len);
+    // SAFETY: both lengths fit their texts and their fields.
+    unsafe { dwell_report_fault(end_of_path, file_len as u32, line, message.as_ptr(), message_len as u32) }
+}
+
+/// The body of [`raise`]. The builder copies its PTX into the places that call it, so it must be short and call nothing.
+///
+/// Each text must have that many bytes, which must fit its field of the record.
 #[cold]
 #[inline(never)]
-pub fn raise(file: &str, line: u32, message: &str) {
+#[cfg_attr(target_os = "cuda", unsafe(no_mangle))]
+unsafe extern "C" fn dwell_report_fault(
+    file: *const u8,
+    file_len: u32,
+    line: u32,
+    message: *const u8,
+    message_len: u32,
+) {
     let header = header();
     // SAFETY: after set-up, every access to the flag is atomic or volatile.
     if unsafe { AtomicU32::from_ptr(header.faulted.as_ptr()) }.swap(1, Relaxed) != 0 {
@@ -31,9 +51,6 @@ pub fn raise(file: &str, line: u32, message: &str) {
     let method = header.polled_method.get().checked_sub(1).unwrap_or(field!(&header.request, method).get());
     let mailbox = header.mailbox.get();
     let record = mailbox.fault_record();
-    // No slicing: Rust-CUDA keeps its bounds check, and a path to a panic would make this function recursive.
-    let file_len = file.len().min(Fault::FILE_BYTES);
-    let message_len = message.len().min(Fault::MESSAGE_BYTES);
     // SAFETY: one lane of the whole service gets here, the host reads the record only once it is raised, and both lengths
     // fit their texts and their fields.
     unsafe {
@@ -41,11 +58,21 @@ pub fn raise(file: &str, line: u32, message: &str) {
         (*record).block = hardware::block() as u32;
         (*record).lane = hardware::lane() as u32;
         (*record).line = line;
-        let end_of_path = file.as_ptr().add(file.len() - file_len);
-        (&raw mut (*record).file).cast::<u8>().copy_from_nonoverlapping(end_of_path, file_len);
-        (&raw mut (*record).message).cast::<u8>().copy_from_nonoverlapping(message.as_ptr(), message_len);
+        copy(file, (&raw mut (*record).file).cast(), file_len);
+        copy(message, (&raw mut (*record).message).cast(), message_len);
     }
     steps::end(mailbox.fault_raised());
+}
+
+/// Copies bytes in as little code as can be. Both addresses must be valid for that many.
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, mut len: u32) {
+    while len > 0 {
+        hardware::keep_rolled();
+        len -= 1;
+        // SAFETY: the index is below the first `len`.
+        unsafe { to.add(len as usize).write(from.add(len as usize).read()) };
+    }
 }
 
 /// As [`raise`], for the faults that the simulator finds. `mailbox` must be the running service's.

@@ -54,6 +54,8 @@ pub struct SavedHeader {
     first_address: Cell<*mut ()>,
     /// The start of each lease: its `watch`.
     watch: Cell<u32>,
+    /// The first lane, in a collective: the offset of the pool's first free stretch, or 0.
+    first_free: Cell<u32>,
     /// The profiler: when the current request started.
     pub(super) started_at: Cell<u64>,
     /// Any lane, atomically. A service that has a control block keeps the log's cursor there instead.
@@ -141,6 +143,7 @@ pub unsafe fn set_up_grid(grid: &GridParams, pool: usize) {
     header.workers.set(0);
     header.pool_used.set(pool as u32);
     header.pool_limit.set(pool as u32);
+    header.first_free.set(0);
     field!(&header.request, method).set(grid.task.name);
     header.polled_method.set(0);
     header.watch.set(grid.watch as u32);
@@ -213,23 +216,20 @@ pub fn arrivals(odd: bool) -> &'static AtomicU32 {
     unsafe { AtomicU32::from_ptr(count.as_ptr()) }
 }
 
-/// Whether one of those counts is 0, and no lane has panicked. The two reads overlap, and take one branch.
+/// Whether one of those counts is 0. A barrier must have followed this lane's arrival.
+///
+/// The read is plain, since ptxas slows every loop of a kernel that reports a fault on the strength of a volatile one. It
+/// races only if lanes have diverged, and then any value will do.
 #[inline(always)]
 pub fn have_all_arrived(arrivals: &AtomicU32) -> bool {
-    // SAFETY: the reference is valid, and PTX treats volatile as relaxed.
-    let missing = unsafe { arrivals.as_ptr().read_volatile() };
-    missing | header().faulted.get_volatile() == 0
+    // SAFETY: the reference is valid, and the barrier has ordered the arrivals of all lanes that are in step with this one.
+    unsafe { arrivals.as_ptr().read() == 0 }
 }
 
-/// Takes `bytes` of the pool, and gives their offset. It does not check them against [`pool_limit`].
-///
-/// # Safety
-///
-/// Only the first lane may call it, or two would get the same bytes.
+/// Where the pool's unused end starts, and where its first free stretch before that does.
 #[inline(always)]
-pub unsafe fn take_from_pool(bytes: u32) -> u32 {
-    let used = &header().pool_used;
-    used.replace(used.get().wrapping_add(bytes))
+pub(super) fn pool_marks() -> (&'static Cell<u32>, &'static Cell<u32>) {
+    (&header().pool_used, &header().first_free)
 }
 
 /// The offset at which the pool ends.
@@ -248,9 +248,9 @@ mod tests {
         assert_eq!(
             layout!(SavedHeader:
                 mailbox saved request pacer faulted pool_used pool_limit deadline left_at control_block workers
-                request_waits polled_method first_address watch started_at journals events request_cursors reply_cursors
+                request_waits polled_method first_address watch first_free started_at journals events request_cursors reply_cursors
             ),
-            [0, 8, 16, 32, 48, 52, 56, 64, 72, 80, 88, 92, 96, 104, 112, 120, 128, 176, 208, 336, 464]
+            [0, 8, 16, 32, 48, 52, 56, 64, 72, 80, 88, 92, 96, 104, 112, 116, 120, 128, 176, 208, 336, 464]
         );
         assert_eq!(layout!(CurrentRequest: method bytes id client reply_at), [0, 4, 8, 12, 14, 16]);
         assert_eq!(layout!(Pacer: misses delay replied_at), [0, 4, 8, 16]);

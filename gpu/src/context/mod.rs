@@ -11,6 +11,7 @@ mod layout;
 mod mailbox;
 pub mod on_chip;
 mod pacer;
+mod pool;
 #[cfg(target_os = "cuda")]
 pub mod reports;
 mod roles;
@@ -22,4 +23,5 @@ pub use self::header::{
 pub use self::layout::{FLOW_RECORD_BYTES, Layout, MIN_SCRATCH, SCHEDULE_BYTES, WARP_SLOT, scratch_bytes};
 pub use self::mailbox::MailboxRef;
 pub use self::pacer::{Pacer, UNPACED};
+pub use self::pool::ArrayPool;
 pub use self::roles::{EndpointRole, ProfilerRole, SchedulerRole, WorkerRole};

@@ -7,6 +7,9 @@ use core::ops::Range;
 
 use crate::hardware;
 
+/// A mask of the bits that a size in on-chip memory can have.
+pub const SIZE_BITS: u32 = (1 << 24) - 1;
+
 /// The address of this offset in the block's on-chip memory.
 #[inline(always)]
 pub fn at<T>(offset: usize) -> *mut T {
@@ -71,7 +74,9 @@ impl ChangedBytes {
 
     #[inline(always)]
     pub(crate) fn range(&self) -> Range<usize> {
-        self.from.min(self.to) as usize..self.to as usize
+        // Arrays start at multiples of 16 bytes. Their ends are rounded here, off the handlers' path.
+        let to = self.to.next_multiple_of(16);
+        self.from.min(to) as usize..to as usize
     }
 }
 

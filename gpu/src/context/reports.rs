@@ -1,5 +1,6 @@
 //! How a lane on a GPU comes to report a fault: from the panic handler, or from code that the builder's PTX passes add.
 
+use core::panic::Location;
 use core::{slice, str};
 
 use super::fault;
@@ -11,6 +12,20 @@ use crate::hardware;
 pub fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
     let (file, line) = info.location().map_or(("", 0), |at| (at.file(), at.line()));
     fault::raise(file, line, info.message().as_str().unwrap_or_default());
+    hardware::exit()
+}
+
+/// The builder puts this in the place of `core`'s report of a bad index into a slice, whose message is no literal.
+#[unsafe(no_mangle)]
+extern "C" fn dwell_panic_on_index(_index: usize, _len: usize, at: &Location<'_>) -> ! {
+    fault::raise(at.file(), at.line(), "index out of bounds");
+    hardware::exit()
+}
+
+/// The same for a bad range.
+#[unsafe(no_mangle)]
+extern "C" fn dwell_panic_on_range(_start: usize, _end: usize, _len: usize, at: &Location<'_>) -> ! {
+    fault::raise(at.file(), at.line(), "range out of bounds");
     hardware::exit()
 }
 

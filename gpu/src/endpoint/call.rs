@@ -76,7 +76,7 @@ impl<'a> Call<'a> {
     unsafe fn buffer<T>(&self, offset: usize) -> (*mut T, usize) {
         // SAFETY: a buffer travels as its span.
         let span = unsafe { self.value::<Span>(offset) };
-        (span.address as *mut T, span.len as usize)
+        (hardware::in_buffer(span.address).cast(), span.len as usize)
     }
 
     /// A buffer to read.

@@ -3,6 +3,7 @@
 use bytemuck::Pod;
 
 use crate::collectives::{array::Slice, cells::Cells};
+use crate::hardware;
 
 /// What can be an argument of a child: `Pod`, [`Slice`] or [`Cells`].
 ///
@@ -13,7 +14,14 @@ use crate::collectives::{array::Slice, cells::Cells};
     message = "`{Self}` cannot be passed to a child",
     note = "a child runs on other blocks, and takes `Pod` values, `Slice<T>` and `Cells<T>`"
 )]
-pub unsafe trait Portable: Copy {}
+pub unsafe trait Portable: Copy {
+    /// The same value, with what the compiler knew of it before it travelled.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn arrived(self) -> Self {
+        self
+    }
+}
 
 // SAFETY: it is plain bytes.
 #[diagnostic::do_not_recommend]
@@ -21,7 +29,14 @@ unsafe impl<T: Pod> Portable for T {}
 // SAFETY: a flow has only those that came with its request, which are in device memory.
 unsafe impl<T: Pod> Portable for Slice<'_, T> {}
 // SAFETY: a flow has only those that came with its request, which every block can reach.
-unsafe impl<T: Pod> Portable for Cells<'_, T> {}
+unsafe impl<T: Pod> Portable for Cells<'_, T> {
+    #[inline(always)]
+    fn arrived(self) -> Self {
+        let (start, len) = self.parts;
+        // SAFETY: these are the same elements, and cells that come with a request are in a buffer.
+        unsafe { Self::new((hardware::in_buffer(start as u64).cast(), len)) }
+    }
+}
 
 /// A list of arguments: `()`, or a list and one more. They travel one by one, since a tuple has padding.
 #[allow(clippy::missing_safety_doc, reason = "each pointer must be to `BYTES` bytes, aligned to 16")]
@@ -61,6 +76,6 @@ impl<Earlier: Arguments, Last: Portable> Arguments for (Earlier, Last) {
     #[inline(always)]
     unsafe fn take(from: *const u8) -> Self {
         // SAFETY: `put` wrote the earlier arguments and the last at these offsets.
-        unsafe { (Earlier::take(from), from.add(Self::BYTES - size_of::<Last>()).cast::<Last>().read()) }
+        unsafe { (Earlier::take(from), from.add(Self::BYTES - size_of::<Last>()).cast::<Last>().read().arrived()) }
     }
 }

@@ -12,7 +12,6 @@ use dwell_shared::task_queue::{self, Task};
 use super::arguments::Arguments;
 use super::worker_state::NONE;
 use crate::collectives::block::Block;
-use crate::context::on_chip::Volatile;
 use crate::context::{ControlBlockRef, WorkerRole};
 use crate::hardware;
 
@@ -57,16 +56,19 @@ pub struct Assignment {
 
 impl Assignment {
     /// What a worker's first warp has chosen, among `shares` workers. The entry is [`NONE`] once the lease is over.
+    ///
+    /// The reads are plain. Were they volatile, ptxas would take the worker's loop for a wait, and slow each child's loops.
     #[inline(always)]
     pub fn chosen_by(worker: WorkerRole, shares: u32) -> Self {
         let state = worker.state();
-        let entry = state.entry.get_volatile();
-        let index = state.index.get_volatile();
-        let count = state.task[Task::BLOCKS_WORD].get_volatile();
-        let first_worker = state.task[Task::FIRST_WORD].get_volatile() % MAX_SHARES as u32;
+        let entry = state.entry.get();
+        let index = state.index.get();
+        let count = state.task[Task::BLOCKS_WORD].get();
+        let first_worker = state.task[Task::FIRST_WORD].get() % MAX_SHARES as u32;
         let own = hardware::block() as u32 - 1;
-        let index =
-            if index == NONE { own + if own < first_worker { shares } else { 0 } - first_worker } else { index };
+        let first_index = own + if own < first_worker { shares } else { 0 } - first_worker;
+        // With a branch, the reads would not overlap.
+        let index = core::hint::select_unpredictable(index == NONE, first_index, index);
         Self { entry, part: Part { index, count }, partial: state.partial(entry) }
     }
 }

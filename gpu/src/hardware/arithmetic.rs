@@ -1,5 +1,8 @@
 //! The hardware layer's packed and approximate arithmetic, in PTX.
 
+use super::compiler::{keep_converged, sm};
+use crate::primitives::HalfFormat;
+
 /// Runs instructions that touch no memory and give one value.
 macro_rules! pure {
     ($text:literal $(, $input:expr)*) => {{
@@ -59,4 +62,67 @@ pub fn exp2(x: f32) -> f32 {
 #[inline(always)]
 pub fn reciprocal(x: f32) -> f32 {
     pure!("rcp.approx.ftz.f32 {}, {};", x)
+}
+
+/// `1 / x.sqrt()`, as [`exp2`].
+#[inline(always)]
+pub fn reciprocal_root(x: f32) -> f32 {
+    pure!("rsqrt.approx.ftz.f32 {}, {};", x)
+}
+
+/// The logarithm to base 2, as [`exp2`].
+#[inline(always)]
+pub fn log2(x: f32) -> f32 {
+    pure!("lg2.approx.ftz.f32 {}, {};", x)
+}
+
+/// The sine, as [`exp2`].
+#[inline(always)]
+pub fn sin(x: f32) -> f32 {
+    pure!("sin.approx.ftz.f32 {}, {};", x)
+}
+
+/// The cosine, as [`exp2`].
+#[inline(always)]
+pub fn cos(x: f32) -> f32 {
+    pure!("cos.approx.ftz.f32 {}, {};", x)
+}
+
+/// As [`narrow_halves`] for `bf16`, where there is an instruction for it.
+#[inline(always)]
+pub fn narrow_bfloats(low: f32, high: f32) -> Option<u32> {
+    if sm() < 80 { None } else { Some(pure!("cvt.rn.bf16x2.f32 {0}, {2}, {1};", low, high)) }
+}
+
+/// Runs `mma.m16n8k16` on the tensor cores, where there are such. Each argument is this lane's fragment of that matrix, and
+/// all 32 lanes must be alive and call it together.
+#[inline(always)]
+pub fn multiply_fragments(format: HalfFormat, a: [u32; 4], b: [u32; 2], mut sums: [f32; 4]) -> Option<[f32; 4]> {
+    if sm() < 80 {
+        return None;
+    }
+    // The instruction wants `a` in four neighbouring registers, where two loads have not put it. ptxas would copy it there for
+    // each use and wait for the last one to end. An operation that it cannot drop makes one copy that all uses share.
+    let zero: u32 = pure!("mov.u32 {}, %ctaid.z;");
+    let a = a.map(|word| word ^ zero);
+    macro_rules! multiply {
+        ($types:literal) => {
+            core::arch::asm!(
+                concat!("mma.sync.aligned.m16n8k16.row.col.f32.", $types, ".f32"),
+                "{{{0}, {1}, {2}, {3}}}, {{{4}, {5}, {6}, {7}}}, {{{8}, {9}}}, {{{0}, {1}, {2}, {3}}};",
+                inout(reg32) sums[0], inout(reg32) sums[1], inout(reg32) sums[2], inout(reg32) sums[3],
+                in(reg32) a[0], in(reg32) a[1], in(reg32) a[2], in(reg32) a[3], in(reg32) b[0], in(reg32) b[1],
+                options(nomem, nostack),
+            )
+        };
+    }
+    keep_converged();
+    // SAFETY: the instruction reads and writes registers, no more.
+    unsafe {
+        match format {
+            HalfFormat::F16 => multiply!("f16.f16"),
+            HalfFormat::Bf16 => multiply!("bf16.bf16"),
+        }
+    }
+    Some(sums)
 }

@@ -12,6 +12,8 @@ mod compiler;
 #[path = "nvvm/mod.rs"]
 mod compiler;
 #[cfg(target_os = "cuda")]
+mod float_methods;
+#[cfg(target_os = "cuda")]
 mod grid;
 #[cfg(target_os = "cuda")]
 mod keep;

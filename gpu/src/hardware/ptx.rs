@@ -8,11 +8,11 @@ use core::arch::asm;
 
 pub use super::arithmetic::*;
 use super::compiler::{barrier_sync, intrinsic, redux, sm};
-pub use super::compiler::{begin, on_chip};
+pub use super::compiler::{begin, in_buffer, may_have_used_arrays, on_chip, on_chip_arrays};
 pub use super::grid::*;
 pub use super::racy::*;
 pub use super::unchecked::*;
-use crate::primitives::{Chunk, Fold};
+use crate::primitives::{Chunk, Fold, MOST_LANES};
 
 const ALL_LANES: u32 = u32::MAX;
 
@@ -80,7 +80,7 @@ macro_rules! compute {
 pub fn lane() -> usize {
     let lane: u32 = compute!("mov.u32 {}, %tid.x;", reg32);
     // SAFETY: no block is larger.
-    unsafe { core::hint::assert_unchecked(lane < 1024) };
+    unsafe { core::hint::assert_unchecked(lane < MOST_LANES as u32) };
     lane as usize
 }
 
@@ -100,6 +100,20 @@ pub fn cycles() -> u32 {
 #[inline(always)]
 pub fn wait_cycles(start: u32, count: u32) {
     while cycles().wrapping_sub(start) < count {}
+}
+
+/// As the first statement of a loop, has the builder keep LLVM from hoisting code out of it.
+#[inline(always)]
+pub fn hoist_nothing() {
+    // SAFETY: a comment runs nothing.
+    unsafe { asm!("// hoist nothing", options(nomem, nostack)) }
+}
+
+/// Keeps the assembler from unrolling the loop that this is in.
+#[inline(always)]
+pub fn keep_rolled() {
+    // SAFETY: a directive runs nothing.
+    unsafe { asm!(".pragma \"nounroll\";", options(nomem, nostack)) }
 }
 
 /// Tells the machine that this many polls in a row found nothing.

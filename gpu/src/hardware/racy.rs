@@ -5,6 +5,8 @@
 
 use bytemuck::Pod;
 
+use super::compiler::HAS_128_BITS;
+
 /// Reads a value that others may be writing. `from` must be valid and aligned.
 #[inline(always)]
 pub unsafe fn racy_load<T: Pod>(from: *const T) -> T {
@@ -45,6 +47,7 @@ unsafe fn copy<T, const LOADS: bool>(from: *const T, to: *mut T) {
         1 => by!(u8),
         2 => by!(u16),
         4 => by!(u32),
+        16.. if const { HAS_128_BITS } => by!(u128),
         _ => by!(u64),
     }
 }

@@ -33,6 +33,15 @@ unsafe extern "C" {
     /// compiled once and the optimiser keeps the branch that fits.
     #[link_name = "__dwell_sm"]
     pub safe fn sm() -> u32;
+
+    /// A pointer into a buffer, whose accesses are `ld.global` and the like. LLVM can also move those past on-chip ones.
+    #[link_name = "__dwell_in_buffer"]
+    pub safe fn in_buffer(address: u64) -> *mut u8;
+
+    /// Whether a lane may have read or written an array since the block's last barrier. The builder works that out for each
+    /// place in the code, so all lanes get the same answer.
+    #[link_name = "__dwell_may_have_used_arrays"]
+    pub safe fn may_have_used_arrays() -> bool;
 }
 
 /// Reduces over the lanes in `mask`. It needs sm_80.
@@ -45,9 +54,21 @@ pub fn redux(fold: Fold, value: u32, mask: u32) -> u32 {
     }
 }
 
-/// The start of the block's on-chip memory.
+/// Whether a volatile `u128` is one access.
+pub const HAS_128_BITS: bool = true;
+
+/// The start of the block's on-chip memory, for reaching the runtime's own state.
 #[inline(always)]
 pub fn on_chip() -> *mut u8 {
+    let start;
+    // SAFETY: the instruction writes its result, no more.
+    unsafe { asm!("cvta.shared.u64 {}, dwell_on_chip; // runtime", out(reg64) start, options(pure, nomem, nostack)) };
+    start
+}
+
+/// The same address, for reaching the service's arrays. The comment above lets the builder tell the two apart.
+#[inline(always)]
+pub fn on_chip_arrays() -> *mut u8 {
     let start;
     // SAFETY: the instruction writes its result, no more.
     unsafe { asm!("cvta.shared.u64 {}, dwell_on_chip;", out(reg64) start, options(pure, nomem, nostack)) };
@@ -58,15 +79,25 @@ pub fn on_chip() -> *mut u8 {
 /// accesses at an offset from it become `ld.shared` and the like instead of slower generic ones.
 #[inline(always)]
 pub fn begin() {
-    let shared = is_on_chip(on_chip());
+    assume_on_chip(on_chip());
+    assume_on_chip(on_chip_arrays());
+}
+
+#[inline(always)]
+fn assume_on_chip(start: *mut u8) {
+    let shared = is_on_chip(start);
     // SAFETY: the address was made from a shared one. LLVM drops an assumption whose condition has no
     // earlier use, so a comment uses it.
     unsafe {
         asm!("// on chip: {}", in(reg32) u32::from(shared), options(nostack));
         core::hint::assert_unchecked(shared);
-        core::hint::assert_unchecked(on_chip().addr().is_multiple_of(align_of::<Chunk>()));
+        core::hint::assert_unchecked(start.addr().is_multiple_of(align_of::<Chunk>()));
     }
 }
+
+/// Stands beside an `asm!` that all lanes of a warp must run together. The builder itself marks those as convergent.
+#[inline(always)]
+pub fn keep_converged() {}
 
 /// Keeps an exported static in the PTX, as this compiler does unasked.
 #[inline(always)]

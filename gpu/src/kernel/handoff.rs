@@ -43,7 +43,7 @@ pub unsafe fn enter<S: Service>(block: &mut Block, lease: &LeaseParams, layout: 
     } else {
         let image = lease.saved as *const Chunk;
         // SAFETY: the image is as large as on-chip memory, and each chunk has one lane.
-        block.stride(lease.on_chip as usize / CHUNK, |i| unsafe { hardware::fetch(on_chip.add(i), image.add(i)) });
+        block.stride(chunks(lease.on_chip as usize), |i| unsafe { hardware::fetch(on_chip.add(i), image.add(i)) });
         // SAFETY: the previous lease saved the fields of a service with this layout there.
         let service = unsafe { S::restore(&mut fields(block, lease)) };
         hardware::await_fetches();
@@ -121,7 +121,13 @@ unsafe fn save(block: &Block, lease: &LeaseParams, bytes: Range<usize>) {
     let from = on_chip::at::<Chunk>(bytes.start);
     let to = (lease.saved as usize + bytes.start) as *mut Chunk;
     // SAFETY: the image is as large as on-chip memory, and each chunk has one lane.
-    block.stride(bytes.len() / CHUNK, |i| unsafe { hardware::stash(to.add(i), from.add(i)) });
+    block.stride(chunks(bytes.len()), |i| unsafe { hardware::stash(to.add(i), from.add(i)) });
+}
+
+/// The chunks in some bytes of on-chip memory. The mask changes nothing, but shows the compiler that they are few.
+#[inline(always)]
+fn chunks(bytes: usize) -> usize {
+    (bytes & on_chip::SIZE_BITS as usize) / CHUNK
 }
 
 #[inline(always)]

@@ -49,6 +49,7 @@ pub unsafe trait Dispatch: PollsFlows {
             agreement::begin(unsafe { ControlBlockRef::new_unchecked(lease.control_block) }, lease.number);
         }
         loop {
+            hardware::hoist_nothing();
             if hardware::lane() < WARP {
                 // SAFETY: this is the first warp, and a barrier has ended the last request.
                 unsafe { await_request(endpoint, mailbox, layout, lease.length, &mut signal) };
@@ -65,16 +66,17 @@ pub unsafe trait Dispatch: PollsFlows {
             }
             // SAFETY: the barrier has published the poller's request.
             let call = unsafe { Call::new(endpoint, mailbox, layout) };
+            // This comes before any branch on the method, so that its reads overlap with that one.
+            let is_timed = || lease.watch & LeaseParams::TIMES != 0 && hardware::lane() == 0;
+            if is_timed() {
+                profile::start_request(endpoint);
+            }
             if call.method() == LEAVING {
                 if layout.has_flows() {
                     // The first lane's write above must be saved with the rest.
                     block.sync();
                 }
                 return;
-            }
-            let is_timed = || lease.watch & LeaseParams::TIMES != 0 && hardware::lane() == 0;
-            if is_timed() {
-                profile::start_request(endpoint);
             }
             block.begin_request();
             // SAFETY: the host sends only requests that fit this service's manifest, and every lane is here.

@@ -36,6 +36,7 @@ pub unsafe fn work<S: RunsChildren>(worker: WorkerRole, service: &mut S, block: 
         state.consent.arrive(control_block);
     }
     loop {
+        hardware::hoist_nothing();
         if hardware::lane() < WARP {
             Chooser::new(worker, control_block, S::TASK_WORDS).choose(lease.number, owes_progress);
         }

@@ -4,6 +4,8 @@ use core::array;
 
 use half::f16;
 
+use crate::primitives::HalfFormat;
+
 pub fn dot4(a: u32, b: u32, sum: u32) -> u32 {
     let pairs = a.to_le_bytes().into_iter().zip(b.to_le_bytes());
     pairs.fold(sum, |sum, (a, b)| sum.wrapping_add(u32::from(a) * u32::from(b)))
@@ -41,4 +43,28 @@ pub fn exp2(x: f32) -> f32 {
 
 pub fn reciprocal(x: f32) -> f32 {
     flushed(x.recip())
+}
+
+pub fn reciprocal_root(x: f32) -> f32 {
+    flushed(x).sqrt().recip()
+}
+
+pub fn log2(x: f32) -> f32 {
+    flushed(x).log2()
+}
+
+pub fn sin(x: f32) -> f32 {
+    flushed(x).sin()
+}
+
+pub fn cos(x: f32) -> f32 {
+    x.cos()
+}
+
+pub fn narrow_bfloats(_low: f32, _high: f32) -> Option<u32> {
+    None
+}
+
+pub fn multiply_fragments(_format: HalfFormat, _a: [u32; 4], _b: [u32; 2], _sums: [f32; 4]) -> Option<[f32; 4]> {
+    None
 }

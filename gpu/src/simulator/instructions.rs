@@ -83,7 +83,21 @@ pub fn on_chip() -> *mut u8 {
     current().on_chip.get()
 }
 
+pub use on_chip as on_chip_arrays;
+
+pub fn in_buffer(address: u64) -> *mut u8 {
+    address as *mut u8
+}
+
 pub fn begin() {}
+
+pub fn may_have_used_arrays() -> bool {
+    true
+}
+
+pub fn hoist_nothing() {}
+
+pub fn keep_rolled() {}
 
 pub fn exit() -> ! {
     current().suspend(Suspension::Exited);

@@ -5,6 +5,7 @@
 //! buffer that the host then frees. Before that barrier each lane therefore counts itself, and after it each checks the count.
 
 use super::Block;
+use crate::collectives::per_lane::Lane;
 use crate::context::{fault, header};
 use crate::hardware;
 use crate::hardware::atomic::{AtomicU32, Ordering::Relaxed};
@@ -18,6 +19,7 @@ impl Block {
     pub(crate) fn begin_request(&mut self) {
         self.has_odd_barriers = false;
         self.is_lent = false;
+        self.lane = Lane::current();
         // No lane still reads the scratch space, and a known half takes no register.
         self.half = 0;
     }
@@ -28,7 +30,7 @@ impl Block {
         // A lane that is one barrier late can arrive before the others have looked, so it must join another count.
         let count = header::arrivals(self.has_odd_barriers);
         count.fetch_add(1, Relaxed);
-        if hardware::lane() == 0 {
+        if self.lane.index() == 0 {
             count.fetch_add((self.lanes as u32).wrapping_neg(), Relaxed);
         }
         Arrivals(count)
@@ -37,8 +39,10 @@ impl Block {
     /// Ends this lane with a fault unless every lane arrived before the last barrier, and none has panicked.
     #[inline(always)]
     pub(crate) fn leave_unless_converged(&mut self, Arrivals(count): Arrivals) {
-        if !header::have_all_arrived(count) {
-            // After a panic this reports nothing more.
+        // This is read before the fault flag is tested, so that the two reads overlap.
+        let have_all_arrived = header::have_all_arrived(count);
+        self.leave_if_faulted();
+        if !have_all_arrived {
             fault::raise("", 0, "lanes have diverged: some were still in a collective when others had finished");
             hardware::exit();
         }

@@ -47,7 +47,7 @@ impl Block {
         let scratch = self.scratch::<T>();
         // SAFETY: it fits, and a barrier separates the write from the reads.
         unsafe {
-            if hardware::lane() == from {
+            if self.lane.index() == from {
                 scratch.write(value);
             }
             self.sync();
@@ -74,8 +74,8 @@ impl Block {
     #[track_caller]
     pub fn shuffle<T: Pod>(&mut self, values: &PerLane<T>, from: impl Fn(Lane<'_>) -> usize + Sync) -> PerLane<T> {
         let _inside = hardware::collective();
-        let lane = hardware::lane();
-        let from = from(Lane::new());
+        let lane = self.lane.index();
+        let from = from(self.lane);
         assert!(from < self.lanes, "no such lane in the block");
         let slots = context::scratch_bytes(self.lanes) / size_of::<u32>();
         PerLane(tagged::map_payloads(values.0, |word| {
@@ -122,9 +122,11 @@ impl Block {
         assert!(count <= u32::MAX as usize, "`append` takes at most `u32::MAX` indices");
         // SAFETY: the scratch space is aligned, and is this collective's until its last barrier.
         let appended = unsafe { AtomicU32::from_ptr(self.scratch()) };
-        if hardware::lane() == 0 {
+        if self.lane.index() == 0 {
             appended.store(0, Relaxed);
         }
+        let _inside = hardware::collective();
+        self.barrier();
         self.for_each(count, array, |i, array| {
             if let Some(value) = item(i) {
                 let at = appended.fetch_add(1, Relaxed) as usize;
@@ -133,6 +135,7 @@ impl Block {
                 }
             }
         });
-        appended.load(Relaxed) as usize
+        // SAFETY: a barrier has followed the last addition. ptxas would slow loops for a check that rests on an atomic read.
+        unsafe { appended.as_ptr().read() as usize }
     }
 }

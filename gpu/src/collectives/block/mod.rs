@@ -5,16 +5,19 @@ mod convergence;
 mod exchange;
 mod pool;
 mod reduce;
+mod vote;
 
 use bytemuck::Pod;
 
 use super::array::Array;
+use super::loops::{self, MOST_STRIDED};
 use super::per_lane::{Lane, PerLane};
 use super::target::Target;
 use super::warp::Warp;
 use crate::context::on_chip::{self, ChangedBytes};
 use crate::context::{self, Layout};
 use crate::hardware;
+use crate::primitives::MOST_LANES;
 
 /// All the lanes of a service, acting together.
 ///
@@ -36,6 +39,8 @@ use crate::hardware;
 #[doc(alias = "thread block", alias = "CTA", alias = "syncthreads", alias = "__syncthreads")]
 pub struct Block {
     lanes: usize,
+    /// This lane. It is read afresh for each request, so that nothing computed from it is held in registers between them.
+    lane: Lane<'static>,
     /// Where the scratch space starts.
     scratch: usize,
     /// Which half of the scratch space was lent last.
@@ -54,6 +59,7 @@ impl Block {
     pub(crate) fn new(lanes: usize, layout: Layout) -> Self {
         Self {
             lanes,
+            lane: Lane::current(),
             scratch: layout.scratch,
             half: 0,
             has_odd_barriers: false,
@@ -151,7 +157,7 @@ impl Block {
         work: impl Fn(Lane<'_>, T::View<'_>) -> R + Sync,
     ) -> PerLane<R> {
         // SAFETY: `writing` holds the barriers, and the view cannot leave `work`.
-        PerLane(self.writing(targets, |_, mut targets| work(Lane::new(), unsafe { targets.view() })))
+        PerLane(self.writing(targets, |block, mut targets| work(block.lane, unsafe { targets.view() })))
     }
 
     /// Runs sequential logic on the first lane, and gives every lane the result. It may write `targets`.
@@ -186,7 +192,7 @@ impl Block {
     #[inline(always)]
     #[track_caller]
     pub fn warps<T: Target>(&mut self, targets: T, work: impl Fn(&mut Warp<T>) + Sync) {
-        self.writing(targets, |_, targets| work(&mut Warp { targets }));
+        self.writing(targets, |block, targets| work(&mut Warp::new(targets, block.lane, block.lanes)));
     }
 
     /// The barrier before keeps writes from lanes that still read, and the one after publishes them.
@@ -195,7 +201,7 @@ impl Block {
     fn writing<T: Target, R>(&mut self, targets: T, work: impl FnOnce(&mut Self, T) -> R) -> R {
         let _inside = hardware::collective();
         targets.touch(&mut self.changed);
-        if T::SHARED {
+        if T::SHARED && hardware::may_have_used_arrays() {
             self.barrier();
         }
         let result = work(self, targets);
@@ -206,12 +212,23 @@ impl Block {
     }
 
     /// Visits this lane's share of the indices below `count`.
+    ///
+    /// It counts in 32 bits, and so takes a huge `count` in parts. The compiler drops that outer loop where it knows `count` to be small.
     #[inline(always)]
     pub(crate) fn stride(&self, count: usize, mut visit: impl FnMut(usize)) {
-        let mut i = hardware::lane();
-        while i < count {
-            visit(i);
-            i += self.lanes;
+        let part = MOST_STRIDED / MOST_LANES * self.lanes;
+        let mut start = 0;
+        loop {
+            let left = count - start;
+            for i in loops::strided(self.lane.index(), left.min(part), self.lanes) {
+                // SAFETY: `i` is below `left`. Saying so spares `visit` its own checks against `count`.
+                unsafe { core::hint::assert_unchecked(start + i < count) };
+                visit(start + i);
+            }
+            if left <= part {
+                return;
+            }
+            start += part;
         }
     }
 

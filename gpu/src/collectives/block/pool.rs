@@ -1,18 +1,17 @@
-//! Handing out on-chip memory.
+//! Handing out on-chip memory, and taking it back.
 
 use bytemuck::Pod;
 use dwell_shared::manifest::MAX_ALIGN;
 
 use super::Block;
 use crate::collectives::array::{OnChip, RUN_TIME};
-use crate::collectives::state;
-use crate::context::header;
+use crate::collectives::{state, target::Target};
+use crate::context::{ArrayPool, header};
 
 impl Block {
     /// Makes an on-chip array whose element `i` is `element(i)`.
     ///
-    /// Each such field of the service has room reserved. On-chip memory is never given back, so
-    /// making more takes spare room.
+    /// Each such field of the service has room reserved, which is never given back. Making more takes spare room.
     ///
     /// ```
     /// # use dwell_gpu::*;
@@ -32,7 +31,7 @@ impl Block {
     }
 
     /// Makes an on-chip array of `len` elements, rounded up to 16 bytes, from the spare room that the
-    /// host granted.
+    /// host granted. The room stays taken until [`free`](Self::free), even if the array is dropped.
     ///
     /// ```
     /// # use dwell_gpu::*;
@@ -50,16 +49,52 @@ impl Block {
         self.fill(len, element)
     }
 
+    /// Gives an array's room back for later [`alloc`](Self::alloc)s, and leaves the array empty.
+    ///
+    /// Arrays never move, so a new one needs its room in one piece. Neighbouring pieces that are free become one.
+    ///
+    /// ```
+    /// # use dwell_gpu::*;
+    /// # fn example(block: &mut Block, table: &mut OnChip<f32>, weights: Slice<f32>) {
+    /// block.free(table);
+    /// *table = block.alloc(weights.len(), |i| weights[i]);
+    /// # }
+    /// ```
+    #[inline(always)]
+    #[track_caller]
+    pub fn free<T: Pod>(&mut self, array: &mut OnChip<T>) {
+        let mut array = core::mem::take(array);
+        let (offset, bytes) = array.place();
+        self.with_pool(&mut array, |pool| {
+            if bytes > 0 {
+                pool.give_back(offset, bytes);
+            }
+        });
+    }
+
+    /// Runs `work` on the first lane, once no lane uses `targets`.
+    #[inline(always)]
+    #[track_caller]
+    fn with_pool<R: Pod>(&mut self, targets: impl Target, work: impl Fn(ArrayPool) -> R + Sync) -> R {
+        let start = self.pool_start;
+        // The list of free stretches runs through the whole pool.
+        self.changed.include(start, header::pool_limit() - start);
+        // SAFETY: `once` runs this on the first lane.
+        self.once(targets, |_| work(unsafe { ArrayPool::assume(start) }))
+    }
+
     #[inline(always)]
     #[track_caller]
     fn fill<T: Pod, const N: usize>(&mut self, len: usize, element: impl Fn(usize) -> T + Sync) -> OnChip<T, N> {
         let bytes = state::padded::<T>(len.min(u32::MAX as usize));
-        // SAFETY: `once` runs this on the first lane.
-        let offset = self.once((), |()| unsafe { header::take_from_pool(bytes as u32) });
+        let offset = self.with_pool((), |pool| pool.take(bytes as u32));
         // A lane that has diverged gets the offset from some other collective, so it may be any number.
         assert!(offset >= self.pool_start && offset.is_multiple_of(MAX_ALIGN as u32), "lanes have diverged");
         let fits = len <= u32::MAX as usize && offset as usize + bytes <= header::pool_limit() as usize;
-        assert!(fits, "out of on-chip memory; grant more with `Options::spare_on_chip`");
+        assert!(
+            fits,
+            "out of on-chip memory; grant more with `Options::spare_on_chip`, or give some back with `Block::free`"
+        );
         // SAFETY: these bytes are within the pool, and were unused.
         let mut array = unsafe { OnChip::new(offset as usize, len) };
         self.update(&mut array, |i, _| element(i));

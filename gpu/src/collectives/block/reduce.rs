@@ -113,7 +113,7 @@ impl Block {
         self.writing(array, |block, array| {
             // SAFETY: `writing` holds the barriers.
             let cells = unsafe { array.cells() };
-            let lane = hardware::lane();
+            let lane = block.lane.index();
             let mut carried = identity;
             for tile in 0..cells.len().div_ceil(block.lanes) {
                 let i = tile * block.lanes + lane;
@@ -152,11 +152,11 @@ impl Block {
     /// Gives lane `i` of every `width` the value of warp `i`'s last lane, or `identity` if there is no
     /// such warp.
     #[inline(always)]
-    fn gather<T: Pod>(&mut self, width: usize, value: T, identity: T) -> T {
+    pub(super) fn gather<T: Pod>(&mut self, width: usize, value: T, identity: T) -> T {
         const { assert!(size_of::<T>() <= WARP_SLOT, "a block reduces and scans values of 32 bytes at most") };
         const { assert!(align_of::<T>() <= 16, "such a value may be aligned to 16 bytes at most") };
         let scratch = self.scratch::<T>();
-        let lane = hardware::lane();
+        let lane = self.lane.index();
         // SAFETY: each warp has a slot, and a barrier separates the writes from the reads.
         unsafe {
             if lane % WARP == WARP - 1 {

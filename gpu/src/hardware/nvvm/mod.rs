@@ -45,8 +45,8 @@ pub fn redux(fold: Fold, mut value: u32, mask: u32) -> u32 {
             )
         };
     }
-    // LLVM 7 has no intrinsic for it. A convergent one beside it keeps both from being copied onto divergent paths.
-    warp_sync(mask);
+    // LLVM 7 has no intrinsic for it.
+    keep_converged();
     // SAFETY: the instruction writes its result, no more.
     unsafe {
         match fold {
@@ -62,6 +62,30 @@ pub fn redux(fold: Fold, mut value: u32, mask: u32) -> u32 {
 #[inline(always)]
 pub fn on_chip() -> *mut u8 {
     (&raw mut dwell_on_chip).cast()
+}
+
+pub use on_chip as on_chip_arrays;
+
+/// A pointer into a buffer.
+#[inline(always)]
+pub fn in_buffer(address: u64) -> *mut u8 {
+    address as *mut u8
+}
+
+/// Whether a volatile `u128` is one access. This compiler has no such integers of its own.
+pub const HAS_128_BITS: bool = false;
+
+/// Whether a lane may have read or written an array since the block's last barrier, which nothing here works out.
+#[inline(always)]
+pub fn may_have_used_arrays() -> bool {
+    true
+}
+
+/// Stands beside an `asm!` that all lanes of a warp must run together. A convergent intrinsic keeps both from being copied
+/// onto divergent paths.
+#[inline(always)]
+pub fn keep_converged() {
+    warp_sync(u32::MAX);
 }
 
 /// Begins a kernel. NVVM needs no hint, since it sees where [`on_chip`] points.

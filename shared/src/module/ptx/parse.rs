@@ -1,6 +1,7 @@
 //! Reading PTX. It finds where items and statements begin and end, and leaves judging them to the assembler.
 
 use alloc::{string::String, vec::Vec};
+use core::mem;
 
 use super::{Item, Ptx, Statement, words};
 
@@ -88,6 +89,7 @@ fn take_item(rest: &mut &str) -> Item {
 fn take_body(rest: &mut &str) -> Vec<Statement> {
     let mut body = Vec::new();
     let mut depth = 0;
+    let mut location = String::new();
     while let Some(first) = rest.bytes().next() {
         let text = match first {
             b'}' if depth == 0 => {
@@ -98,11 +100,15 @@ fn take_body(rest: &mut &str) -> Vec<Statement> {
                 depth += if first == b'{' { 1 } else { -1 };
                 take(rest, 1)
             }
-            _ if is_line_directive(rest) => take_through(rest, '\n'),
+            _ if is_line_directive(rest) => {
+                location.extend([take_through(rest, '\n'), "\n"]);
+                continue;
+            }
             _ => take_through(rest, if is_label(rest) { ':' } else { ';' }),
         };
-        body.push(Statement(text.into()));
+        body.push(Statement { text: text.into(), location: mem::take(&mut location) });
     }
+    body.extend((!location.is_empty()).then(|| Statement { text: String::new(), location }));
     body
 }
 

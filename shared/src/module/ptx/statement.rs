@@ -7,7 +7,11 @@ use core::fmt;
 ///
 /// Its text has single spaces, none after a comma, and ends with the statement's own `;` or `:`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Statement(pub(super) String);
+pub struct Statement {
+    pub(super) text: String,
+    /// The `.loc` directives before it, each with its newline. Kept here, they do not come between it and its neighbour.
+    pub(super) location: String,
+}
 
 /// A statement such as `@%p1 st.global.b32 [%rd1],%r2;`, taken apart.
 #[derive(Clone, Copy, Debug)]
@@ -22,12 +26,12 @@ pub struct Instruction<'a> {
 impl Statement {
     /// Its text.
     pub fn text(&self) -> &str {
-        &self.0
+        &self.text
     }
 
     /// Its parts, if it is an instruction.
     pub fn instruction(&self) -> Option<Instruction<'_>> {
-        let code = self.0.strip_suffix(';').filter(|code| !code.starts_with('.'))?;
+        let code = self.text.strip_suffix(';').filter(|code| !code.starts_with('.'))?;
         let (guard, rest) = code.split_at(if code.starts_with('@') { code.find(' ')? + 1 } else { 0 });
         let (opcode, operands) = rest.split_at(rest.find([' ', '[', '(', '{']).unwrap_or(rest.len()));
         Some(Instruction { guard, opcode, operands: operands.trim() })
@@ -36,7 +40,7 @@ impl Statement {
 
 impl fmt::Display for Statement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        write!(f, "{}{}", self.location, self.text)
     }
 }
 
