@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use dwell::{Buffer, Device, Event, Module, Options, Overflow};
 use dwell_gpu::raw::{Flag, Lease};
-use dwell_gpu::{Block, Callback, Cells, Events, Flow, OnChip, Parent, Part, Slice, SliceMut, State, WARP};
+use dwell_gpu::{Accumulator, F16x8, F32x4};
+use dwell_gpu::{Block, Callback, Cells, Events, Flow, OnChip, Parent, Part, Slice, SliceMut, State};
 use hello::Scores;
 
 #[derive(State)]
@@ -35,7 +36,7 @@ impl Sensors {
 
     pub fn tally(&mut self, block: &mut Block, text: Slice<u8>) -> Result<u32, Flaw> {
         block.for_each(text.len(), &mut self.counts, |i, counts| {
-            counts.fetch_add(text.get(i).into(), 1);
+            counts[text[i]].fetch_add(1);
         });
         let found = self.counts.get(7);
         let share = 0.5;
@@ -83,15 +84,40 @@ impl Model {
     }
 
     pub fn load(&mut self, block: &mut Block, weights: Slice<f32>) {
-        self.weights = block.alloc(weights.len(), |i| weights.get(i));
+        block.free(&mut self.weights);
+        self.weights = block.alloc(weights.len(), |i| weights[i]);
     }
 
-    pub fn sum_rows(&mut self, block: &mut Block, mut sums: SliceMut<f32>) {
+    pub fn sum_rows(&mut self, block: &mut Block, mut sums: SliceMut<f32>, width: u32) {
+        let rows = self.weights.rows(width);
         block.warps(&mut sums, |warp| {
-            let row = warp.index();
-            let values = warp.each_lane(|lane, _| self.weights.get(row * WARP + lane.in_warp()));
-            let sum = warp.sum(&values);
-            warp.once(|sums| sums.set(row, sum));
+            for r in warp.stride(rows.len()) {
+                let parts = warp.each_lane(|lane, _| lane.stride(rows.width()).map(|c| rows[r][c]).sum::<f32>());
+                let sum = warp.sum(&parts);
+                warp.once(|sums| sums[r].set(sum));
+            }
+        });
+    }
+
+    pub fn multiply(
+        &mut self,
+        block: &mut Block,
+        a: Slice<F16x8>,
+        b: Slice<F16x8>,
+        mut c: SliceMut<F32x4>,
+        chunks: u32,
+    ) {
+        let (a, b) = (a.rows(chunks), b.rows(chunks));
+        let across = b.len() / 16;
+        block.warps(&mut c, |warp| {
+            for tile in warp.stride(a.len() / 16 * across) {
+                let (top, left) = (tile / across * 16, tile % across * 16);
+                let mut sums = Accumulator::default();
+                for chunk in (0..a.width()).step_by(4) {
+                    warp.multiply(&warp.load_tile(a, top, chunk), &warp.load_tile(b, left, chunk), &mut sums);
+                }
+                warp.store_tile(&sums, |row, chunk, four, c| c.rows(4 * across)[top + row][left / 4 + chunk].set(four));
+            }
         });
     }
 
@@ -103,15 +129,20 @@ impl Model {
 }
 
 #[test]
-fn a_loaded_table_is_scaled_and_summed_by_warps() -> Result<()> {
+fn a_loaded_table_is_scaled_and_summed_and_matrices_are_multiplied() -> Result<()> {
     let device = Device::simulator()?;
     let weights: [f32; 64] = std::array::from_fn(|i| i as f32);
     let model = device.start_with::<Model>(Options::new().spare_on_chip(size_of_val(&weights[..])))?;
     model.load(&device.upload(&weights)?)?;
     assert!(model.time_scaling(2.0)? > 0);
     let mut sums = device.zeroed(2)?;
-    model.sum_rows(&mut sums)?;
+    model.sum_rows(&mut sums, 32)?;
     assert_eq!(sums.to_vec()?, [992.0, 3040.0]);
+
+    let [a, b] = [(16, 2.0), (32, 3.0)].map(|(rows, value)| device.upload(&vec![F16x8::from([value; 8]); 8 * rows]));
+    let mut c = device.zeroed(16 * 8)?;
+    model.multiply(&a?, &b?, &mut c, 8)?;
+    assert_eq!(c.to_vec()?, [[384.0; 4].into(); 16 * 8]);
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! What floats have in `core`. Roots, rounding and the like are in `std` only; the `libm` crate's cases cover them.
+//! What floats have in `core`, and the exact methods of `std` that `dwell-gpu` gives them on a GPU.
 
 macro_rules! float {
     ($service:ident, $ty:ident, $bits:ident) => {
@@ -13,6 +13,17 @@ macro_rules! float {
                 div(a: T, b: T) => a / b;
             }
             rem(a: T, b: T) => a % b;
+            sqrt(a: T) => a.sqrt();
+            floor(a: T) => a.floor();
+            ceil(a: T) => a.ceil();
+            trunc(a: T) => a.trunc();
+            fract(a: T) => a.fract();
+            round(a: T) => a.round();
+            round_near_tie(a: i16, up: bool) => (a as T / 2.0).round() + if up { (a as T / 2.0).next_up() } else { (a as T / 2.0).next_down() }.round();
+            round_ties_even(a: T) => a.round_ties_even();
+            mul_add(a: T, b: T, c: T) => a.mul_add(b, c);
+            div_euclid(a: T, b: T) => a.div_euclid(b);
+            rem_euclid(a: T, b: T) => a.rem_euclid(b);
             recip(a: T) => a.recip();
             signum(a: T) => a.signum();
             to_degrees(a: T) => a.to_degrees();

@@ -34,4 +34,5 @@ shards! {
     mod of_f32 { float!(F32, f32, u32); }
     mod of_f64 { float!(F64, f64, u64); }
     mod bool_and_char;
+    mod packed;
 }

@@ -15,6 +15,8 @@ pub mod stored;
 pub mod stream;
 pub mod tally;
 pub mod team;
+pub mod tiles;
 pub mod timed;
 pub mod unruly;
+pub mod views;
 pub mod witness;

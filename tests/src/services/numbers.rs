@@ -17,6 +17,10 @@ impl Numbers {
         [math::exp(x), math::sigmoid(x), math::tanh(x), math::mul_add(x, x, -1.0)]
     }
 
+    pub fn more_functions(&self, x: f32) -> [f32; 7] {
+        [math::exp2(x), math::sin(x), math::cos(x), math::ln(x), math::log2(x), math::recip(x), math::rsqrt(x)]
+    }
+
     /// `a` as half precision has it, and the products of `a` and `b` in half and in single precision.
     pub fn products(&self, a: [f32; 8], b: [f32; 8]) -> [[f32; 8]; 2] {
         let ([a0, a1], [b0, b1]): ([F32x4; 2], [F32x4; 2]) = (bytemuck::cast(a), bytemuck::cast(b));

@@ -28,6 +28,8 @@ mod stacks;
 mod stalls;
 mod stored;
 mod strict;
+mod tiles;
+mod views;
 mod watching;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -53,6 +55,8 @@ fn main() -> anyhow::Result<()> {
         raw::TESTS,
         buffers::TESTS,
         collectives::TESTS,
+        views::TESTS,
+        tiles::TESTS,
         numbers::TESTS,
         faults::TESTS,
         leases::TESTS,
@@ -79,6 +83,7 @@ fn main() -> anyhow::Result<()> {
         foreign::GPU_TESTS,
         faults::GPU_TESTS,
         mixed::GPU_TESTS,
+        tiles::GPU_TESTS,
         stacks::GPU_TESTS,
         stalls::GPU_TESTS,
         processes::GPU_TESTS,

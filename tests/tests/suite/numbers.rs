@@ -7,6 +7,7 @@ use crate::rig::{Rig, Test, assert_says};
 
 pub const TESTS: &[Test] = crate::tests![
     fast_functions_are_within_their_stated_errors,
+    logarithms_roots_and_sines_are_within_their_stated_errors,
     half_precision_rounds_to_nearest_and_multiplies_closely,
     top_k_matches_sorting,
 ];
@@ -21,6 +22,25 @@ fn fast_functions_are_within_their_stated_errors(rig: &Rig) -> Result<()> {
     }
     assert_eq!(numbers.functions(-1e30)?[..3], [0.0, 0.0, -1.0]);
     assert_eq!(numbers.functions(1e30)?[..3], [f32::INFINITY, 1.0, 1.0]);
+    Ok(())
+}
+
+fn logarithms_roots_and_sines_are_within_their_stated_errors(rig: &Rig) -> Result<()> {
+    let numbers = rig.device.start::<Numbers>()?;
+    let magnitudes = (-3000..3000).map(|i| 1.0273f32.powi(i));
+    let inputs = Vec::from_iter((-12_000..12_000).map(|i| i as f32 / 997.0).chain(magnitudes));
+    for (&x, results) in inputs.iter().zip(numbers.map().more_functions(&inputs)?) {
+        let x = f64::from(x);
+        let [exp2, sin, cos, ln, log2, recip, rsqrt] = results.map(f64::from);
+        let is_close = |found: f64, exact: f64, least: f64| (found - exact).abs() < 1e-6 * exact.abs().max(least);
+        assert!(x.abs() > 125.0 || is_close(exp2, x.exp2(), 0.0), "{x}");
+        assert!((sin - x.sin()).abs().max((cos - x.cos()).abs()) < 1e-6 + 2e-7 * x.abs(), "{x}");
+        assert!(x == 0.0 || is_close(recip, x.recip(), 0.0), "{x}");
+        assert!(x <= 0.0 || is_close(ln, x.ln(), 1.0) && is_close(log2, x.log2(), 1.0), "{x}");
+        assert!(x <= 0.0 || is_close(rsqrt, x.sqrt().recip(), 0.0), "{x}");
+    }
+    assert_eq!(numbers.more_functions(0.0)?[3..], [f32::NEG_INFINITY, f32::NEG_INFINITY, f32::INFINITY, f32::INFINITY]);
+    assert_eq!(numbers.more_functions(-1.0)?.map(f32::is_nan), [false, false, false, true, true, false, true]);
     Ok(())
 }
 

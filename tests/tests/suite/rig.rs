@@ -105,6 +105,7 @@ pub fn line_of(service: &str, text: &str) -> usize {
     let source = match service {
         "deep" => include_str!("../../src/services/deep.rs"),
         "unruly" => include_str!("../../src/services/unruly.rs"),
+        "views" => include_str!("../../src/services/views.rs"),
         _ => include_str!("../../src/services/witness.rs"),
     };
     1 + source.lines().position(|line| line.contains(text)).expect("the source has it")
