@@ -22,12 +22,13 @@ use dwell_builder::__private::Rust;
 use xshell::{Cmd, Shell, cmd};
 
 /// The packages that are compiled for the GPU too.
-const DEVICE_PACKAGES: [&str; 15] = [
+const DEVICE_PACKAGES: [&str; 16] = [
     "dwell-shared",
     "dwell-gpu",
     "dwell-tests",
     "dwell-conformance",
     "dwell-benches",
+    "dwell-twins",
     "hello",
     "search",
     "live_load",
@@ -57,7 +58,7 @@ enum Task {
     Api,
     /// Follow the tutorial and the README, and run generated projects, outside the checkout
     Tour,
-    /// Assemble every module with ptxas, and fail if an example spills registers
+    /// Assemble every module with ptxas, and fail if an example spills registers or a twin's loop yields
     Assemble,
     /// Write target/bundle, for a GPU machine that has no Rust
     Bundle,
