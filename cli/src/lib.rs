@@ -4,4 +4,5 @@
 
 pub mod assembler;
 pub mod project;
+pub mod slow_lines;
 pub mod sources;

@@ -30,7 +30,7 @@ enum Task {
         #[arg(long)]
         fix: bool,
     },
-    /// Show a module's methods, on-chip bytes, registers and spills
+    /// Show a module's methods, on-chip bytes and registers, and the lines that use the stack
     Inspect {
         /// A module file [default: those that this project has built]
         file: Option<PathBuf>,

@@ -192,8 +192,12 @@ fn inspect_shows_a_stored_module_and_names_what_is_wrong_with_others() {
     machine.mock(
         "ptxas",
         "echo \"'sm_75'\"; [ $1 = --help ] || echo \"Compiling entry function 'dwell_hello_Scores' for 'sm_90'
-         0 bytes stack frame, 8 bytes spill stores, 12 bytes spill loads
+         8 bytes stack frame, 8 bytes spill stores, 12 bytes spill loads
          ptxas info    : Used 40 registers, used 1 barriers\" >&2",
     );
-    machine.assert_says(&["inspect", "a.dwell"], true, &["its kernel at sm_90: 40 registers, 8 bytes spilled"]);
+    machine.assert_says(
+        &["inspect", "a.dwell"],
+        true,
+        &["a budget of 255 registers", "at sm_90: 40 registers, 8 bytes spilled, 8 bytes of stack", "known only for"],
+    );
 }

@@ -4,6 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use cargo_dwell::assembler::{self, Usage};
+use cargo_dwell::slow_lines::SlowLines;
+use dwell_builder::__private::with_lines;
 use dwell_shared::module::ModuleFile;
 use xshell::{Shell, cmd};
 
@@ -24,11 +26,30 @@ pub fn all(sh: &Shell, home: &Path) -> Result<()> {
             let spilled = most(|usage| usage.spilled)?;
             println!("{package:16} sm_{sm}: {registers:3} registers, {spilled} bytes spilled");
             let is_example = !package.starts_with("dwell-");
-            // The largest LSTM fills the registers with weights, and a few of its counters make way.
-            let allowed = if *package == "lstm" { 160 } else { 0 };
+            // The weights of the largest LSTM fill two thirds of all registers, and its handles make way.
+            let allowed = if *package == "lstm" { 128 } else { 0 };
             ensure!(!(is_example && sm == 90 && spilled > allowed), "{package} spills registers at sm_90");
         }
     }
+    twins_do_not_yield(sh, home)?;
     // The builder's tests that read machine code. With `--workspace`, cargo builds nothing that it would not later.
     Ok(cmd!(sh, "cargo test --workspace --lib -- --ignored ptx::").run()?)
+}
+
+/// One `YIELD` in an inner loop can cost a twin half as much time again. Only dwell's own loop, which does wait, may have any.
+fn twins_do_not_yield(sh: &Shell, home: &Path) -> Result<()> {
+    let module = with_lines(&home.join("dwell-twins.dwell"), 80)?.context("the twins' program is missing")?;
+    for own in module.split() {
+        let name = &own.services[0].name;
+        let yields = SlowLines::find(sh, &own, 90)?.yields;
+        ensure!(!yields.is_empty(), "the YIELD of `{name}`'s poller was not found, so no other would be");
+        for (file, line) in yields {
+            let source = sh.read_file(&file)?;
+            let is_dwells =
+                source.lines().nth(line as usize - 1).is_some_and(|text| text.contains("dwell_gpu::service"));
+            ensure!(is_dwells, "`{name}` has a YIELD at {file}:{line}; see builder/src/ptx/failed_checks.rs");
+        }
+    }
+    println!("no loop of a twin yields");
+    Ok(())
 }
