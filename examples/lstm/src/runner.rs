@@ -3,11 +3,11 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use dwell::{Device, Options};
-use dwell_gpu::F16x8;
+use dwell_gpu::{F16x8, Instance};
 use half::{f16, slice::HalfFloatSliceExt};
 
 use crate::model::check_range;
-use crate::service::{GATES, Large, Medium, OUTPUTS, Small};
+use crate::service::{GATES, Network, OUTPUTS};
 use crate::{Affine, Layer, Model};
 
 type Step = Box<dyn FnMut(&[f32]) -> dwell::Result<[f32; OUTPUTS]> + Send>;
@@ -27,31 +27,10 @@ impl Runner {
         let units = model.head.columns;
         let outputs = model.head.bias.len();
         let layers = model.layers.len();
-        macro_rules! start {
-            ($service:ty, $inputs:literal, $units:literal) => {{
-                let spare = layers * GATES * $units * ($units * size_of::<f16>() + size_of::<f32>());
-                let client = device.start_with::<$service>(options.spare_on_chip(spare));
-                let client =
-                    client.with_context(|| format!("cannot start {layers} layers, padded to {} units", $units))?;
-                for (layer, inputs) in model.layers.iter().zip([$inputs, $units]) {
-                    let (rows, bias) = padded_layer(layer, inputs, $units);
-                    client.add_layer(&device.upload(&rows)?, &device.upload(&bias)?)?;
-                }
-                let rows = Vec::from_iter((0..OUTPUTS).flat_map(|row| padded_row(&model.head, row, $units)));
-                let bias =
-                    Vec::from_iter((0..OUTPUTS).map(|row| model.head.bias.get(row).copied().unwrap_or_default()));
-                client.set_head(&device.upload(&rows)?, &device.upload(&bias)?)?;
-                let mut input = [F16x8::default(); $inputs / 8];
-                Box::new(move |sample: &[f32]| {
-                    bytemuck::cast_slice_mut::<_, f16>(&mut input)[..sample.len()].convert_from_f32_slice(sample);
-                    client.step(&input)
-                }) as Step
-            }};
-        }
         let step = match (layers, outputs, inputs, units) {
-            (1..=2, ..=OUTPUTS, ..=32, ..=32) => start!(Small, 32, 32),
-            (1..=2, ..=OUTPUTS, ..=64, ..=64) => start!(Medium, 64, 64),
-            (1..=2, ..=OUTPUTS, ..=128, ..=96) => start!(Large, 128, 96),
+            (1..=2, ..=OUTPUTS, ..=32, ..=32) => start::<4, 4>(device, model, options)?,
+            (1..=2, ..=OUTPUTS, ..=64, ..=64) => start::<8, 8>(device, model, options)?,
+            (1..=2, ..=OUTPUTS, ..=128, ..=96) => start::<16, 12>(device, model, options)?,
             _ => bail!(
                 "the model has {layers} layers of {units} units, {inputs} inputs and {outputs} outputs; the limit is \
                  2 layers of 96 units, 128 inputs and {OUTPUTS} outputs"
@@ -71,6 +50,30 @@ impl Runner {
         );
         Ok(&self.last[..self.outputs])
     }
+}
+
+/// Starts the network with `IN` chunks of inputs and `OUT` chunks of units, and loads the model into it.
+fn start<const IN: usize, const OUT: usize>(device: &Device, model: &Model, options: Options) -> Result<Step>
+where
+    Network<IN, OUT>: Instance,
+{
+    let [inputs, units] = [8 * IN, 8 * OUT];
+    let layers = model.layers.len();
+    let spare = layers * GATES * units * units * size_of::<f16>();
+    let network = device.start_with::<Network<IN, OUT>>(options.spare_on_chip(spare));
+    let network = network.with_context(|| format!("cannot start {layers} layers, padded to {units} units"))?;
+    for (layer, inputs) in model.layers.iter().zip([inputs, units]) {
+        let (rows, bias) = padded_layer(layer, inputs, units);
+        network.add_layer(&device.upload(&rows)?, &device.upload(&bias)?)?;
+    }
+    let rows = Vec::from_iter((0..OUTPUTS).flat_map(|row| padded_row(&model.head, row, units)));
+    let bias = Vec::from_iter((0..OUTPUTS).map(|row| model.head.bias.get(row).copied().unwrap_or_default()));
+    network.set_head(&device.upload(&rows)?, &device.upload(&bias)?)?;
+    let mut input = [F16x8::default(); IN];
+    Ok(Box::new(move |sample| {
+        bytemuck::cast_slice_mut::<_, f16>(&mut input)[..sample.len()].convert_from_f32_slice(sample);
+        network.step(&input)
+    }))
 }
 
 /// A row of `columns`, which is all zeros if there is no such row.

@@ -23,7 +23,6 @@ pub use {
 const PAGE: usize = 16;
 
 /// The key, unless it is below `from`.
-#[inline(always)]
 fn key(distance: u32, row: usize, from: u64) -> u64 {
     Some(u64::from(distance) << 32 | row as u64).filter(|&key| key >= from).unwrap_or(u64::MAX)
 }

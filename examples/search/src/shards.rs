@@ -1,18 +1,20 @@
 //! The service for any rows. Each worker has a run of them: the first on chip, the rest in device memory.
 
-use core::array::from_fn;
+use core::iter::zip;
 use core::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use dwell_gpu::{Block, Cells, F32x4, Flow, Inline, Lane, OnChip, Parent, Part, Slice, State, TopK, U8x16, WARP, Warp};
+use dwell_gpu::{Block, Cells, F32x4, Flow, Inline, Lane, OnChip, Parent, Part, Rows, Slice, State, TopK, U8x16};
+use dwell_gpu::{PerLane, WARP, Warp, unrolled};
 
 use crate::{PAGE, key};
 
-const LANES: usize = 512;
 /// The most rows in a logical block.
 pub const TILE: usize = 2048;
 /// Loads that a lane keeps in flight.
 const DEPTH: usize = 7;
+/// The chunks in a cache line.
+const LINE: usize = 8;
 
 /// How the rows are laid out.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -59,77 +61,56 @@ trait Metric {
 }
 
 impl Metric for u8 {
-    #[inline(always)]
     fn between(a: U8x16, b: U8x16) -> u32 {
         a.squared_distance(b)
     }
 
-    #[inline(always)]
     fn add(a: u32, b: u32) -> u32 {
         a + b
     }
 }
 
 impl Metric for f32 {
-    #[inline(always)]
     fn between(a: U8x16, b: U8x16) -> u32 {
         F32x4::squared_distance(bytemuck::cast(a), bytemuck::cast(b)).to_bits()
     }
 
-    #[inline(always)]
     fn add(a: u32, b: u32) -> u32 {
         (f32::from_bits(a) + f32::from_bits(b)).to_bits()
     }
 }
 
-/// Sets this warp's share of the distances at `places` to those of the rows that `chunk` reads, from its chunk 0 on.
-///
-/// Up to eight neighbouring lanes share a row, so they read whole cache lines.
-#[inline(always)]
-fn measure<M: Metric>(
-    warp: &mut Warp<&mut OnChip<u32, TILE>>,
-    query: &OnChip<U8x16>,
-    places: Range<u32>,
-    chunk: impl Fn(u32) -> U8x16 + Sync,
-) {
-    let width = query.len() as u32;
-    let rows = places.len() as u32;
-    let levels = width.next_power_of_two().ilog2().min(3);
-    let mut done = 0;
-    let group = 1 << levels;
-    let at_once = WARP as u32 >> levels;
-    while done < width {
-        let column = |lane: Lane, i: usize| done + (lane.index() as u32 & (group - 1)) + i as u32 * group;
-        let mut first = warp.index() as u32 * at_once;
-        while first < rows {
-            let row = |lane: Lane| first + (lane.in_warp() as u32 >> levels);
+/// Sets this warp's share of the distances at `places`, to those of the first `rows`.
+fn measure<M: Metric>(warp: &mut Warp<&mut OnChip<u32, TILE>>, query: &[U8x16], rows: &[U8x16], places: Range<usize>) {
+    let rows = Rows::new(rows, query.len());
+    // Neighbouring lanes share a row, so that they read whole cache lines.
+    let levels = query.len().min(LINE).next_power_of_two().ilog2();
+    let sharers = 1 << levels;
+    for batch in warp.stride((places.len() * sharers).div_ceil(WARP)) {
+        let row = |lane: Lane| (batch * WARP + lane.in_warp()) >> levels;
+        let own = |lane: Lane| if row(lane) < places.len() { &rows[row(lane)] } else { &[] };
+        let mut sums = PerLane::splat(0);
+        for start in (0..query.len() as u32).step_by(DEPTH * LINE) {
+            // Past the end, two chunks of zeros add nothing.
+            let chunks = |of: &[U8x16], lane: Lane| -> [U8x16; DEPTH] {
+                let first = start + lane.in_warp() as u32 % sharers as u32;
+                unrolled(|i| of.get((first + (i * LINE) as u32) as usize).copied().unwrap_or_default())
+            };
             // In a step of their own, the loads all start before the first is needed.
-            let loaded = warp.each_lane(|lane, _| {
-                let start = row(lane).min(rows - 1) * width;
-                from_fn::<_, DEPTH, _>(|i| chunk((start + column(lane, i)).min(start + width - 1)))
+            let loaded = warp.each_lane(|lane, _| chunks(own(lane), lane));
+            sums = warp.each_lane(|lane, _| {
+                zip(loaded.get(lane), chunks(query, lane)).map(|(a, b)| M::between(a, b)).fold(sums.get(lane), M::add)
             });
-            let mut sums = warp.each_lane(|lane, _| {
-                let term = |i| {
-                    let at = column(lane, i);
-                    let loaded = loaded.get(lane)[i];
-                    M::between(loaded, query.get(at.min(width - 1) as usize)) & u32::from(at < width).wrapping_neg()
-                };
-                from_fn::<_, DEPTH, _>(term).into_iter().fold(0, M::add)
-            });
-            for level in 0..3 {
-                let others = warp.shuffle(&sums, |lane| lane.in_warp() ^ (1 << level));
-                let mask = u32::from(level < levels).wrapping_neg();
-                sums = warp.each_lane(|lane, _| M::add(sums.get(lane), others.get(lane) & mask));
-            }
-            warp.each_lane(|lane, distances| {
-                if (column(lane, 0) == done) & (row(lane) < rows) {
-                    let place = (places.start + row(lane)) as usize % TILE;
-                    distances.set(place, M::add(sums.get(lane), if done == 0 { 0 } else { distances.get(place) }));
-                }
-            });
-            first += (LANES / WARP) as u32 * at_once;
         }
-        done += DEPTH as u32 * group;
+        for level in 0..LINE.ilog2() {
+            let others = warp.shuffle(&sums, |lane| lane.in_warp() ^ (1 << level));
+            sums = warp.each_lane(|lane, _| M::add(sums.get(lane), if level < levels { others.get(lane) } else { 0 }));
+        }
+        warp.each_lane(|lane, distances| {
+            if lane.in_warp() % sharers == 0 && row(lane) < places.len() {
+                distances[places.start + row(lane)].set(sums.get(lane));
+            }
+        });
     }
 }
 
@@ -153,7 +134,7 @@ impl Shards {
         self.shape = shape;
         let (first, rows) = self.own(block);
         let width = shape.width as usize;
-        self.resident = block.alloc(rows.min(shape.resident) as usize * width, |i| chunks.get(first * width + i));
+        self.resident = block.alloc(rows.min(shape.resident) as usize * width, |i| chunks[first * width + i]);
         self.query = block.alloc(width, |_| U8x16::zeroed());
     }
 
@@ -162,24 +143,19 @@ impl Shards {
         flow.run(Self::child().take(chunks, shape)).await;
     }
 
-    /// Measures the worker's rows from `start` to `end`.
-    fn measure_tile<M: Metric>(
-        &mut self,
-        block: &mut Block,
-        chunks: Slice<U8x16>,
-        first: usize,
-        [start, end]: [u32; 2],
-    ) {
+    /// Measures some of the worker's rows, which start at the row `first`.
+    fn measure_tile<M: Metric>(&mut self, block: &mut Block, chunks: Slice<U8x16>, first: usize, tile: Range<usize>) {
         let Self { shape, resident, query, distances, .. } = self;
-        let split = shape.resident.max(start).min(end);
-        let far = (first + split as usize) * shape.width as usize;
+        let split = (shape.resident as usize).saturating_sub(tile.start).min(tile.len());
+        let near = &resident[resident.len().min(tile.start * query.len())..];
+        let far = &chunks[(first + tile.start + split) * query.len()..];
         block.warps(distances, |warp| {
             // Some warps work on chip while the others wait for device memory.
             for turn in 0..2 {
                 if (warp.index() / 4 + turn) % 2 == 0 {
-                    measure::<M>(warp, query, split - start..end - start, |i| chunks.get(far + i as usize));
+                    measure::<M>(warp, query, far, split..tile.len());
                 } else {
-                    measure::<M>(warp, query, 0..split - start, |i| resident.get((start * shape.width + i) as usize));
+                    measure::<M>(warp, query, near, 0..split);
                 }
             }
         });
@@ -200,19 +176,17 @@ impl Shards {
         let (first, rows) = self.own(block);
         let k = page.k as usize;
         if tile == 0 {
-            block.update(&mut self.query, |i, _| query.get(i));
+            block.update(&mut self.query, |i, _| query[i]);
         }
-        let bounds = [tile, tile + 1].map(|tile| (tile * self.shape.tile).min(rows));
+        let [start, end] = [tile, tile + 1].map(|tile| (tile * self.shape.tile).min(rows) as usize);
         match self.shape.floats {
-            0 => self.measure_tile::<u8>(block, chunks, first, bounds),
-            _ => self.measure_tile::<f32>(block, chunks, first, bounds),
+            0 => self.measure_tile::<u8>(block, chunks, first, start..end),
+            _ => self.measure_tile::<f32>(block, chunks, first, start..end),
         }
 
         let Self { distances, top, earlier, .. } = self;
-        let first = first + bounds[0] as usize;
-        let count = (bounds[1] - bounds[0]) as usize;
-        let key =
-            |i: usize| if i < count { key(distances.get(i), first + i, page.from) } else { earlier.get(i - count) };
+        let count = end - start;
+        let key = |i| if i < count { key(distances[i], first + start + i, page.from) } else { earlier[i - count] };
         top.select(block, count + if tile == 0 { 0 } else { k }, k, key);
         if tile + 1 < page.tiles {
             block.update(earlier, |place, _| top.get(place));

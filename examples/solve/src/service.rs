@@ -3,10 +3,10 @@
 //! The textbook form takes two, since the new direction needs the new `r·z`. This is Meurant's form (1987):
 //! that product is foretold from the last iteration's sums, and then computed afresh for all other uses.
 
-use core::array::from_fn;
+use core::iter::zip;
 
 use bytemuck::{Pod, Zeroable};
-use dwell_gpu::{Block, Cells, Flow, Parent, Part, Slice, State};
+use dwell_gpu::{Block, Cells, Flow, Parent, Part, Slice, State, unrolled};
 
 const LANES: usize = 512;
 /// Entries of a row whose loads are in flight together.
@@ -43,10 +43,10 @@ pub struct Outcome {
 pub struct Solver;
 
 fn add(a: [f64; 4], b: [f64; 4]) -> [f64; 4] {
-    [a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]]
+    unrolled(|i| a[i] + b[i])
 }
 
-#[dwell_gpu::service(lanes = 512, workers = all, flows = 8)]
+#[dwell_gpu::service(lanes = LANES, workers = all, flows = 8)]
 impl Solver {
     fn init(_: &mut Block) -> Self {
         Self
@@ -65,37 +65,31 @@ impl Solver {
         all: Cells<f64>,
         step: [f64; 3],
     ) -> [f64; 4] {
-        let n = starts.len() - 1;
         let [alpha, beta, turn] = step;
-        let rows = part.of(n);
-        let [old, new] = if turn == 0.0 { [0, n] } else { [n, 0] };
-        let load = |row: usize| [Z, P, W].map(|vector| all.get(vector * n + old + row));
+        let vectors = all.rows(starts.len() - 1);
+        let [old, new] =
+            if turn == 0.0 { [0, 1] } else { [1, 0] }.map(|turn| [Z, P, W].map(|vector| &vectors[vector + turn]));
+        let load = |row: usize| old.map(|vector| vector[row].get());
         let moved = |[z, p, w]: [f64; 3]| [z - alpha * w, z - alpha * w + beta * p];
+        let rows = part.of(vectors.width());
         let each = |i| {
             let row = rows.start + i;
             let own = load(row);
-            let x = all.get(X * n + row);
-            let diagonal = all.get(DIAGONAL * n + row);
-            let mut first = starts.get(row);
-            let end = starts.get(row + 1);
+            let diagonal = vectors[DIAGONAL][row].get();
+            let entries = starts[row]..starts[row + 1];
+            let (columns, values) = (&columns[entries.clone()], &values[entries]);
             let mut q = 0.0;
-            while first < end {
-                let at: [usize; DEPTH] = from_fn(|k| (first + k as u32).min(end - 1) as usize);
-                let columns = at.map(|at| columns.get(at));
-                let values = at.map(|at| values.get(at));
-                // One check of them all keeps the compiler from loading each only when it is needed.
-                assert!((columns.into_iter().fold(0, u32::max) as usize) < n, "a column is outside the matrix");
-                for (k, &other) in from_fn::<_, DEPTH, _>(|k| load(columns[k] as usize)).iter().enumerate() {
-                    q += if first + (k as u32) < end { values[k] * moved(other)[1] } else { 0.0 };
-                }
-                first += DEPTH as u32;
+            for first in (0..columns.len()).step_by(DEPTH) {
+                // Past the row's end, a zero on the diagonal adds nothing.
+                let entry = |at: usize| if at < columns.len() { (columns[at], values[at]) } else { (row as u32, 0.0) };
+                let terms =
+                    unrolled::<DEPTH, _>(|k| entry(first + k)).map(|(column, value)| (load(column as usize), value));
+                q = terms.into_iter().fold(q, |q, (other, value)| q + value * moved(other)[1]);
             }
             let [z, p] = moved(own);
             let w = q / diagonal;
-            all.set(X * n + row, x + alpha * own[1]);
-            all.set(Z * n + new + row, z);
-            all.set(P * n + new + row, p);
-            all.set(W * n + new + row, w);
+            vectors[X][row].fetch_add(alpha * own[1]);
+            zip(new, [z, p, w]).for_each(|(vector, value)| vector[row].set(value));
             let r = z * diagonal;
             [r * r, r * z, p * q, w * q]
         };
