@@ -1,6 +1,7 @@
 //! Checks every module with NVIDIA's assembler, which needs no GPU.
 
 use std::path::Path;
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use cargo_dwell::assembler::{self, Usage};
@@ -19,8 +20,14 @@ pub fn all(sh: &Shell, home: &Path) -> Result<()> {
     crate::build_libraries(sh)?;
     for package in DEVICE_PACKAGES.iter().filter(|package| !NOT_ASSEMBLED.contains(package)) {
         let module = ModuleFile::decode(&sh.read_binary_file(home.join(format!("{package}.dwell")))?)?;
-        for sm in [oldest, 90] {
-            let kernels = assembler::assemble(sh, &module, sm).context(*package)?;
+        // ptxas uses one core, so the two targets go side by side.
+        let assemble = |sm| assembler::assemble(&Shell::new()?, &module, sm).context(*package);
+        let (for_oldest, for_newest) = thread::scope(|scope| {
+            let other = scope.spawn(|| assemble(oldest));
+            let own = assemble(90);
+            (other.join().expect("assembling does not panic"), own)
+        });
+        for (sm, kernels) in [(oldest, for_oldest?), (90, for_newest?)] {
             let most = |figure: fn(&Usage) -> u32| kernels.values().map(figure).max().context("ptxas found no kernel");
             let registers = most(|usage| usage.registers)?;
             let spilled = most(|usage| usage.spilled)?;
