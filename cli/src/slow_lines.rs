@@ -20,7 +20,7 @@ pub struct SlowLines {
     /// For each line, the loads and stores of the stack that the PTX asks for.
     arrays: BTreeMap<Line, usize>,
     /// Those that the assembler has added.
-    pub spills: BTreeMap<Line, usize>,
+    spills: BTreeMap<Line, usize>,
     /// The lines of loops that the assembler takes for waits. Those of dwell's own loop are at the service's attribute.
     pub yields: BTreeSet<Line>,
 }

@@ -109,17 +109,6 @@ fn specialise(prepared: &[u8], sm: u32, krate: &str) -> Result<(Module, Machine)
     Ok((module, machine))
 }
 
-impl Module {
-    /// Adds functions that are written in the text form, and that go once nothing uses them.
-    fn define_private(&mut self, functions: &str) -> Result<()> {
-        self.define(functions)?;
-        let is_new =
-            |function: &Value<'_>| !function.is_declaration() && functions.contains(&format!("@{}(", function.name()));
-        self.functions().into_iter().filter(is_new).for_each(Value::make_private);
-        Ok(())
-    }
-}
-
 /// Whether a packed constant holds an address. That needs PTX 7.1, which is more than the oldest drivers know.
 fn has_unaligned_address(module: &Module) -> bool {
     let addresses = module.functions().into_iter().chain(module.variables());

@@ -52,6 +52,15 @@ impl Module {
         self.link(format!("target datalayout = \"{layout}\"\ntarget triple = \"{TRIPLE}\"\n{functions}").as_bytes())
     }
 
+    /// Adds functions that are written in the text form, and that go once nothing uses them.
+    pub fn define_private(&mut self, functions: &str) -> Result<()> {
+        self.define(functions)?;
+        let is_new =
+            |function: &Value<'_>| !function.is_declaration() && functions.contains(&format!("@{}(", function.name()));
+        self.functions().into_iter().filter(is_new).for_each(Value::make_private);
+        Ok(())
+    }
+
     pub fn bitcode(&self) -> Vec<u8> {
         // SAFETY: the buffer is new.
         unsafe { take_bytes(call!(LLVMWriteBitcodeToMemoryBuffer(self.module))) }

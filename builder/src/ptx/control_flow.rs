@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
-use dwell_shared::module::ptx::{Instruction, Statement};
+use dwell_shared::module::ptx::{Instruction, Statement, words};
 use petgraph::algo::{dominators, kosaraju_scc};
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::Reversed;
@@ -198,11 +198,6 @@ fn is_branch(instruction: Instruction<'_>) -> bool {
 /// Whether it can pass control to anything but the next statement.
 fn leaves(instruction: Instruction<'_>) -> bool {
     is_branch(instruction) || matches!(instruction.operation(), "ret" | "exit")
-}
-
-/// The registers, labels and symbols in an operand.
-pub fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !(c.is_alphanumeric() || matches!(c, '_' | '$' | '%'))).filter(|word| !word.is_empty())
 }
 
 /// The operand that an instruction writes.

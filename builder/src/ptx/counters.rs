@@ -7,8 +7,6 @@ use std::collections::BTreeSet;
 
 use dwell_shared::module::ptx::{Instruction, Statement};
 
-use super::control_flow::words;
-
 /// Narrows each register that counts by a constant, and of which nothing but the low half is read.
 pub fn narrow(body: &mut Vec<Statement>) {
     let instructions = || body.iter().filter_map(Statement::instruction);
@@ -16,7 +14,7 @@ pub fn narrow(body: &mut Vec<Statement>) {
     let mut counters = BTreeSet::from_iter(steps.map(|(counter, _)| counter.to_owned()));
     for instruction in instructions() {
         let own = narrowed(instruction).map(|(counter, _)| counter);
-        for register in instruction.operands().into_iter().flat_map(words).filter(|&register| Some(register) != own) {
+        for register in instruction.words().filter(|&register| Some(register) != own) {
             counters.remove(register);
         }
     }

@@ -21,7 +21,7 @@ use super::control_flow::{self, ControlFlow};
 
 /// The function of `dwell-gpu` that writes the fault record.
 const REPORT: &str = "dwell_report_fault";
-/// The most checks in a kernel that get a copy of their own. Each takes about 75 instructions, which lie outside the loop.
+/// The most checks in a kernel that get a copy of their own. Each takes about 100 instructions, which run only if it fails.
 const MOST_COPIES: usize = 96;
 /// The loops that a handler's first statement is in.
 const HANDLER_DEPTH: usize = 1;
@@ -125,6 +125,9 @@ fn checks<'a>(flow: &ControlFlow<'a>, reports: &BTreeMap<usize, String>) -> Vec<
             true => (taken, predicate.into(), None),
             false => (passed, negated(predicate), branch.operands().pop()),
         };
+        if !reports.contains_key(&report) {
+            return None;
+        }
         let place = flow.blocks[block].statements.end - 1;
         let mut enclosing = loops.iter().filter(|members| members.contains(&block));
         let depth = enclosing.clone().count();
@@ -133,7 +136,7 @@ fn checks<'a>(flow: &ControlFlow<'a>, reports: &BTreeMap<usize, String>) -> Vec<
             false if depth > HANDLER_DEPTH => Form::Own,
             _ => Form::Shared,
         };
-        reports.contains_key(&report).then_some(Check { place, failure, success, report, depth, form })
+        Some(Check { place, failure, success, report, depth, form })
     };
     (0..flow.blocks.len()).filter_map(check).collect()
 }

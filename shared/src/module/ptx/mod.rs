@@ -95,6 +95,6 @@ impl fmt::Display for Ptx {
 }
 
 /// The words of `text`: opcodes, directives, registers, symbols and numbers.
-fn words(text: &str) -> impl Iterator<Item = &str> {
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !(c.is_alphanumeric() || matches!(c, '_' | '$' | '%' | '.'))).filter(|word| !word.is_empty())
 }

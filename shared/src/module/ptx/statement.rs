@@ -66,7 +66,7 @@ impl<'a> Instruction<'a> {
     }
 
     /// The words of its operands.
-    pub(super) fn words(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+    pub fn words(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         super::words(self.operands)
     }
 }
