@@ -1,5 +1,6 @@
-//! Has cargo notice an edit to the embedded template.
+//! Has cargo notice an edit to the embedded templates.
 
 fn main() {
     println!("cargo::rerun-if-changed=../template");
+    println!("cargo::rerun-if-changed=../template-python");
 }

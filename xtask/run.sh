@@ -58,7 +58,7 @@ run_benchmarks() {
     echo "cpu,$(sed -n 's/^model name.*: //p' /proc/cpuinfo | head -n 1 | tr -d ,),$(nproc)" >> "$csv"
     limited 150 "$here/bin/report" "$data" >> "$csv" || status=1
     NVCC=$nvcc limited 60 "$here/bin/twins" >> "$csv" || status=1
-    limited 20 python3 "$here/benches/python/call.py" "$services" >> "$csv" || status=1
+    limited 40 python3 "$here/benches/python/call.py" "$services" >> "$csv" || status=1
     for mode in alone parked idle busy; do
         limited 60 python3 "$here/benches/python/training.py" "$services" $mode >> "$csv" || status=1
     done

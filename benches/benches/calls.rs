@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use criterion::{Criterion, Throughput};
 use dwell::Device;
-use dwell_benches::{Wide, calls::CASES, throughput, timing::Times};
+use dwell_benches::{calls::CASES, throughput, timing::Times};
+use dwell_tests::services::timed::Wide;
 
 fn main() -> anyhow::Result<()> {
     let device = Device::best()?;

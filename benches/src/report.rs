@@ -58,6 +58,9 @@ fn main() -> Result<()> {
         row(&case, "ns_per_request", ns);
         times.percentiles().for_each(|(metric, value)| row(&case, &metric, value));
     }
+    if "keyed_threads_8".contains(&filter) {
+        row("keyed_threads_8", "ns_per_request", throughput::keyed_calls(&device, 10_000)?);
+    }
     for (case, rows, rounds) in [("search_fashion", 60_000, 10_000), ("search_fashion_10x", 600_000, 1000)] {
         timed(case, &|| Times::of(rounds, jobs::search(&device, &jobs::images(rows)?)?))?;
     }

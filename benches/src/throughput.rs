@@ -2,14 +2,14 @@
 
 use std::collections::VecDeque;
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use dwell::{Client, Device, Ticket};
 use dwell_gpu::{Service, U8x16};
-use dwell_tests::services::timed::Ping;
+use dwell_tests::services::timed::{BusyWorkers, Ping, Wide};
 
-use crate::Wide;
 use crate::calls::Call;
 use crate::timing::Times;
 
@@ -55,6 +55,19 @@ pub fn calls(device: &Device, threads: u32, rounds: u32) -> Result<(f64, Times)>
     let (took, times) = together::<Ping, _>(device, threads, |_| Ok(()), work)?;
     let calls = f64::from(threads) * f64::from(rounds + rounds / 10);
     Ok((took.as_nanos() as f64 / calls, times.into_iter().fold(Times::default(), Times::merge)))
+}
+
+/// Nanoseconds for each keyed call of 40 µs, with all counted, when each of eight threads has a worker to itself.
+pub fn keyed_calls(device: &Device, rounds: u32) -> Result<f64> {
+    const THREADS: u32 = 8;
+    let keys = AtomicU64::new(0);
+    let work = |client: &Client<BusyWorkers>, rounds| {
+        let key = keys.fetch_add(1, Ordering::Relaxed);
+        (0..rounds).try_for_each(|_| Ok(client.work(key, 40).map(drop)?))
+    };
+    let (took, _) =
+        together::<BusyWorkers, _>(device, THREADS, |client| work(client, rounds / 10), |client| work(client, rounds))?;
+    Ok(took.as_nanos() as f64 / f64::from(THREADS * rounds))
 }
 
 /// Gives each thread a client, and times them from the moment when all have warmed up.

@@ -69,9 +69,9 @@ impl Bytes {
 }
 
 fn busy() -> Failure {
-    Failure(
+    Failure::new(
         DwellStatus::DWELL_ERROR_BUSY,
-        "the buffer is in use by another thread, or by a request that has had no reply".into(),
+        "the buffer is in use by another thread, or by a request that has had no reply",
     )
 }
 

@@ -1,31 +1,21 @@
-//! Calls, whose arguments are checked against the manifest.
+//! Calls that wait for their replies: one, or a batch.
 
 use std::ffi::{c_char, c_void};
-use std::sync::Arc;
 
-use dwell_shared::manifest::{Field, Kind, Method};
-use dwell_shared::transport::{Argument, Route};
-use runtime::__private::Memory;
+use dwell_shared::manifest::{Field, Kind};
+use dwell_shared::transport::Route;
+use runtime::__private::Patience;
 use smallvec::{SmallVec, smallvec};
 
-use crate::buffers::{Bytes, DwellBuffer, Hold};
+use crate::arguments::{Checked, DwellArgument, check_count, naming};
 use crate::handles;
 use crate::pointers::{items, room, string};
-use crate::services::{DwellService, Running};
-use crate::status::{DwellStatus, Failure, Result, guard, invalid};
+use crate::replies::{check_room, deliver_buffer, deliver_bytes};
+use crate::services::DwellService;
+use crate::status::{DwellStatus, Failure, guard, invalid};
+use crate::tickets::Pending;
 
-/// One argument of a call. Leave the fields that do not apply zero.
-#[repr(C)]
-pub struct DwellArgument {
-    /// The bytes of a value or an inline slice.
-    pub data: *const c_void,
-    /// Their number.
-    pub bytes: usize,
-    /// The buffer of a `Slice`, `SliceMut`, `Cells` or `Kept`.
-    pub buffer: *mut DwellBuffer,
-}
-
-/// Calls a method, and waits for its reply. Threads that share a service take turns.
+/// Calls a method, and waits for its reply. Each thread has rings of its own, up to 63 of them.
 ///
 /// `reply_bytes` is the size of what the method returns. For a `Result` it is at least the larger of the two
 /// types: the reply is the value with `DWELL_OK`, and the error with `DWELL_ERROR_HANDLER`.
@@ -41,147 +31,85 @@ pub unsafe extern "C" fn dwell_call(
     reply: *mut c_void,
     reply_bytes: usize,
 ) -> DwellStatus {
-    // SAFETY: dwell.h requires that the name is a C string, `arguments` has `count` items, and `reply` has `reply_bytes`.
-    guard(|| unsafe {
+    guard(|| {
         let service = handles::get(service)?;
-        let route = find(&service, string(method, "method")?.to_bytes())?;
-        call(&service, route, items(arguments, count, "arguments")?, room(reply.cast(), reply_bytes, "reply")?)
-    })
-}
-
-fn find(service: &Running, name: &[u8]) -> Result<Route> {
-    let listing = service.exported.listing;
-    let methods = service.exported.methods;
-    let found = (0..).zip(methods).find(|(_, method)| method.name.as_bytes() == name);
-    found.map(|(number, method)| Route(number, method)).ok_or_else(|| {
-        let names = Vec::from_iter(methods.iter().map(|method| method.name)).join(", ");
-        invalid(format!("`{}` has no method `{}`, only: {names}", listing.name, name.escape_ascii()))
-    })
-}
-
-/// A buffer that a call has to itself, as far as its kind needs.
-struct Held {
-    handle: *mut DwellBuffer,
-    field: &'static Field,
-    bytes: Arc<Bytes>,
-    hold: Hold,
-    elements: Memory,
-}
-
-/// The data of `given` must be valid.
-unsafe fn call(service: &Running, route: Route, given: &[DwellArgument], reply: &mut [u8]) -> Result<()> {
-    let Route(_, method) = route;
-    check_counts(method, given.len(), reply.len())?;
-    let mut held = Vec::new();
-    for (given, field) in given.iter().zip(method.arguments) {
-        let taken = check(given, field, &held).map_err(|Failure(status, why)| {
-            Failure(status, format!("argument `{}` of `{}`: {why}", field.name, method.name))
-        })?;
-        held.extend(taken);
-    }
-    let mut arguments = SmallVec::<[_; 8]>::new();
-    let mut buffers = held.iter();
-    for (given, field) in given.iter().zip(method.arguments) {
-        arguments.push(match (!given.buffer.is_null()).then(|| buffers.next()).flatten() {
-            Some(held) => Argument::Buffer(&held.elements),
-            // SAFETY: dwell.h requires that an argument's `data` has its `bytes`.
-            None => Argument::Inline(unsafe { items(given.data.cast(), given.bytes, field.name) }?),
-        });
-    }
-    let mut raw: SmallVec<[u8; 128]> = smallvec![0; method.reply_bytes()];
-    // SAFETY: everything has been checked against the manifest, and the buffers are held.
-    let returned = unsafe { service.client.call(route, &arguments, &mut raw) }.map_err(Failure::from);
-    drop(arguments);
-    if !matches!(returned, Err(Failure(DwellStatus::DWELL_ERROR_ARGUMENT | DwellStatus::DWELL_ERROR_BUSY, _))) {
-        held.into_iter().filter(|held| held.field.kind == Kind::Keep).for_each(give_up);
-    }
-    deliver(method, returned?, &raw, reply)
-}
-
-fn check_counts(method: &Method, arguments: usize, reply: usize) -> Result<()> {
-    let Method { name, reply: Field { ty, size, kind, .. }, .. } = *method;
-    if arguments != method.arguments.len() {
-        return Err(invalid(format!("`{name}` takes {} arguments, and was given {arguments}", method.arguments.len())));
-    }
-    let (ty, needed) = match method.error {
-        Some(error) => (ty, error.size.max(size - error.size - 1).max(reply)),
-        None if kind == Kind::Keep => ("DwellBuffer *", size_of::<usize>()),
-        None => (ty, size),
-    };
-    match reply == needed {
-        true => Ok(()),
-        false => Err(invalid(format!("the reply of `{name}` is a `{ty}` of {needed} bytes, and {reply} were given"))),
-    }
-}
-
-/// Checks an argument, and takes hold of its buffer if it has one.
-#[inline]
-fn check(given: &DwellArgument, field: &'static Field, others: &[Held]) -> Result<Option<Held>> {
-    let Field { ty, size, align, kind, .. } = *field;
-    let elements = |bytes: usize| match bytes.is_multiple_of(size) {
-        true => Ok(bytes / size),
-        false => Err(invalid(format!("{bytes} bytes are no whole number of `{ty}`, which has {size}"))),
-    };
-    match kind {
-        Kind::Callback => return Err(invalid("only Rust can pass a callback")),
-        Kind::Value | Kind::Slice if !given.buffer.is_null() => {
-            return Err(invalid("it travels inline, not in a buffer"));
+        // SAFETY: dwell.h requires that the name is a C string, `arguments` has `count` items, and `reply` has `reply_bytes`.
+        let (name, given, reply) = unsafe {
+            (
+                string(method, "method")?,
+                items(arguments, count, "arguments")?,
+                room(reply.cast(), reply_bytes, "reply")?,
+            )
+        };
+        let route @ Route(_, method) = service.route(name)?;
+        let client = service.client()?;
+        // SAFETY: dwell.h requires that an argument's `data` has its `bytes`.
+        let mut checked = unsafe { Checked::new(client, method, given) }?;
+        check_room(method, reply.len())?;
+        if !checked.callbacks.is_empty() {
+            let patience = Patience { for_room: client.timeout(), for_start: None };
+            let pending = Pending::submit(client, route, checked, patience)?;
+            pending.ticket.wait(client.timeout())?;
+            return pending.deliver(reply);
         }
-        Kind::Value if given.bytes == size => return Ok(None),
-        Kind::Value => return Err(invalid(format!("`{ty}` has {size} bytes, and {} were given", given.bytes))),
-        Kind::Slice => return elements(given.bytes).map(|_| None),
-        Kind::Read | Kind::Write | Kind::Keep | Kind::Share => {}
-    }
-    let bytes = handles::get(given.buffer)?;
-    let len = elements(bytes.len())?;
-    let own = &bytes.addresses;
-    if !own.start.is_multiple_of(align as u64) {
-        return Err(invalid(format!("its address is not aligned to {align} bytes, as `{ty}` needs")));
-    }
-    if kind == Kind::Keep && bytes.is_wrapped {
-        return Err(invalid("the service keeps it, so it cannot be another library's memory"));
-    }
-    let writes = matches!(kind, Kind::Write | Kind::Keep);
-    let meets = |other: &Held| {
-        let theirs = &other.bytes.addresses;
-        other.handle == given.buffer || own.start.max(theirs.start) < own.end.min(theirs.end)
-    };
-    if let Some(other) = others.iter().find(|other| meets(other) && (writes || other.field.kind != kind)) {
-        return Err(invalid(format!("it overlaps `{}`, and one of them is written", other.field.name)));
-    }
-    let hold = bytes.hold(writes)?;
-    // SAFETY: the length and the alignment have been checked.
-    let elements = unsafe { hold.buffer()?.as_ref().view(len) };
-    Ok(Some(Held { handle: given.buffer, field, bytes, hold, elements }))
+        let mut raw: SmallVec<[u8; 128]> = smallvec![0; method.reply_bytes()];
+        // SAFETY: everything has been checked against the manifest, and the buffers are held.
+        let returned = unsafe { client.call(route, &checked.list()?, &mut raw) }.map_err(Failure::from);
+        if !returned.as_ref().is_err_and(Failure::did_nothing) {
+            checked.give_up_kept();
+        }
+        match returned? {
+            Some(memory) => deliver_buffer(method, memory, reply),
+            None => deliver_bytes(method, &raw, reply)?,
+        }
+        Ok(())
+    })
 }
 
-fn give_up(held: Held) {
-    if let Hold::Sole(mut contents) = held.hold {
-        *contents = None;
-    }
-    // Another thread may have freed it meanwhile.
-    drop(handles::remove(held.handle));
-}
-
-fn deliver(method: &Method, returned: Option<Memory>, raw: &[u8], reply: &mut [u8]) -> Result<()> {
-    if let Some(memory) = returned {
-        // SAFETY: the manifest gives the elements' size.
-        let handle = Bytes::register(unsafe { runtime::__private::into_bytes(memory, method.reply.size) }, false);
-        reply.copy_from_slice(&handle.addr().to_ne_bytes());
-        return Ok(());
-    }
-    let (Some(Field { size, ty, .. }), Some((&failed, sides))) = (method.error, raw.split_last()) else {
-        reply.copy_from_slice(raw);
-        return Ok(());
-    };
-    let (value, error) = sides.split_at(sides.len() - size);
-    let side = if failed == 0 { value } else { error };
-    reply[..side.len()].copy_from_slice(side);
-    match failed {
-        0 => Ok(()),
-        _ => Err(Failure(
-            DwellStatus::DWELL_ERROR_HANDLER,
-            format!("`{}` returned an error of type `{ty}`", method.name),
-        )),
-    }
+/// Calls a method that takes and returns only values, once for each of `items`. It is the fastest way to call a lane handler.
+///
+/// Each argument is an array of `items` values, or one value for them all. `replies` gets one reply for each, in order. A
+/// `Result` there is its value, its error and a byte that is 1 on failure, with no padding. `timeout_us` is for each wait, not
+/// for the whole. After a failure, some of the items may have run, and have their replies.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dwell_map(
+    service: *mut DwellService,
+    method: *const c_char,
+    arguments: *const DwellArgument,
+    count: usize,
+    items: usize,
+    timeout_us: u64,
+    replies: *mut c_void,
+    replies_bytes: usize,
+) -> DwellStatus {
+    guard(|| {
+        let service = handles::get(service)?;
+        // SAFETY: dwell.h requires that the name is a C string, `arguments` has `count` items, and `replies` has its bytes.
+        let (name, given, replies) = unsafe {
+            let given = self::items(arguments, count, "arguments")?;
+            (string(method, "method")?, given, room(replies.cast(), replies_bytes, "replies")?)
+        };
+        let route @ Route(_, method) = service.route(name)?;
+        if let Some(field) = method.arguments.iter().chain([&method.reply]).find(|field| field.kind != Kind::Value) {
+            let which = if field.name.is_empty() { "its reply".into() } else { format!("`{}`", field.name) };
+            return Err(invalid(format!("`{}` cannot be mapped, since {which} is not a plain value", method.name)));
+        }
+        check_count(method, given.len())?;
+        let mismatch = |&Field { ty, size, .. }: &Field, bytes: usize| {
+            invalid(format!("{items} of `{ty}` have {} bytes, and {bytes} were given", items as u128 * size as u128))
+        };
+        let column = |(given, field): (&DwellArgument, &Field)| {
+            if given.bytes != field.size && Some(given.bytes) != items.checked_mul(field.size) {
+                return Err(naming(method, field, mismatch(field, given.bytes)));
+            }
+            // SAFETY: dwell.h requires that an argument's `data` has its `bytes`.
+            unsafe { self::items(given.data.cast(), given.bytes, field.name) }
+        };
+        let columns = given.iter().zip(method.arguments).map(column).collect::<Result<Vec<_>, _>>()?;
+        if Some(replies.len()) != items.checked_mul(method.reply.size) {
+            return Err(mismatch(&method.reply, replies.len()));
+        }
+        // SAFETY: the method's kinds and all the lengths have been checked.
+        Ok(unsafe { service.client()?.map(route, &columns, items, replies, service.timeout(timeout_us)) }?)
+    })
 }

@@ -69,6 +69,17 @@ pub unsafe extern "C" fn dwell_describe(
     })
 }
 
+/// Gives CUDA's number for a GPU, or -1 for the simulator.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dwell_ordinal(device: *mut DwellDevice, ordinal: *mut i32) -> DwellStatus {
+    guard(|| {
+        // SAFETY: dwell.h requires that `ordinal` is null or can be written.
+        let out = unsafe { output(ordinal, "ordinal") }?;
+        out.write(runtime::__private::ordinal(&handles::get(device)?.0).map_or(-1, u32::cast_signed));
+        Ok(())
+    })
+}
+
 /// Waits, for a minute at most, until a `cudaStream_t` or `CUstream` has finished its work. Calls after that see
 /// what the work wrote. Null is the default stream. The simulator returns at once.
 #[unsafe(no_mangle)]

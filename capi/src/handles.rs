@@ -49,5 +49,5 @@ pub fn stale<H: Handle>() -> Failure {
 
 #[cold]
 fn refuse<H: Handle>(why: &str) -> Failure {
-    Failure(DwellStatus::DWELL_ERROR_HANDLE, format!("the {} {why}", H::NAME))
+    Failure::new(DwellStatus::DWELL_ERROR_HANDLE, format!("the {} {why}", H::NAME))
 }

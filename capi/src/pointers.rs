@@ -1,7 +1,9 @@
 //! C's pointers as Rust's types. Each function refuses null, and needs any other pointer to be valid.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, OsStr, c_char};
 use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::ptr::NonNull;
 use std::slice;
 
@@ -38,6 +40,11 @@ pub unsafe fn output<'a, T>(pointer: *mut T, name: &str) -> Result<&'a mut Maybe
 pub unsafe fn string<'a>(pointer: *const c_char, name: &str) -> Result<&'a CStr> {
     // SAFETY: the pointer is not null, and this module requires a string that ends in a zero.
     Ok(unsafe { CStr::from_ptr(non_null(pointer, 1, name)?) })
+}
+
+pub unsafe fn path<'a>(pointer: *const c_char, name: &str) -> Result<&'a Path> {
+    // SAFETY: this module requires a string that ends in a zero.
+    Ok(OsStr::from_bytes(unsafe { string(pointer, name) }?.to_bytes()).as_ref())
 }
 
 /// A string for which null means none.

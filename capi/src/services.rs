@@ -1,16 +1,21 @@
 //! Starting and stopping services.
 
-use std::ffi::{CString, OsStr, c_char};
-use std::os::unix::ffi::OsStrExt;
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char};
 use std::time::Duration;
 
+use dwell_shared::transport::Route;
 use runtime::__private::{Exported, Untyped};
-use runtime::{Options, Residency};
+use runtime::{Options, Profile, Residency, Wait};
+use thread_local::ThreadLocal;
 
 use crate::devices::DwellDevice;
 use crate::handles::{self, Handle};
-use crate::pointers::{items, optional, output, string};
-use crate::status::{DwellStatus, Result, guard, invalid};
+use crate::pointers::{items, optional, output, path};
+use crate::status::{DwellStatus, Failure, Result, c_string, guard, invalid};
+
+/// In place of a `timeout_us`, the service's own timeout. In place of an `expire_after_us`, no expiry.
+pub const DWELL_DEFAULT: u64 = 0xffff_ffff_ffff_ffff;
 
 /// Microseconds that `init`, a call or a stop may take: 10 s by default.
 pub const DWELL_SET_TIMEOUT_US: u32 = 1;
@@ -24,6 +29,13 @@ pub const DWELL_SET_SPARE_ON_CHIP: u32 = 4;
 pub const DWELL_SET_WORKERS: u32 = 5;
 /// Bytes of stack that each lane gets for recursion: 8 KiB by default.
 pub const DWELL_SET_STACK_SIZE: u32 = 6;
+/// With 1 it has no leases, and never leaves the GPU of its own accord. Another library's blocking driver calls then wait until
+/// it is paused or stopped.
+pub const DWELL_SET_EXCLUSIVE: u32 = 7;
+/// With 1 it measures each method's time, and with 2 it keeps a timeline too.
+pub const DWELL_SET_PROFILE: u32 = 8;
+/// With 1 a waiting thread never sleeps. By default it sleeps between looks after a millisecond.
+pub const DWELL_SET_SPIN: u32 = 9;
 
 /// One setting of a service.
 #[repr(C)]
@@ -38,8 +50,11 @@ pub struct DwellSetting {
 pub struct DwellService;
 
 pub struct Running {
-    pub client: Untyped,
-    pub exported: &'static Exported,
+    /// The client that started it, which serves the controls.
+    pub first: Untyped,
+    /// A client for each thread that has called. When a thread ends, the next new one takes its client over.
+    clients: ThreadLocal<Untyped>,
+    pub wait: Wait,
     manifest: CString,
 }
 
@@ -48,17 +63,73 @@ impl Handle for DwellService {
     const NAME: &str = "service";
 }
 
-fn apply(options: Options, &DwellSetting { key, value }: &DwellSetting) -> Result<Options> {
-    let time = Duration::from_micros(value);
-    Ok(match key {
-        DWELL_SET_TIMEOUT_US => options.timeout(time),
-        DWELL_SET_LEASE_US => options.residency(Residency::Leased(time)),
-        DWELL_SET_PARK_AFTER_US => options.park_after((value != u64::MAX).then_some(time)),
-        DWELL_SET_SPARE_ON_CHIP => options.spare_on_chip(value as usize),
-        DWELL_SET_WORKERS => options.workers(value as usize),
-        DWELL_SET_STACK_SIZE => options.stack_size(value as usize),
-        _ => return Err(invalid(format!("no setting has the key {key}"))),
-    })
+impl Running {
+    pub fn register(first: Untyped, wait: Wait) -> *mut DwellService {
+        first.set_wait(wait);
+        let manifest = c_string(&first.exported.listing.text);
+        handles::insert(Self { first, clients: ThreadLocal::new(), wait, manifest })
+    }
+
+    /// This thread's client.
+    #[inline]
+    pub fn client(&self) -> Result<&Untyped> {
+        thread_local! {
+            /// It has a destructor, so it cannot be reached once the thread's have run.
+            static ALIVE: Box<()> = Box::new(());
+        }
+        // `ThreadLocal` would panic from then on, as in a function that `atexit` calls.
+        Ok(ALIVE.try_with(|_| self.clients.get_or_try(|| self.first.another())).unwrap_or(Ok(&self.first))?)
+    }
+
+    /// Finds a method by its name.
+    #[inline]
+    pub fn route(&self, name: &CStr) -> Result<Route> {
+        let Exported { listing, methods, .. } = *self.first.exported;
+        let name = name.to_bytes();
+        let found = (0..).zip(methods).find(|(_, method)| method.name.as_bytes() == name);
+        found.map(|(number, method)| Route(number, method)).ok_or_else(|| {
+            let names = Vec::from_iter(methods.iter().map(|method| method.name)).join(", ");
+            invalid(format!("`{}` has no method `{}`, only: {names}", listing.name, name.escape_ascii()))
+        })
+    }
+
+    /// What a `timeout_us` stands for.
+    pub fn timeout(&self, microseconds: u64) -> Duration {
+        given_time(microseconds).unwrap_or_else(|| self.first.timeout())
+    }
+}
+
+/// A number of microseconds, unless it is [`DWELL_DEFAULT`].
+pub fn given_time(microseconds: u64) -> Option<Duration> {
+    (microseconds != DWELL_DEFAULT).then(|| Duration::from_micros(microseconds))
+}
+
+/// Reads a service's settings, whose order matters only where a key is repeated.
+fn read_settings(settings: &[DwellSetting]) -> Result<(Options, Wait)> {
+    let mut options = Options::new();
+    let mut wait = Wait::default();
+    let mut is_exclusive = false;
+    for &DwellSetting { key, value } in settings {
+        let time = Duration::from_micros(value);
+        match (key, value) {
+            (DWELL_SET_TIMEOUT_US, _) => options = options.timeout(time),
+            (DWELL_SET_LEASE_US, _) => options = options.residency(Residency::Leased(time)),
+            (DWELL_SET_PARK_AFTER_US, _) => options = options.park_after((value != u64::MAX).then_some(time)),
+            (DWELL_SET_SPARE_ON_CHIP, _) => options = options.spare_on_chip(value as usize),
+            (DWELL_SET_WORKERS, _) => options = options.workers(value as usize),
+            (DWELL_SET_STACK_SIZE, _) => options = options.stack_size(value as usize),
+            (DWELL_SET_EXCLUSIVE, 0..=1) => is_exclusive = value == 1,
+            (DWELL_SET_PROFILE, 0..=2) => {
+                options = options.profile([Profile::Off, Profile::Times, Profile::Timeline][value as usize]);
+            }
+            (DWELL_SET_SPIN, 0..=1) => wait = [Wait::SpinThenSleep, Wait::Spin][value as usize],
+            (DWELL_SET_EXCLUSIVE..=DWELL_SET_SPIN, _) => {
+                return Err(invalid(format!("setting {key} cannot be {value}")));
+            }
+            _ => return Err(invalid(format!("no setting has the key {key}"))),
+        }
+    }
+    Ok((if is_exclusive { options.residency(Residency::Exclusive) } else { options }, wait))
 }
 
 /// Starts a service that a library exports with `dwell_gpu::export!`, and waits for its `init`.
@@ -78,25 +149,20 @@ pub unsafe extern "C" fn dwell_start(
         // SAFETY: dwell.h requires that the names are C strings, `settings` has `count` items, and `service` can be written.
         let (library, name, settings, out) = unsafe {
             (
-                string(library, "library")?,
+                path(library, "library")?,
                 optional(name, "name")?,
                 items(settings, count, "settings")?,
                 output(service, "service")?,
             )
         };
         let device = handles::get(device)?;
-        let options = settings.iter().try_fold(Options::new(), apply)?;
+        let (options, wait) = read_settings(settings)?;
         // SAFETY: dwell.h requires that the library is one whose initialisers may run.
-        let exported = unsafe { Exported::find(OsStr::from_bytes(library.to_bytes()).as_ref(), name) }?;
+        let exported = unsafe { Exported::find(library, name) }?;
         if exported.listing.is_raw() {
             return Err(invalid(format!("`{}` is a raw kernel, which has no methods to call", exported.listing.name)));
         }
-        let manifest = CString::new(&*exported.listing.text).unwrap_or_default();
-        out.write(handles::insert(Running {
-            client: Untyped::start(&device.0, exported, options)?,
-            exported,
-            manifest,
-        }));
+        out.write(Running::register(Untyped::start(&device.0, exported, options)?, wait));
         Ok(())
     })
 }
@@ -111,9 +177,39 @@ pub unsafe extern "C" fn dwell_manifest(service: *mut DwellService, text: *mut *
     })
 }
 
+/// Loads a library as `dwell_start` does, and gives the manifests of all its services, one after another. Each begins with its
+/// `service` line. The text lasts until this thread next calls this function.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dwell_library_manifests(library: *const c_char, text: *mut *const c_char) -> DwellStatus {
+    thread_local! {
+        static TEXT: RefCell<CString> = RefCell::default();
+    }
+    guard(|| {
+        // SAFETY: dwell.h requires a C string that names a library whose initialisers may run, and that `text` can be written.
+        let (out, services) = unsafe { (output(text, "text")?, Exported::all(path(library, "library")?)?) };
+        TEXT.set(c_string(&String::from_iter(services.iter().map(|service| service.listing.text.as_str()))));
+        out.write(TEXT.with_borrow(|text| text.as_ptr()));
+        Ok(())
+    })
+}
+
+/// Gives `DWELL_ERROR_LIBRARY` unless a service has the methods and types that a header from `cargo dwell header` was written for.
+#[unsafe(no_mangle)]
+pub extern "C" fn dwell_expect(service: *mut DwellService, fingerprint: u64) -> DwellStatus {
+    guard(|| {
+        let listing = handles::get(service)?.first.exported.listing;
+        if listing.fingerprint() == fingerprint {
+            return Ok(());
+        }
+        let message =
+            format!("`{}` has other methods or types than its header; run `cargo dwell header` again", listing.name);
+        Err(Failure::new(DwellStatus::DWELL_ERROR_LIBRARY, message))
+    })
+}
+
 /// Ends a service, waits for its running handler, and frees the handle even if that fails. It reports a panic
 /// that ended the service earlier.
 #[unsafe(no_mangle)]
 pub extern "C" fn dwell_stop(service: *mut DwellService) -> DwellStatus {
-    guard(|| Ok(handles::remove(service)?.client.stop()?))
+    guard(|| Ok(handles::remove(service)?.first.stop()?))
 }

@@ -1,6 +1,6 @@
 //! Failures, as codes with a message.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CString, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -18,7 +18,7 @@ pub enum DwellStatus {
     DWELL_ERROR_ARGUMENT = 1,
     /// A handle is null, has been freed, or is of another kind. Nothing was done.
     DWELL_ERROR_HANDLE = 2,
-    /// Another request or thread has the buffer. Nothing was done.
+    /// Another request or thread has the buffer, the events or the logger. Nothing was done.
     DWELL_ERROR_BUSY = 3,
     /// There is no such device.
     DWELL_ERROR_NO_DEVICE = 4,
@@ -40,15 +40,38 @@ pub enum DwellStatus {
     DWELL_ERROR_SYSTEM = 12,
     /// This process was forked while a device was open, so every function fails in it. Nothing was done.
     DWELL_ERROR_FORKED = 13,
+    /// The ring has no room until some replies have come. Nothing was done.
+    DWELL_ERROR_FULL = 14,
+    /// The request did not start in the time that it was given, and never will.
+    DWELL_ERROR_EXPIRED = 15,
+    /// The flow has been cancelled, and may have done part of its work.
+    DWELL_ERROR_CANCELLED = 16,
 }
 
-pub struct Failure(pub DwellStatus, pub String);
+pub struct Failure {
+    pub status: DwellStatus,
+    pub message: String,
+    /// As [`Error::never_ran`].
+    pub never_ran: bool,
+}
+
+impl Failure {
+    #[cold]
+    pub fn new(status: DwellStatus, message: impl Into<String>) -> Self {
+        Self { status, message: message.into(), never_ran: false }
+    }
+
+    /// Whether a call's arguments were refused.
+    pub fn did_nothing(&self) -> bool {
+        matches!(self.status, DwellStatus::DWELL_ERROR_ARGUMENT | DwellStatus::DWELL_ERROR_BUSY)
+    }
+}
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
 #[cold]
 pub fn invalid(message: impl Into<String>) -> Failure {
-    Failure(DwellStatus::DWELL_ERROR_ARGUMENT, message.into())
+    Failure::new(DwellStatus::DWELL_ERROR_ARGUMENT, message)
 }
 
 impl From<Error> for Failure {
@@ -60,7 +83,7 @@ impl From<Error> for Failure {
             | Error::Length { .. }
             | Error::Address { .. }
             | Error::WrongDevice { .. } => DWELL_ERROR_ARGUMENT,
-            Error::BufferBusy { .. } => DWELL_ERROR_BUSY,
+            Error::BufferBusy { .. } | Error::ReceiverTaken { .. } => DWELL_ERROR_BUSY,
             Error::NoDevice { .. } => DWELL_ERROR_NO_DEVICE,
             Error::OutOfMemory { .. }
             | Error::DoesNotFit { .. }
@@ -69,18 +92,26 @@ impl From<Error> for Failure {
             | Error::TooManyBlocks { .. } => DWELL_ERROR_NO_ROOM,
             Error::Module { .. } | Error::Mismatch { .. } => DWELL_ERROR_LIBRARY,
             Error::Timeout { .. } => DWELL_ERROR_TIMEOUT,
+            Error::Expired { .. } => DWELL_ERROR_EXPIRED,
+            Error::Cancelled { .. } => DWELL_ERROR_CANCELLED,
             Error::Panicked(_) => DWELL_ERROR_PANIC,
             Error::Stopped { .. } => DWELL_ERROR_STOPPED,
             Error::DeviceLost { .. } => DWELL_ERROR_DEVICE_LOST,
             Error::Forked { .. } => DWELL_ERROR_FORKED,
             _ => DWELL_ERROR_SYSTEM,
         };
-        Self(status, error.to_string())
+        Self { status, message: error.to_string(), never_ran: error.never_ran() }
     }
 }
 
 thread_local! {
     static MESSAGE: RefCell<CString> = RefCell::default();
+    static NEVER_RAN: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Text for C, with a space for each zero in it.
+pub fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', " ")).unwrap_or_default()
 }
 
 /// Runs the body of a function of the interface, which no panic may leave.
@@ -88,16 +119,17 @@ thread_local! {
 pub fn guard(body: impl FnOnce() -> Result<()>) -> DwellStatus {
     // In a forked child the table of handles may be locked for good.
     let body = || runtime::__private::check_not_forked().map_err(Failure::from).and_then(|()| body());
-    let Failure(status, message) = match catch_unwind(AssertUnwindSafe(body)) {
+    let Failure { status, message, never_ran } = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => return DwellStatus::DWELL_OK,
         Ok(Err(failure)) => failure,
         Err(panic) => {
             let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            Failure(DwellStatus::DWELL_ERROR_SYSTEM, format!("dwell has a bug: {}", text.unwrap_or_default()))
+            Failure::new(DwellStatus::DWELL_ERROR_SYSTEM, format!("dwell has a bug: {}", text.unwrap_or_default()))
         }
     };
     // A destructor of a thread that is ending finds no place for it.
-    let _ = MESSAGE.try_with(|own| own.replace(CString::new(message.replace('\0', " ")).unwrap_or_default()));
+    let _ = MESSAGE.try_with(|own| own.replace(c_string(&message)));
+    NEVER_RAN.set(never_ran);
     status
 }
 
@@ -105,6 +137,13 @@ pub fn guard(body: impl FnOnce() -> Result<()>) -> DwellStatus {
 #[unsafe(no_mangle)]
 pub extern "C" fn dwell_last_error() -> *const c_char {
     MESSAGE.try_with(|message| message.borrow().as_ptr()).unwrap_or(c"the thread is ending".as_ptr())
+}
+
+/// Whether this thread's last failure was that of a request which is sure not to have run, and never will. It is then safe to
+/// send again. After a timeout, a panic or a stop, any other may have run, in whole or in part.
+#[unsafe(no_mangle)]
+pub extern "C" fn dwell_never_ran() -> bool {
+    NEVER_RAN.get()
 }
 
 /// Sets the watcher of this thread's waits, or removes it if `goes_on` is null.

@@ -6,20 +6,21 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use cargo_dwell::assembler::{self, Usage};
-use cargo_dwell::project;
 use cargo_dwell::slow_lines::SlowLines;
 use dwell_builder::__private::with_lines;
 use dwell_shared::manifest::Team;
 use dwell_shared::module::{Listing, ModuleFile};
 use xshell::Shell;
 
+use crate::modules;
+
 pub fn show(sh: &Shell, file: Option<PathBuf>, ptx: bool, sm: u32) -> Result<()> {
-    let files = file.map_or_else(|| built(sh), |file| Ok(vec![file]))?;
+    let files = modules::chosen(sh, file)?;
     let mut out = io::stdout().lock();
     ensure!(!ptx || files.len() == 1, "the project has {} modules; name one of {files:?}", files.len());
     let has_assembler = assembler::oldest_target(sh).is_some();
     for file in &files {
-        let module = read(file).with_context(|| format!("cannot read {}", file.display()))?;
+        let module = modules::read(file)?;
         if ptx {
             return Ok(out.write_all(assembler::image(&module, sm)?.ptx.as_bytes())?);
         }
@@ -72,25 +73,6 @@ fn slow_lines(
         module.context("they are known only for a module that rustc has built, in its place in target/dwell")?;
     let wanted = module.split().filter(|own| is_wanted(&own.services[0]));
     wanted.map(|own| Ok((own.services[0].entry.clone(), SlowLines::find(sh, &own, sm)?))).collect()
-}
-
-/// The project's module files. A build with `--target TRIPLE` writes them to `TRIPLE/dwell`, beside the builder's home.
-fn built(sh: &Shell) -> Result<Vec<PathBuf>> {
-    let home = project::home(sh).context("name a module file")?;
-    let beside =
-        sh.read_dir(home.with_file_name("")).unwrap_or_default().into_iter().map(|triple| triple.join("dwell"));
-    // A folder with a lock is the home of another project, whose target folder is inside this one's.
-    let folders = [home.clone()].into_iter().chain(beside.filter(|folder| !folder.join("lock").exists()));
-    let mut files = Vec::from_iter(folders.flat_map(|folder| sh.read_dir(folder).unwrap_or_default()));
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "dwell"));
-    ensure!(!files.is_empty(), "{} has no module; run `cargo build` first, or name a file", home.display());
-    Ok(files)
-}
-
-fn read(file: &Path) -> Result<ModuleFile> {
-    let bytes = std::fs::read(file)?;
-    ensure!(bytes.starts_with(b"DWELL"), "it is not a module file; the builder writes those to target/dwell");
-    Ok(ModuleFile::decode(&bytes)?)
 }
 
 fn shape(service: &Listing) -> String {

@@ -1,8 +1,10 @@
 //! `cargo dwell`.
 
+mod bindings;
 mod doctor;
 mod driver;
 mod inspect;
+mod modules;
 mod new;
 
 use std::io;
@@ -11,6 +13,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use xshell::Shell;
+
+use crate::bindings::Language;
 
 /// Makes dwell projects, checks the machine, and shows what a module holds
 #[derive(Parser)]
@@ -23,6 +27,9 @@ enum Task {
         /// Where the project finds dwell [default: where this command was installed from]
         #[arg(long, value_name = "PATH_OR_GIT_URL")]
         dwell: Option<String>,
+        /// Make it a Python package too, which `pip install` builds with the service inside
+        #[arg(long)]
+        python: bool,
     },
     /// Check the toolchain, the driver, the GPUs and the environment, and print each fix
     Doctor {
@@ -41,6 +48,16 @@ enum Task {
         #[arg(long, default_value = "90")]
         sm: u32,
     },
+    /// Print a `.pyi` stub of the services, for Python's type checkers and editors
+    Stub {
+        /// A module file [default: those that this project has built]
+        file: Option<PathBuf>,
+    },
+    /// Print a C header with the services' types, and a typed function for each method
+    Header {
+        /// A module file [default: those that this project has built]
+        file: Option<PathBuf>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -48,9 +65,11 @@ fn main() -> ExitCode {
     let arguments = std::env::args_os().enumerate().filter(|(place, word)| *place != 1 || word != "dwell");
     let task = Task::parse_from(arguments.map(|(_, word)| word));
     let done = Shell::new().map_err(Into::into).and_then(|sh| match task {
-        Task::New { dir, dwell } => new::make(&dir, dwell),
+        Task::New { dir, dwell, python } => new::make(&dir, dwell, python),
         Task::Doctor { fix } => doctor::examine(&sh, fix),
         Task::Inspect { file, ptx, sm } => inspect::show(&sh, file, ptx, sm),
+        Task::Stub { file } => bindings::print(&sh, file, Language::Python),
+        Task::Header { file } => bindings::print(&sh, file, Language::C),
     });
     match done {
         Ok(()) => ExitCode::SUCCESS,

@@ -38,6 +38,7 @@ extern crate self as dwell_gpu;
 // Imports point only to the layers that `xtask/src/layers.rs` lists before a module's own.
 mod collectives;
 mod context;
+mod describe;
 mod endpoint;
 mod flow;
 mod hardware;
@@ -66,7 +67,8 @@ pub use collectives::target::Target;
 pub use collectives::tile::{Accumulator, Tile};
 pub use collectives::top_k::TopK;
 pub use collectives::warp::Warp;
-pub use dwell_macros::{State, debug, error, info, service, trace, warn};
+pub use describe::Describe;
+pub use dwell_macros::{Describe, State, debug, error, info, service, trace, warn};
 pub use dwell_shared::checksummed;
 pub use endpoint::events::{Emits, Events};
 pub use endpoint::reply::{Replied, Reply};
@@ -83,9 +85,11 @@ pub use service::{Instance, Service};
 #[doc(hidden)]
 pub mod __private {
     pub use dwell_shared::fallible::Fallible;
+    pub use dwell_shared::hash::Hash;
+    pub use dwell_shared::interface::{Contents, FieldLayout, Interface, TypeLayout, VariantLayout};
     pub use dwell_shared::journal::LogSite;
     pub use dwell_shared::mailbox::LeaseParams;
-    pub use dwell_shared::manifest::{Field, Hash, Kind, Manifest, Method, Team};
+    pub use dwell_shared::manifest::{Field, Kind, Manifest, Method, Team};
     pub use dwell_shared::packet::{BATCHED, MAX_INLINE};
     pub use dwell_shared::transport::{Argument, Route, Transport};
 
@@ -94,6 +98,7 @@ pub mod __private {
     pub use crate::context::EndpointRole;
     #[cfg(target_os = "cuda")]
     pub use crate::context::reports::panic;
+    pub use crate::describe::{AsBytes, LayoutOf};
     pub use crate::endpoint::{call::Call, reply::serve_early};
     pub use crate::flow::request::{callback, serve_control, start_flow, stash_slice, stashed_slice};
     pub use crate::flow::sizes::{ChildSizes, FlowSizes, task_words};

@@ -5,8 +5,10 @@ use core::pin::Pin;
 
 use bytemuck::Pod;
 use dwell_shared::fallible::{Failure, Fallible};
+use dwell_shared::hash::Hash;
+use dwell_shared::interface::{Interface, TypeLayout};
 use dwell_shared::mailbox::LeaseParams;
-use dwell_shared::manifest::{Field, Hash, Kind, Manifest, Method, Team};
+use dwell_shared::manifest::{Field, Kind, Manifest, Method, Team};
 use dwell_shared::transport::Transport;
 
 use crate::collectives::{block::Block, state::State};
@@ -125,7 +127,7 @@ pub unsafe trait Instance: State + 'static {
     fn instance_grid_entry() -> Option<GridEntry>;
 }
 
-/// The texts in which the manifests of a generic service's instances differ.
+/// That in which the manifests of a generic service's instances differ.
 pub struct InstanceNames {
     /// The instance's name.
     pub service: &'static str,
@@ -135,6 +137,8 @@ pub struct InstanceNames {
     pub type_arguments: &'static str,
     /// Each type that the manifest names, with the instance's arguments in place of the parameters.
     pub types: &'static [&'static str],
+    /// The spelling and the layout of each type that travels.
+    pub layouts: &'static [(&'static str, &'static TypeLayout)],
 }
 
 impl InstanceNames {
@@ -213,7 +217,7 @@ pub fn wrap_result<T: Pod, E: Failure>(
     poll_fn(move |context| unsafe { Pin::new_unchecked(&mut flow) }.poll(context).map(Fallible::new))
 }
 
-/// Works out what a service with state `S` needs.
+/// Works out what a service with state `S` needs. The interface is left for the caller to fill in.
 pub const fn manifest<S: State>(
     name: &'static str,
     entry: &'static str,
@@ -235,5 +239,6 @@ pub const fn manifest<S: State>(
         extras,
         team,
         children,
+        interface: Interface::EMPTY,
     }
 }

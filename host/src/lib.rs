@@ -80,9 +80,10 @@ pub mod __private {
     #[cfg(feature = "cuda")]
     pub use crate::backend::cuda::driver_calls_on_this_thread;
     pub use crate::buffer::into_bytes;
+    pub use crate::device::ordinal;
     pub use crate::exported::Exported;
     pub use crate::fork::check as check_not_forked;
     pub use crate::memory::Memory;
-    pub use crate::untyped::Untyped;
+    pub use crate::untyped::{Patience, Untyped, UntypedCallback, UntypedReceiver, UntypedReply, UntypedTicket};
     pub use crate::wait::{Watcher, set_watcher};
 }

@@ -147,6 +147,10 @@ impl Module {
             let reason = format!("the methods' layout differs: the client has {ours} where the module has {theirs}");
             return Err(self.mismatch(&found, reason));
         }
+        if let Some(ty) = found.conflicting_type(client) {
+            let reason = format!("its `{ty}` differs from the client's, in the names, types or order of what it holds");
+            return Err(self.mismatch(&found, reason));
+        }
         Ok(found)
     }
 

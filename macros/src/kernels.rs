@@ -8,15 +8,15 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::{GenericParam, Type, ext::IdentExt};
 
 use crate::generics::ParsedKernel;
-use crate::manifest;
 use crate::model::ParsedService;
 use crate::options::NamedInstance;
 use crate::syntax::spelling;
+use crate::{interface, manifest};
 
 /// The items that go in the `Service` implementation, and those that stand beside it.
 pub fn generate(service: &ParsedService) -> (TokenStream, TokenStream) {
     let mut beside = TokenStream::new();
-    let (manifest, module, grid) = if service.is_generic() {
+    let (manifest, layouts, module, grid) = if service.is_generic() {
         let names = quote!(<Self as ::dwell_gpu::Instance>::INSTANCE_NAMES);
         let mut types = Vec::new();
         let manifest = manifest::generate(service, quote!(#names.service), quote!(#names.entry), &mut |ty| {
@@ -25,9 +25,13 @@ pub fn generate(service: &ParsedService) -> (TokenStream, TokenStream) {
             quote!(#names.types[#index])
         });
         let instances = service.kernels.iter().zip(&service.options.instances);
-        beside.extend(instances.map(|(kernel, named)| instance(service, kernel, named, &types)));
+        let instances = instances.map(|(kernel, named)| instance(service, kernel, named, &types));
+        let aliases = service.options.instances.iter().map(|named| alias(service, named));
+        let projections = interface::projections(service);
+        beside.extend(quote!(#(#aliases)* const _: () = { #projections #(#instances)* };));
         (
             quote!(#names.distinguish(#manifest)),
+            quote!(#names.layouts),
             quote!(<Self as ::dwell_gpu::Instance>::INSTANCE_MODULE),
             quote!(<Self as ::dwell_gpu::Instance>::instance_grid_entry()),
         )
@@ -36,15 +40,17 @@ pub fn generate(service: &ParsedService) -> (TokenStream, TokenStream) {
         let name = kernel.name.unraw().to_string().into_token_stream();
         let spell = &mut |ty: &Type| kernel.spelling(ty).into_token_stream();
         let manifest = manifest::generate(service, name, entry(kernel).into_token_stream(), spell);
-        (manifest, module(kernel), grid_entry(service, kernel))
+        (manifest, interface::layouts(service, kernel), module(kernel), grid_entry(service, kernel))
     };
     beside.extend(service.kernels.iter().map(|kernel| {
         let name = &kernel.name;
         let entry = entry(kernel);
         quote!(::dwell_gpu::__entry!(#name, #entry);)
     }));
+    let interface = interface::generate(service, layouts);
     let items = quote! {
-        const MANIFEST: ::dwell_gpu::__private::Manifest = #manifest;
+        const MANIFEST: ::dwell_gpu::__private::Manifest =
+            ::dwell_gpu::__private::Manifest { interface: #interface, ..#manifest };
 
         const MODULE: ::core::option::Option<&'static [u8]> = #module;
 
@@ -56,33 +62,40 @@ pub fn generate(service: &ParsedService) -> (TokenStream, TokenStream) {
     (items, beside)
 }
 
-/// An instance's alias, and its implementation of `Instance`. `types` are those that the manifest names.
-fn instance(service: &ParsedService, kernel: &ParsedKernel, named: &NamedInstance, types: &[Type]) -> TokenStream {
-    let NamedInstance { docs, name, ty } = named;
+/// The type alias that names an instance.
+fn alias(service: &ParsedService, NamedInstance { docs, name, ty }: &NamedInstance) -> TokenStream {
     let default_doc = docs.is_empty().then(|| {
         let doc = format!("An instance of the service `{}`, with a kernel of its own.", service.name);
         quote!(#[doc = #doc])
     });
-    let text = name.unraw().to_string();
-    let entry = entry(kernel);
-    let types = types.iter().map(|ty| kernel.spelling(ty));
-    let type_arguments = kernel.arguments.iter().filter(|(parameter, _)| matches!(parameter, GenericParam::Type(_)));
-    let type_arguments = Vec::from_iter(type_arguments.map(|(_, argument)| spelling(argument))).join(",");
-    let module = module(kernel);
-    let grid = grid_entry(service, kernel);
-    let is_instance = quote_spanned!(name.span()=> impl ::dwell_gpu::Instance for #ty);
     quote! {
         #(#docs)*
         #default_doc
         #[allow(private_interfaces)]
         pub type #name = #ty;
+    }
+}
 
+/// An instance's implementation of `Instance`. `types` are those that the manifest names.
+fn instance(service: &ParsedService, kernel: &ParsedKernel, named: &NamedInstance, types: &[Type]) -> TokenStream {
+    let NamedInstance { name, ty, .. } = named;
+    let text = name.unraw().to_string();
+    let entry = entry(kernel);
+    let types = types.iter().map(|ty| kernel.spelling(ty));
+    let type_arguments = kernel.arguments.iter().filter(|(parameter, _)| matches!(parameter, GenericParam::Type(_)));
+    let type_arguments = Vec::from_iter(type_arguments.map(|(_, argument)| spelling(argument))).join(",");
+    let layouts = interface::layouts(service, kernel);
+    let module = module(kernel);
+    let grid = grid_entry(service, kernel);
+    let is_instance = quote_spanned!(name.span()=> impl ::dwell_gpu::Instance for #ty);
+    quote! {
         unsafe #is_instance {
             const INSTANCE_NAMES: ::dwell_gpu::__private::InstanceNames = ::dwell_gpu::__private::InstanceNames {
                 service: #text,
                 entry: #entry,
                 type_arguments: #type_arguments,
                 types: &[#(#types),*],
+                layouts: #layouts,
             };
 
             const INSTANCE_MODULE: ::core::option::Option<&'static [u8]> = #module;

@@ -1,9 +1,11 @@
 //! The macros of `dwell-gpu`. Use them through that crate.
 
 mod client;
+mod describe;
 mod device;
 mod flows;
 mod generics;
+mod interface;
 mod kernels;
 mod limits;
 mod log;
@@ -84,6 +86,13 @@ pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_derive(State)]
 pub fn derive_state(item: TokenStream) -> TokenStream {
     state::derive(&parse_macro_input!(item as DeriveInput)).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Puts a struct's fields, or an enum's variants, in the manifest of each service that it travels to or from. A field
+/// whose own type does not implement `Describe` is listed as plain bytes.
+#[proc_macro_derive(Describe)]
+pub fn derive_describe(item: TokenStream) -> TokenStream {
+    describe::derive(&parse_macro_input!(item as DeriveInput)).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 /// Logs a line from the device, which the host formats and hands to `tracing` at level INFO.

@@ -26,11 +26,13 @@ pub fn derive(input: &DeriveInput) -> Result<TokenStream> {
         });
         quote!(0 #(+ #sizes)*)
     });
+    let doc = crate::syntax::doc_text(&input.attrs);
     let (parameters, arguments, bounds) = input.generics.split_for_impl();
     Ok(quote! {
         #[allow(unused_variables, unused_unsafe)]
         unsafe impl #parameters ::dwell_gpu::State for #name #arguments #bounds {
             const LAYOUT: u64 = ::dwell_gpu::__private::Hash::NEW #(.text(#labels).number(#states::LAYOUT))* .0;
+            const DOC: &'static str = #doc;
             const ON_CHIP: usize = #on_chip;
             const UNIFORM: usize = #uniform;
             const PER_LANE: usize = #per_lane;

@@ -1,7 +1,9 @@
 //! Small questions about Rust's syntax, and errors at a place in it.
 
 use quote::ToTokens;
-use syn::{Attribute, Error, GenericArgument, PathArguments, Result, Safety, Signature, Type, parse_quote};
+use syn::{
+    Attribute, Error, Expr, ExprLit, GenericArgument, Lit, PathArguments, Result, Safety, Signature, Type, parse_quote,
+};
 
 pub fn refuse<T>(tokens: impl ToTokens, message: &str) -> Result<T> {
     Err(Error::new_spanned(tokens, message))
@@ -58,4 +60,15 @@ pub fn parameters(ty: &Type, wrapper: &str) -> Option<Vec<Type>> {
 /// A type as the manifest spells it.
 pub fn spelling(ty: &impl ToTokens) -> String {
     ty.to_token_stream().to_string().split_whitespace().collect()
+}
+
+/// The text of a doc comment. A part that a macro gives, as `include_str!` does, is left out.
+pub fn doc_text(attributes: &[Attribute]) -> String {
+    let docs = attributes.iter().filter(|attribute| attribute.path().is_ident("doc"));
+    let lines = docs.filter_map(|doc| match &doc.meta.require_name_value().ok()?.value {
+        Expr::Lit(ExprLit { lit: Lit::Str(line), .. }) => Some(line.value()),
+        _ => None,
+    });
+    let lines = Vec::from_iter(lines.map(|line| line.strip_prefix(' ').unwrap_or(&line).to_owned()));
+    lines.join("\n").trim().to_owned()
 }

@@ -5,17 +5,53 @@ with dwell.load("libscores.so") as scores:
 """
 
 from . import _runtime  # noqa: F401
-from ._errors import DeviceLostError, Error, ForkedError, HandlerError, PanicError, StoppedError, TimedOutError
-from ._service import Service, load
+from ._buffer import Buffer
+from ._errors import (
+    CallbackError,
+    CancelledError,
+    DeviceLostError,
+    Error,
+    ExpiredError,
+    ForkedError,
+    HandlerError,
+    PanicError,
+    StoppedError,
+    TimedOutError,
+)
+from ._events import Event, Receiver
+from ._foreign import CudaArray
+from ._handle import Handle, MethodTime, Service, Stats
+from ._library import classes, load
+from ._logs import set_log_level
+from ._method import Method
+from ._native import Ticket
+from ._records import Struct, Value, Variant
 
 __all__ = [
+    "Buffer",
+    "CallbackError",
+    "CancelledError",
+    "CudaArray",
     "DeviceLostError",
     "Error",
+    "Event",
+    "ExpiredError",
     "ForkedError",
+    "Handle",
     "HandlerError",
+    "Method",
+    "MethodTime",
     "PanicError",
+    "Receiver",
     "Service",
+    "Stats",
     "StoppedError",
+    "Struct",
+    "Ticket",
     "TimedOutError",
+    "Value",
+    "Variant",
+    "classes",
     "load",
+    "set_log_level",
 ]

@@ -1,8 +1,22 @@
-"""Reads the methods out of a manifest's text."""
+"""Reads a manifest's text: a service's methods, their types and their doc comments."""
 
+import functools
+import inspect
+import json
 from dataclasses import dataclass, field
 
+from ._layouts import Layout, Spelling, type_of
+from ._records import python_name
 from ._types import Type
+
+_FORMS = {
+    "slice": "&[{}]",
+    "read": "Slice<{}>",
+    "write": "SliceMut<{}>",
+    "keep": "Kept<{}>",
+    "share": "Cells<{}>",
+    "callback": "Callback{}",
+}
 
 
 @dataclass(frozen=True)
@@ -12,57 +26,96 @@ class Field:
     name: str
     kind: str
     type: Type
+    sides: tuple[Type, ...] = ()
+    """A callback's question and answer, if the manifest lists them."""
 
     @property
     def is_inline(self) -> bool:
         return self.kind in ("value", "slice")
 
     def __str__(self) -> str:
-        forms = {
-            "slice": "&[{}]",
-            "read": "Slice<{}>",
-            "write": "SliceMut<{}>",
-            "keep": "Kept<{}>",
-            "share": "Cells<{}>",
-        }
-        return forms.get(self.kind, "{}").format(self.type.spelling)
+        spelling = self.type.spelling
+        return _FORMS.get(self.kind, "{}").format(f"<{spelling[1:-1]}>" if self.kind == "callback" else spelling)
 
 
 @dataclass
 class Signature:
     name: str
+    doc: str = ""
     arguments: list[Field] = field(default_factory=list)
     reply: Field = Field("", "value", Type.parse("()", 0))
     error: Type | None = None
     """The error of a `Result`, whose value is then the reply."""
 
-    def __str__(self) -> str:
+    @functools.cached_property
+    def for_inspect(self) -> inspect.Signature:
+        """The form that `help` shows."""
+        names = [python_name(argument.name) for argument in self.arguments]
+        either = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        parameters = [
+            inspect.Parameter(name, either, annotation=Spelling(argument))
+            for name, argument in zip(names, self.arguments, strict=True)
+        ]
         reply = f"Result<{self.reply}, {self.error.spelling}>" if self.error else self.reply
-        return f"{self.name}({', '.join(f'{argument.name}: {argument}' for argument in self.arguments)}) -> {reply}"
+        return inspect.Signature(parameters, return_annotation=Spelling(reply))
+
+    def __str__(self) -> str:
+        return f"{self.name}{self.for_inspect}"
 
 
-def _field(name: str, text: str) -> Field:
-    kind, size, _, spelling = text.split(" ", 3)
-    return Field(name, kind, Type.parse(spelling, int(size)))
+@dataclass
+class Manifest:
+    name: str = ""
+    doc: str = ""
+    methods: dict[str, Signature] = field(default_factory=dict)
+    event: Type | None = None
+    is_raw: bool = False
+    """Whether it is a raw kernel, which has no methods."""
+    types: dict[str, Type] = field(default_factory=dict)
+    """The types that travel, by their spellings. The first release listed none."""
+
+    def type(self, spelling: str, size: int) -> Type:
+        return self.types.get(spelling) or Type.parse(spelling, size)
+
+    def field(self, name: str, text: str) -> Field:
+        kind, size, _, spelling = text.split(" ", 3)
+        if kind != "callback":
+            return Field(name, kind, self.type(spelling, int(size)))
+        # It is spelled `(Question,Answer)`, and either side can have commas of its own.
+        pairs = ((one, other) for one in self.types.values() for other in self.types.values())
+        sides = next((pair for pair in pairs if spelling == f"({pair[0].spelling},{pair[1].spelling})"), ())
+        return Field(name, kind, Type.parse(spelling, 0), sides)
 
 
-def parse(text: str) -> tuple[str, list[Signature]]:
-    """The service's name, and its methods."""
-    service = ""
-    methods: list[Signature] = []
-    for line in text.splitlines():
-        match line.split(" ", 1):
+@functools.cache
+def parse(text: str) -> Manifest:
+    manifest = Manifest()
+    lines = [line.split(" ", 1) for line in text.split("\n") if " " in line]
+    for spelling, size, _, described in (value.split(" ", 3) for key, value in lines if key == "type"):
+        layout: Layout = json.loads(described)
+        manifest.types[spelling] = type_of(spelling, int(size), layout)
+    method = Signature("")
+    for line in lines:
+        match line:
             case ["service", name]:
-                service = name
+                manifest.name = name
+            case ["about", doc]:
+                manifest.doc = json.loads(doc)
             case ["method" | "lane-method" | "flow", name]:
-                methods.append(Signature(name))
+                method = manifest.methods[name] = Signature(name)
             case ["argument", rest]:
-                methods[-1].arguments.append(_field(*rest.split(" ", 1)))
+                method.arguments.append(manifest.field(*rest.split(" ", 1)))
             case ["reply", rest]:
-                methods[-1].reply = _field("", rest)
+                method.reply = manifest.field("", rest)
             case ["error", rest]:
-                both, error = methods[-1].reply.type, _field("", rest).type
-                spelling = both.spelling.removeprefix("Result<").removesuffix(f",{error.spelling}>")
-                methods[-1].reply = Field("", "value", Type.parse(spelling, both.size - error.size - 1))
-                methods[-1].error = error
-    return service, methods
+                both, method.error = method.reply.type, manifest.field("", rest).type
+                spelling = both.spelling.removeprefix("Result<").removesuffix(f",{method.error.spelling}>")
+                method.reply = Field("", "value", manifest.type(spelling, both.size - method.error.size - 1))
+            case ["event", rest]:
+                manifest.event = manifest.field("", rest).type
+            case ["shared", _]:
+                manifest.is_raw = True
+            case ["doc", rest]:
+                name, doc = rest.split(" ", 1)
+                manifest.methods[name].doc = json.loads(doc)
+    return manifest

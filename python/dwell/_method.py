@@ -1,93 +1,136 @@
-"""Calling one method."""
+"""One method of a running service, and the ways to call it."""
 
 import sys
-import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Coroutine, Generator
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
-from . import _native
-from ._buffers import Buffers, Device, cuda_interface
-from ._errors import HandlerError
+from . import _asyncio, _native
+from ._arguments import Conversion, bind, require_on_host
+from ._buffer import Buffer
+from ._devices import Running
+from ._errors import HandlerError, naming
+from ._layouts import as_reply
 from ._manifest import Field, Signature
-
-_HANDLE_BYTES = 8
-
-
-class Running:
-    """Stops the service once neither it nor any of its methods is in use."""
-
-    def __init__(self, handle: int, device: Device) -> None:
-        self.handle, self.device = handle, device
-        self.stop = weakref.finalize(self, _native.stop, handle, False)
+from ._records import python_name
+from ._types import Array, Type, count_items, flat_bytes
 
 
-class Method:
-    """It converts any arguments that it can, and keeps its service running."""
+def _form(field: Field) -> _native.Form:
+    """An inline run of packed vectors is a run of their numbers."""
+    own = field.type
+    is_flat = field.kind == "slice" and own.is_packed
+    return (replace(own, size=own.dtype.itemsize, shape=()) if is_flat else own).form
 
-    def __init__(self, service: Running, signature: Signature) -> None:
-        self._service, self._signature = service, signature
+
+class Method(_native.Method):
+    """A method of a running service, which it keeps running. Calling it waits for the reply."""
+
+    _service: Running
+    _signature: Signature
+    _timeout: float
+    _expire_after: float | None
+
+    @classmethod
+    def _make(
+        cls, service: Running, signature: Signature, timeout: float | None = None, expire_after: float | None = None
+    ) -> Self:
+        parameters = [(sys.intern(python_name(own.name)), own.kind, _form(own)) for own in signature.arguments]
+        reply = None if signature.reply.kind == "keep" else as_reply(signature.reply.type).form
+        error = as_reply(signature.error).form if signature.error else None
+        method = cls(
+            service.handle, signature.name, parameters, reply, error, (timeout, expire_after, service.hold_gil)
+        )
+        method._service, method._signature, method._expire_after = service, signature, expire_after
+        method._timeout = service.timeout if timeout is None else timeout
+        vars(method).update(__name__=signature.name, __doc__=signature.doc, __signature__=signature.for_inspect)
+        return method
+
+    def options(self, *, timeout: float | None = None, expire_after: float | None = None) -> Self:
+        """The same method with other limits, for one call or to keep. What is left out stays as it is.
+
+        Args:
+            timeout: Seconds that each wait may take, instead of the service's timeout.
+            expire_after: Seconds within which a request must start. Otherwise it never runs: see `ExpiredError`.
+        """
+        timeout = self._timeout if timeout is None else timeout
+        expire_after = self._expire_after if expire_after is None else expire_after
+        return self._make(self._service, self._signature, timeout, expire_after)
+
+    def call_async(self, /, *values: Any, **named: Any) -> Coroutine[Any, Any, Any]:
+        """Calls the method under asyncio. Other tasks run while it waits for room in the ring, and for its reply."""
+        return _asyncio.call(self._prepare(*values, **named), self._queue, self._signature.name, self._timeout)
+
+    def map(self, /, *values: Any, **named: Any) -> Any:
+        """Calls a method that takes and returns only values once for each of many items, and gives an array of replies.
+
+        Each argument is an array with a further first axis, or one value for all the items. This is the fastest way to
+        call a lane handler. If an item fails, the `HandlerError` is that of the first, and has all the replies.
+        """
+        signature = self._signature
+        reply, error = signature.reply.type, signature.error
+        if others := [field for field in (*signature.arguments, signature.reply) if field.kind != "value"]:
+            raise TypeError(f"{signature} cannot be mapped, since `{others[0]}` is not a plain value")
+        if self._expire_after is not None:
+            raise TypeError("the items of `map` cannot expire")
+        columns = {}
+        for field, value in bind(signature, values, named):
+            with naming(f"argument `{field.name}` of `{signature.name}`"):
+                require_on_host(value)
+                columns[field.name] = field.type.to_column(value, may_be_many=True)
+        with naming(f"`{signature.name}.map`"):
+            count = count_items(columns)
+        if error:
+            sides = [(name, own.dtype, own.shape) for name, own in (("value", reply), ("error", error))]
+            replies = np.empty(count, [*sides, ("failed", "?")])
+        else:
+            replies = np.empty((count, *reply.shape), reply.dtype)
+        room = flat_bytes(replies) if replies.nbytes else np.empty(0, np.uint8)
+        self._map([flat_bytes(column) for column, _ in columns.values()], count, room)
+        if error:
+            return self._values(replies, error) if reply.size or replies["failed"].any() else None
+        return replies if reply.size else None
+
+    def _values(self, replies: Array, error: Type) -> Array:
+        """The values among the replies of a method that returns a `Result`."""
+        failed = np.flatnonzero(replies["failed"])
+        if not len(failed):
+            return np.ascontiguousarray(replies["value"])
+        value = as_reply(error).from_bytes(replies["error"][failed[:1]].tobytes())
+        failure = self._failure(value, f" for item {failed[0]}; {len(failed)} of {len(replies)} items failed")
+        failure.replies = replies
+        raise failure
+
+    @property
+    def _queue(self) -> tuple[int, str]:
+        return self._service.handle, self._signature.name
+
+    def _convert(self, /, *values: object, **named: object) -> tuple[list[Any], Callable[[], None]]:
+        conversion = Conversion(self._service.device, self._signature, bind(self._signature, values, named))
+        return conversion.arguments, conversion.copy_back
+
+    def _fetch(self, reply: bytes) -> Array:
+        """A copy of the buffer that the method has returned."""
+        handle, element = int.from_bytes(reply, sys.byteorder), self._signature.reply.type
+        # The first release gave such a type's bytes.
+        element = Type.parse(element.spelling, element.size) if element.is_alias else element
+        shape = (_native.locate(handle)[1] // element.size, *element.shape)
+        return Buffer._adopt(handle, self._service.device, element.dtype, shape).read()
+
+    def _failure(self, value: object, detail: str = "") -> HandlerError:
+        name, error = self._signature.name, self._signature.error
+        is_named = error is None or type(value) in (error.record, error.variants)
+        shown = repr(value) if is_named or error is None else f"the {error.spelling} {value!r}"
+        return HandlerError(f"`{name}` returned {shown}{detail}", value)
+
+    def _await(self, ticket: _native.Ticket[Any]) -> Generator[Any, None, Any]:
+        return _asyncio.reply(ticket, self._timeout).__await__()
+
+    def __get__(self, *_: object) -> Self:
+        """With this, `help` and `inspect` take it for a function."""
+        return self
 
     def __repr__(self) -> str:
         return f"<dwell method {self._signature}>"
-
-    def __call__(self, *values: object, **named: object) -> object:
-        name, reply, error = self._signature.name, self._signature.reply, self._signature.error
-        room = _HANDLE_BYTES if reply.kind == "keep" else max(reply.type.size, error.size if error else 0)
-        buffers = Buffers(self._service.device)
-        try:
-            given = [self._give(field, value, buffers) for field, value in self._bind(values, named)]
-            buffers.await_producers()
-            data, failed = _native.call(self._service.handle, name, given, room)
-            buffers.copy_back()
-            if reply.kind == "keep":
-                return buffers.fetch(int.from_bytes(data, sys.byteorder), reply.type)
-        finally:
-            buffers.release()
-        if failed and error:
-            value = error.from_bytes(data)
-            raise HandlerError(f"`{name}` returned the {error.spelling} {value!r}", value)
-        return reply.type.from_bytes(data)
-
-    def _bind(self, values: tuple[object, ...], named: dict[str, object]) -> list[tuple[Field, object]]:
-        fields = self._signature.arguments
-        rest = [field.name for field in fields[len(values) :]]
-        if len(values) > len(fields):
-            raise TypeError(f"{self._signature} takes {len(fields)} arguments, and was given {len(values)}")
-        for problem, names in (
-            ("has no use for", named.keys() - rest),
-            ("needs", [name for name in rest if name not in named]),
-        ):
-            if names:
-                raise TypeError(f"{self._signature} {problem} {', '.join(f'`{name}`' for name in names)}")
-        return list(zip(fields, [*values, *(named[name] for name in rest)], strict=True))
-
-    def _give(self, field: Field, value: object, buffers: Buffers) -> bytes | int:
-        try:
-            if field.kind == "callback":
-                raise TypeError("only Rust can pass a callback")
-            if not field.is_inline:
-                return buffers.add(field, value)
-            if cuda_interface(value):
-                raise TypeError("it travels inline, so it must be on the host")
-            return field.type.to_array(value, many=field.kind == "slice").tobytes()
-        except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"argument `{field.name}` of `{self._signature.name}`: {error}") from None
-
-
-def _form(field: Field) -> tuple[np.dtype[Any], tuple[int, ...]]:
-    """A run of packed vectors is a run of their numbers."""
-    return field.type.dtype, () if field.kind == "slice" and field.type.is_packed else field.type.shape
-
-
-def make(service: Running, signature: Signature) -> Callable[..., object]:
-    """The method, behind its native fast path if it takes and gives only numbers and arrays."""
-    method, reply = Method(service, signature), signature.reply
-    has_reply = reply.type.size > 0
-    fields = signature.arguments + [reply] * has_reply
-    if signature.error or not all(field.is_inline and not field.type.is_opaque for field in fields):
-        return method
-    parameters = [(_form(field), field.kind == "slice") for field in signature.arguments]
-    return _native.Shortcut(method, service.handle, signature.name, parameters, _form(reply) if has_reply else None)

@@ -1,28 +1,82 @@
 //! Waiting as Python expects: other threads run, and signals are handled.
 //!
-//! A short call keeps the GIL. Taking it back from a busy thread takes 5 ms, which is 2,000 calls.
+//! A short wait keeps the GIL. Taking it back from a busy thread takes 5 ms, which is 2,000 calls.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::ptr;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use pyo3::ffi::{PyErr_CheckSignals, PyEval_RestoreThread, PyEval_SaveThread, PyThreadState};
+use pyo3::exceptions::PyValueError;
+use pyo3::ffi::{self, PyErr_CheckSignals, PyEval_RestoreThread, PyEval_SaveThread, PyThreadState};
 use pyo3::prelude::*;
 
-use crate::library::{OK, Status, dwell_last_error, dwell_watch};
+use crate::library::{DEFAULT, OK, Status, dwell_last_error, dwell_never_ran, dwell_watch};
 
 const BETWEEN_SIGNALS: Duration = Duration::from_millis(20);
+/// After this many waits in a row that have outlasted the hold, the next is expected to do so too.
+const LONG_STREAK: u8 = 4;
 
-/// How long an operation is expected to take.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Length {
-    /// The GIL goes only if the wait leaves its fast path.
-    Short,
-    Long,
+/// When the waits of one kind give up the GIL.
+pub struct GilPolicy {
+    /// How long a wait keeps it, once it has left its fast path.
+    pub hold: Duration,
+    /// How many waits in a row have taken longer.
+    long_waits: AtomicU8,
 }
 
-#[derive(Default)]
+impl GilPolicy {
+    pub fn holding_for(hold: Duration) -> Self {
+        Self { hold, long_waits: AtomicU8::new(0) }
+    }
+
+    /// Whether the GIL should go at once. Keeping it through the start of a long wait would only hold other threads up.
+    pub fn expects_long_wait(&self) -> bool {
+        self.hold.is_zero() || self.long_waits.load(Relaxed) >= LONG_STREAK
+    }
+
+    /// Runs a function of the library. It fails only if a signal's handler raises an exception.
+    ///
+    /// `function` must use no Python object.
+    #[inline]
+    pub unsafe fn run(&self, py: Python<'_>, function: impl FnOnce() -> Status) -> PyResult<Status> {
+        let mut wait = Wait { hold: self.hold, slow_since: None, released: None, interrupted: false };
+        // SAFETY: `function` uses no Python object, so the GIL can be released, and the watcher is removed before `wait` goes.
+        let status = unsafe {
+            if self.expects_long_wait() {
+                wait.release();
+            }
+            // A callback, a logger or a signal's handler can make a call inside another.
+            let outer = watch(&raw mut wait);
+            let status = function();
+            watch(outer);
+            status
+        };
+        let was_long = wait.slow_since.is_some_and(|since| since.elapsed() >= self.hold);
+        let streak = self.long_waits.load(Relaxed);
+        self.long_waits.store(if was_long { streak.saturating_add(1) } else { 0 }, Relaxed);
+        wait.acquire();
+        if wait.interrupted { Err(PyErr::fetch(py)) } else { Ok(status) }
+    }
+}
+
+/// Runs a function that is likely to block, without the GIL, and raises its failure. It must use no Python object.
+pub unsafe fn slowly(py: Python<'_>, function: impl FnOnce() -> Status) -> PyResult<()> {
+    // SAFETY: `function` uses no Python object.
+    check(py, unsafe { GilPolicy::holding_for(Duration::ZERO).run(py, function) }?)
+}
+
+/// As `slowly`, for a function that seldom blocks. The GIL goes only if it does.
+pub unsafe fn quickly(py: Python<'_>, function: impl FnOnce() -> Status) -> PyResult<()> {
+    // SAFETY: `function` uses no Python object.
+    check(py, unsafe { GilPolicy::holding_for(Duration::from_nanos(1)).run(py, function) }?)
+}
+
 struct Wait {
+    hold: Duration,
+    /// When it left its fast path.
+    slow_since: Option<Instant>,
     /// The thread's state while it does not have the GIL, and when it gave that up.
     released: Option<(*mut PyThreadState, Instant)>,
     /// Whether a signal's handler has raised an exception, which is then pending.
@@ -44,19 +98,31 @@ impl Wait {
     }
 }
 
+/// Makes `wait` the watcher of this thread, or none if it is null, and returns the one before. It must stay valid meanwhile.
+#[inline]
+unsafe fn watch(wait: *mut Wait) -> *mut Wait {
+    thread_local! {
+        static CURRENT: Cell<*mut Wait> = const { Cell::new(ptr::null_mut()) };
+    }
+    // SAFETY: `goes_on` needs a valid `Wait`, as `watch` does.
+    unsafe { dwell_watch((!wait.is_null()).then_some(goes_on), wait.cast()) };
+    CURRENT.replace(wait)
+}
+
 unsafe extern "C" fn goes_on(data: *mut c_void) -> bool {
     // SAFETY: `run` set the watcher with its `Wait`, and uses no Python object until it is over.
     unsafe {
         let wait = &mut *data.cast::<Wait>();
+        let now = Instant::now();
+        let waited = now - *wait.slow_since.get_or_insert(now);
         match wait.released {
             _ if wait.interrupted => {}
+            None if waited < wait.hold => {}
             None => wait.release(),
-            Some((_, since)) if since.elapsed() < BETWEEN_SIGNALS => {}
+            Some((_, since)) if now - since < BETWEEN_SIGNALS => {}
             Some(_) => {
                 wait.acquire();
                 wait.interrupted = PyErr_CheckSignals() != 0;
-                // A signal's handler may have made a call of its own.
-                dwell_watch(Some(goes_on), data);
                 wait.release();
             }
         }
@@ -64,24 +130,17 @@ unsafe extern "C" fn goes_on(data: *mut c_void) -> bool {
     }
 }
 
-/// Runs a function of the library. It fails only if a signal's handler raises an exception.
+/// Runs Python code for the library, on a thread that may or may not have the GIL.
 ///
-/// `function` must use no Python object.
-#[inline]
-pub unsafe fn run(py: Python<'_>, length: Length, function: impl FnOnce() -> Status) -> PyResult<Status> {
-    let mut wait = Wait::default();
-    // SAFETY: `function` uses no Python object, so the GIL can be released, and the watcher is removed before `wait` goes.
-    let status = unsafe {
-        if length == Length::Long {
-            wait.release();
-        }
-        dwell_watch(Some(goes_on), (&raw mut wait).cast());
-        let status = function();
-        dwell_watch(None, ptr::null_mut());
-        status
-    };
-    wait.acquire();
-    if wait.interrupted { Err(PyErr::fetch(py)) } else { Ok(status) }
+/// `Python::attach` will not do, since PyO3 does not know that a wait has released the GIL.
+pub fn from_library<T>(body: impl FnOnce(Python<'_>) -> T) -> T {
+    // SAFETY: the library calls back only while the interpreter runs, and the two calls are a pair.
+    unsafe {
+        let state = ffi::PyGILState_Ensure();
+        let result = Python::attach(body);
+        ffi::PyGILState_Release(state);
+        result
+    }
 }
 
 /// Raises the exception for a status.
@@ -92,5 +151,15 @@ pub fn check(py: Python<'_>, status: Status) -> PyResult<()> {
     }
     // SAFETY: the message is a string that lasts until this thread's next failure.
     let message = unsafe { CStr::from_ptr(dwell_last_error()) }.to_string_lossy().into_owned();
-    Err(PyErr::from_value(py.import("dwell._errors")?.call_method1("make", (status, message))?))
+    let failure = (status, message, dwell_never_ran());
+    Err(PyErr::from_value(py.import("dwell._errors")?.call_method1("make", failure)?))
+}
+
+/// A time in seconds as the library takes it. `math.inf` is longer than any wait, and `None` is the default.
+pub fn microseconds(seconds: Option<f64>) -> PyResult<u64> {
+    match seconds {
+        None => Ok(DEFAULT),
+        Some(seconds @ 0.0..) => Ok(((seconds * 1e6).ceil() as u64).min(DEFAULT - 1)),
+        Some(other) => Err(PyValueError::new_err(format!("a time must be 0 or more, not {other}"))),
+    }
 }

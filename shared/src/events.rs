@@ -26,8 +26,14 @@ pub struct Spacing {
 impl Spacing {
     /// The spacing of `T`s.
     pub const fn of<T>() -> Self {
-        assert!(size_of::<T>() <= MAX_INLINE, "an event holds 2,048 bytes at most");
-        let words = size_of::<T>().div_ceil(PAYLOAD_BYTES);
+        Self::of_size(size_of::<T>())
+    }
+
+    /// The spacing of events of this many bytes.
+    #[inline]
+    pub const fn of_size(bytes: usize) -> Self {
+        assert!(bytes <= MAX_INLINE, "an event holds 2,048 bytes at most");
+        let words = bytes.div_ceil(PAYLOAD_BYTES);
         Self { words: if words < 2 { 2 } else { words } }
     }
 

@@ -3,7 +3,7 @@
 //! Any lane may write a line, into a place that it takes from a [`JournalCursor`]. A line is a run of
 //! [tagged words](crate::tagged). One that finds no room is dropped and counted.
 
-use crate::manifest::Hash;
+use crate::hash::Hash;
 use crate::tagged;
 
 /// The shape of a journal.

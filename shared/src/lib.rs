@@ -12,6 +12,8 @@ pub mod checksummed;
 pub mod control_block;
 pub mod events;
 pub mod fallible;
+pub mod hash;
+pub mod interface;
 pub mod journal;
 pub mod mailbox;
 pub mod manifest;

@@ -3,6 +3,8 @@
 //! The device's copy is embedded in the PTX as text. The host compares that with its own.
 
 use crate::WIRE_VERSION;
+use crate::hash::Hash;
+use crate::interface::Interface;
 use crate::packet::{MAX_INLINE, Span};
 use crate::text::Text;
 
@@ -34,6 +36,8 @@ pub struct Manifest {
     pub team: Team,
     /// Its children's names, in the order that numbers them.
     pub children: &'static [&'static str],
+    /// Its doc comments, and the layouts of its types.
+    pub interface: Interface,
 }
 
 /// What a service needs for flows and children. All zeros is none.
@@ -263,7 +267,8 @@ impl Manifest {
             text.put("\nchild ").put(child);
             children = rest;
         }
-        text.put("\n").length()
+        self.interface.write(text.put("\n"));
+        text.length()
     }
 
     /// The text form, whose length `N` is what [`write`](Self::write) returns.
@@ -271,33 +276,6 @@ impl Manifest {
         let mut out = [0; N];
         assert!(self.write(&mut out) == N);
         out
-    }
-}
-
-/// 64-bit FNV-1a, which is simple enough to run at compile time.
-#[derive(Clone, Copy)]
-pub struct Hash(pub u64);
-
-impl Hash {
-    /// The hash of nothing.
-    pub const NEW: Self = Self(0xcbf2_9ce4_8422_2325);
-
-    /// Adds a number.
-    pub const fn number(self, number: u64) -> Self {
-        self.bytes(&number.to_le_bytes())
-    }
-
-    /// Adds a string, and its length so that neighbours cannot run together.
-    pub const fn text(self, text: &str) -> Self {
-        self.number(text.len() as u64).bytes(text.as_bytes())
-    }
-
-    const fn bytes(mut self, mut bytes: &[u8]) -> Self {
-        while let [byte, rest @ ..] = bytes {
-            self.0 = (self.0 ^ *byte as u64).wrapping_mul(0x100_0000_01b3);
-            bytes = rest;
-        }
-        self
     }
 }
 

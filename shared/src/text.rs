@@ -40,6 +40,22 @@ impl<'a> Text<'a> {
         self.byte(b'0' + (number % 10) as u8)
     }
 
+    /// A JSON string.
+    pub const fn quoted(&mut self, text: &str) -> &mut Self {
+        self.byte(b'"');
+        let mut bytes = text.as_bytes();
+        while let [byte, rest @ ..] = bytes {
+            match *byte {
+                b'"' | b'\\' => self.byte(b'\\').byte(*byte),
+                b'\n' => self.put("\\n"),
+                ..b' ' => self.byte(b' '),
+                _ => self.byte(*byte),
+            };
+            bytes = rest;
+        }
+        self.byte(b'"')
+    }
+
     /// A number as prose has it, with commas between the thousands.
     const fn grouped(&mut self, number: u64) -> &mut Self {
         if number < 1000 {

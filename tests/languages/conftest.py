@@ -1,4 +1,7 @@
-"""DWELL_BUILT names the folder where cargo put libdwell.so, with the exported services beside it and in `examples`."""
+"""DWELL_BUILT names the folder where cargo put libdwell.so, with the exported services beside it and in `examples`.
+
+It also has `services.pyi` and `services.h`, which `cargo dwell` has written for the test services.
+"""
 
 import ctypes
 import os
@@ -41,7 +44,7 @@ def start(device: str) -> Iterator[Start]:
     """Starts a test service, which is closed after the test."""
     with ExitStack() as stack:
 
-        def start(name: str, **settings: Any) -> dwell.Service:  # noqa: ANN401
+        def start(name: str, **settings: Any) -> dwell.Service:
             return stack.enter_context(dwell.load(SERVICES, name, device=device, **settings))
 
         yield start

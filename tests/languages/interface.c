@@ -1,4 +1,4 @@
-// Checks every function of dwell.h, with the library of test services that its argument names.
+// Checks the devices, buffers and blocking calls of dwell.h, with the library of test services that its argument names.
 #define _POSIX_C_SOURCE 200809L
 #include <dwell.h>
 #include <pthread.h>
@@ -9,18 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define HOLDS(condition)                                                                     \
-    if (!(condition)) {                                                                      \
-        fprintf(stderr, "line %d: %s; last error: %s\n", __LINE__, #condition, dwell_last_error()); \
-        exit(1);                                                                             \
-    }
-#define WORKS(call) HOLDS((call) == DWELL_OK)
-#define FAILS(call, status, text) HOLDS((call) == DWELL_ERROR_##status && strstr(dwell_last_error(), text))
-#define VALUE(value) {.data = &(value), .bytes = sizeof(value)}
-#define BUFFER(handle) {.buffer = (handle)}
-#define CALL(service, method, reply, ...)                       \
-    dwell_call(service, method, (DwellArgument[]){__VA_ARGS__}, \
-               sizeof((DwellArgument[]){__VA_ARGS__}) / sizeof(DwellArgument), &(reply), sizeof(reply))
+#include "checks.h"
 
 static const char *library;
 static DwellDevice *device;

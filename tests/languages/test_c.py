@@ -1,11 +1,13 @@
 """The C interface, as C programs use it."""
 
+import shutil
 import sys
 from pathlib import Path
 
 from conftest import BUILT, ROOT, SERVICES, run
 
-INCLUDE = ROOT / "capi/include"
+INCLUDES = [f"-I{ROOT}/capi/include", f"-I{BUILT}"]
+WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 
 
 def test_three_libraries_share_a_buffer(device: str) -> None:
@@ -14,14 +16,24 @@ def test_three_libraries_share_a_buffer(device: str) -> None:
     assert ("the simulator" in output) == (device == "sim")
 
 
+def compiled(source: str, folder: Path) -> Path:
+    flags = ["-std=c11", *WARNINGS, "-pthread", *INCLUDES, f"-L{BUILT}", f"-Wl,-rpath,{BUILT}"]
+    run("cc", Path(__file__).with_name(source), "-o", folder / "program", *flags, "-ldwell")
+    return folder / "program"
+
+
 def test_the_interface_serves_and_refuses_as_its_header_says(device: str, tmp_path: Path) -> None:
-    flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{INCLUDE}", f"-L{BUILT}", f"-Wl,-rpath,{BUILT}"]
-    run("cc", Path(__file__).with_name("interface.c"), "-o", tmp_path / "interface", *flags, "-ldwell")
-    assert run(tmp_path / "interface", SERVICES, device=device) == "done\n"
+    assert run(compiled("interface.c", tmp_path), SERVICES, device=device) == "done\n"
 
 
-def test_the_header_is_cpp_too() -> None:
-    assert run("c++", "-x", "c++", "-fsyntax-only", "-Wall", "-Werror", INCLUDE / "dwell.h") == ""
+def test_a_generated_header_reaches_tickets_batches_events_callbacks_and_controls(device: str, tmp_path: Path) -> None:
+    copy = shutil.copy(SERVICES, tmp_path / "copy.so")
+    assert run(compiled("typed.c", tmp_path), SERVICES, copy, device=device) == "done\n"
+
+
+def test_the_headers_are_cpp_too() -> None:
+    program = ["-include", "services.h", "/dev/null"]
+    assert run("c++", "-x", "c++", "-fsyntax-only", *WARNINGS, *INCLUDES, *program) == ""
 
 
 def test_libraries_export_no_driver_symbol() -> None:

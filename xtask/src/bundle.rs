@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 use cargo_metadata::{Artifact, Message};
 use xshell::{Shell, cmd};
 
+use crate::python;
+
 const LIMIT_MIB: u64 = 56;
 
 /// The folders whose files are copied, and where to. The tests of C and Python find theirs as in the repository.
@@ -59,6 +61,7 @@ pub fn write(sh: &Shell, target: &Path, home: &Path) -> Result<()> {
         sh.copy_file(from, &to)?;
         bytes += to.metadata()?.len();
     }
+    python::declare_test_services(sh, home, &bundle.join("lib"))?;
     std::os::unix::fs::symlink("../../lib/libdwell.so", bundle.join("python/dwell/libdwell.so"))?;
     ensure!(bytes < LIMIT_MIB << 20, "the bundle has {} MiB, and the limit is {LIMIT_MIB}", bytes >> 20);
     println!("wrote {} ({} MiB); see its run.sh", bundle.display(), bytes >> 20);

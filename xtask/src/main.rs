@@ -83,7 +83,7 @@ fn main() -> Result<()> {
             let suite = cmd!(sh, "cargo test --workspace --test=suite -- sim::");
             suite.env("DWELL_DEVICE", STRICT_AND_SMALL).run()?;
             build_libraries(&sh)?;
-            python::test(&sh, &target)
+            python::test(&sh, &target, &home)
         }
         Task::Lint => lint(&sh, &target, &home),
         Task::Api => api::write(&sh, &target),

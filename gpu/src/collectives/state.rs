@@ -1,7 +1,8 @@
 //! State that survives a hand-off.
 
 use bytemuck::Pod;
-use dwell_shared::manifest::{Hash, MAX_ALIGN};
+use dwell_shared::hash::Hash;
+use dwell_shared::manifest::MAX_ALIGN;
 
 use crate::hardware;
 
@@ -24,6 +25,9 @@ pub unsafe trait State: Sized {
     /// A hash of the layout. An upgrade must keep it.
     #[doc(hidden)]
     const LAYOUT: u64;
+    /// The doc comment of a struct that derives this.
+    #[doc(hidden)]
+    const DOC: &'static str = "";
     /// On-chip bytes to reserve.
     #[doc(hidden)]
     const ON_CHIP: usize = 0;

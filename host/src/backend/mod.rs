@@ -21,6 +21,8 @@ pub const MAX_STACK: usize = 512 << 10;
 pub struct Properties {
     pub name: String,
     pub simulated: bool,
+    /// CUDA's number for a GPU.
+    pub ordinal: Option<u32>,
     /// Whether a launch waits for its kernel and shuts out all other driver calls meanwhile.
     pub launches_block: bool,
     /// Whether `compute-sanitizer` is watching. It lets a kernel reach only the memory that was there at

@@ -27,6 +27,7 @@ impl Simulator {
         let properties = Properties {
             name: seed.map_or("the simulator".into(), |seed| format!("the strict simulator, with seed {seed}")),
             simulated: true,
+            ordinal: None,
             launches_block: false,
             sanitized: false,
             on_chip: gpus::HOPPER.on_chip_kib << 10,
@@ -160,6 +161,10 @@ impl MachineHandle {
         built.ok_or_else(|| Error::System { what: "make stacks for the lanes", reason: reason.into() })
     }
 
+    fn is_of_same_library(&self, service: Linked) -> bool {
+        ptr::fn_addr_eq(self.1.scrap, service.scrap)
+    }
+
     /// `service` must have this machine's shape, and `lease` be as the supervisor requires.
     unsafe fn run(self, service: Linked, lease: &LeaseParams) -> Result<Self> {
         // SAFETY: `build` made the machine, and `run` requires a service of its shape and a valid lease.
@@ -185,9 +190,11 @@ impl Drop for MachineHandle {
 fn serve(leases: &mpsc::Receiver<(Linked, LeaseParams)>, seed: Option<u64>, progress: &Progress) {
     let unless_failed =
         |machine: Result<MachineHandle>| machine.map_err(|error| drop(progress.failure.set(error))).ok();
-    let mut machine = None;
+    let mut machine = None::<MachineHandle>;
     for (service, lease) in leases {
-        if lease.number == 0 {
+        // An upgrade can bring code from another library, which cannot run this one's machine. No state lives in a machine
+        // between leases.
+        if lease.number == 0 || machine.as_ref().is_some_and(|machine| !machine.is_of_same_library(service)) {
             machine = unless_failed(MachineHandle::build(service, lease.workers as usize, seed));
         }
         // SAFETY: `ServiceResources::launch` requires a valid lease, and an upgrade keeps the shape.

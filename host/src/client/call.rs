@@ -35,7 +35,7 @@ pub fn queue(connection: &Arc<Connection>, route: Route, arguments: CallArgument
 #[cold]
 fn await_reply(connection: &Connection, method: &Method, arguments: CallArguments<'_>, reply: &mut [u8]) -> Result<()> {
     let poll = || Ok(connection.channel()?.is_decided(DIRECT).then_some(()));
-    let waited = connection.wait_patiently(|| connection.describe(method), poll);
+    let waited = connection.wait_patiently(connection.timeout(), || connection.describe(method), poll);
     let waited = waited.map_err(|error| connection.explain(error, DIRECT));
     let mut channel = connection.channel()?;
     // A service is marked retired before its channels' loans are ended. So with the lock held, either this sees the mark

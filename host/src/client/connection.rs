@@ -98,24 +98,30 @@ impl Connection {
     /// Repeats `poll` until it finds something, the service ends or the time is up. It wakes a parked service. `what`
     /// names the wait in a timeout's message.
     #[inline]
-    pub fn wait<T>(&self, what: impl Fn() -> String, mut poll: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    pub fn wait<T>(
+        &self,
+        timeout: Duration,
+        what: impl Fn() -> String,
+        mut poll: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
         // These polls take a lock, so they are slower than those of a blocking call.
         for _ in 0..self.spins() / 4 {
             if let Some(found) = poll()? {
                 return Ok(found);
             }
         }
-        self.wait_patiently(what, poll)
+        self.wait_patiently(timeout, what, poll)
     }
 
     /// As `wait`, with no spinning first.
     #[cold]
     pub fn wait_patiently<T>(
         &self,
+        timeout: Duration,
         what: impl Fn() -> String,
         mut poll: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
-        let mut waiter = Waiter::new(self.timeout());
+        let mut waiter = Waiter::new(timeout);
         if self.never_sleeps.load(Relaxed) {
             waiter = waiter.never_sleeping();
         }
@@ -127,7 +133,9 @@ impl Connection {
             }
             may_go_on?;
             self.service.lifecycle.note_waiting_client();
-            may_go_on = waiter.pause(&what).and_then(|()| self.service.lifecycle.check_for_caller());
+            // If the service has ended, that is the cause, also when the time is up.
+            let paused = waiter.pause(&what);
+            may_go_on = self.live_service()?.lifecycle.check_for_caller().and(paused);
         }
     }
 
@@ -148,8 +156,13 @@ impl Connection {
 
     /// Repeats `try_send` until it finds room.
     #[inline]
-    pub fn send(&self, method: &Method, mut submit: impl FnMut(&mut Channel) -> Result<Option<u32>>) -> Result<u32> {
-        self.wait(|| self.describe(method), || self.try_send(&mut submit))
+    pub fn send(
+        &self,
+        method: &Method,
+        timeout: Duration,
+        mut submit: impl FnMut(&mut Channel) -> Result<Option<u32>>,
+    ) -> Result<u32> {
+        self.wait(timeout, || self.describe(method), || self.try_send(&mut submit))
             .map_err(|error| self.explain_unsent(method, error))
     }
 

@@ -39,7 +39,7 @@ pub struct Receiver<T> {
 }
 
 impl<T: Pod> Receiver<T> {
-    pub(super) fn new(connection: &Arc<Connection>, overflow: Overflow) -> Result<Self> {
+    pub(crate) fn new(connection: &Arc<Connection>, overflow: Overflow) -> Result<Self> {
         let service = connection.live_service()?;
         let patience = if overflow == Overflow::Wait { connection.timeout() } else { Duration::ZERO };
         if !service.endpoint.events.try_attach(patience) {
@@ -56,12 +56,20 @@ impl<T: Pod> Receiver<T> {
     ///
     /// Once the service has ended and no event is left, the error that ended it.
     pub fn try_receive(&mut self) -> Result<Option<Event<T>>> {
+        let mut value = T::zeroed();
+        let sequence = self.try_receive_into(bytemuck::bytes_of_mut(&mut value))?;
+        Ok(sequence.map(|sequence| Event { sequence, value }))
+    }
+
+    /// Fills `value` with the next event and returns its sequence number, if that has come.
+    #[inline]
+    fn try_receive_into(&mut self, value: &mut [u8]) -> Result<Option<u64>> {
         let service = self.connection.live_service()?;
-        let take = || service.endpoint.events.take().map(|(sequence, value)| Event { sequence, value });
+        let mut take = || service.endpoint.events.take(value);
         match take() {
             // An event that came just before the end still counts.
             None => service.lifecycle.check_for_caller().map(|()| None).or_else(|end| take().map(Some).ok_or(end)),
-            event => Ok(event),
+            sequence => Ok(sequence),
         }
     }
 
@@ -80,13 +88,21 @@ impl<T: Pod> Receiver<T> {
     ///
     /// [`Error::Timeout`] after the client's timeout, or as for [`try_receive`](Self::try_receive).
     pub fn receive(&mut self) -> Result<Event<T>> {
+        let mut value = T::zeroed();
+        let sequence = self.receive_into(bytemuck::bytes_of_mut(&mut value), self.connection.timeout())?;
+        Ok(Event { sequence, value })
+    }
+
+    /// Waits for the next event, fills `value` with it and returns its sequence number.
+    #[inline]
+    pub(crate) fn receive_into(&mut self, value: &mut [u8], timeout: Duration) -> Result<u64> {
         let mut waiter = None;
         loop {
-            if let Some(event) = self.try_receive()? {
-                return Ok(event);
+            if let Some(sequence) = self.try_receive_into(value)? {
+                return Ok(sequence);
             }
             let what = || format!("the wait for an event of `{}`", self.connection.service.name());
-            waiter.get_or_insert_with(|| Waiter::new(self.connection.timeout())).pause(what)?;
+            waiter.get_or_insert_with(|| Waiter::new(timeout)).pause(what)?;
         }
     }
 

@@ -245,7 +245,7 @@ impl<S: Service> Handle<S> {
     ///
     /// [`Error::System`] if the writer fails.
     pub fn write_timeline(&self, to: impl std::io::Write) -> Result<()> {
-        self.connection.live_service()?.log.write_timeline(to).map_err(Error::system("write the timeline"))
+        self.connection.live_service()?.write_timeline(to)
     }
 }
 
@@ -269,7 +269,8 @@ impl<K: Kernel> Handle<K> {
     #[inline]
     pub fn wait_for<T>(&self, mut look: impl FnMut(&K::Shared) -> Option<T>) -> Result<T> {
         let what = || format!("the wait for kernel `{}`", self.connection.service.name());
-        let found = self.connection.wait(what, || self.connection.live_service().map(|_| look(self.shared())));
+        let poll = || self.connection.live_service().map(|_| look(self.shared()));
+        let found = self.connection.wait(self.connection.timeout(), what, poll);
         found.map_err(|error| error.while_doing(|| self.connection.service.hindrance()))
     }
 }

@@ -4,7 +4,7 @@ pub(crate) mod call;
 mod connection;
 mod events;
 mod handle;
-mod map;
+pub(crate) mod map;
 mod request;
 mod ticket;
 mod transport;

@@ -80,7 +80,12 @@ impl Request<SmallVec<[u8; 128]>> {
 
 impl<R> Request<R> {
     #[inline]
-    fn new(connection: &Arc<Connection>, route: Route, arguments: CallArguments<'_>, decode: Decode<R>) -> Self {
+    pub(crate) fn new(
+        connection: &Arc<Connection>,
+        route: Route,
+        arguments: CallArguments<'_>,
+        decode: Decode<R>,
+    ) -> Self {
         let mut space: PackingSpace = [MaybeUninit::uninit(); _];
         let bytes = connection.service.endpoint.pack(connection.client, route.1, arguments, &mut space);
         let packed = bytes.map(|bytes| PackedRequest::new(route, bytes, arguments));
@@ -127,11 +132,18 @@ impl<R> Request<R> {
     /// - The error that ended the service.
     #[inline]
     pub fn submit(self) -> Result<Ticket<R>> {
+        let timeout = self.connection.timeout();
+        self.submit_within(timeout)
+    }
+
+    /// As `submit`, with another timeout than the client's.
+    #[inline]
+    pub(crate) fn submit_within(self, timeout: Duration) -> Result<Ticket<R>> {
         let Self { connection, packed, decode } = self;
         let mut packed = packed?;
         let method = packed.route.1;
-        let timeout = connection.allocation_timeout();
-        let id = connection.send(method, |channel| channel.submit(&mut packed, timeout))?;
+        let id =
+            connection.send(method, timeout, |channel| channel.submit(&mut packed, connection.allocation_timeout()))?;
         Ok(Ticket::new(connection, id, method, decode))
     }
 

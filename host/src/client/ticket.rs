@@ -4,7 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use dwell_shared::manifest::Method;
 
@@ -73,24 +73,48 @@ impl<R> Ticket<R> {
     /// If the ticket has been polled as a future, and has given its reply already.
     #[inline]
     pub fn wait(self) -> Result<R> {
-        self.wait_serving(0, || false)
+        let timeout = self.connection.timeout();
+        self.wait_within(timeout)
     }
 
-    /// As `wait`, calling `serve` this often between polls. The timeout starts afresh whenever that finds work.
+    /// As `wait`, with another timeout than the client's.
     #[inline]
-    pub(super) fn wait_serving(mut self, serves: usize, mut serve: impl FnMut() -> bool) -> Result<R> {
+    pub(super) fn wait_within(mut self, timeout: Duration) -> Result<R> {
         let id = self.id.expect(TAKEN);
-        loop {
-            let poll = || match (0..serves).any(|_| serve()) {
-                true => Ok(Some(None)),
-                false => Ok(self.try_take(id)?.map(Some)),
-            };
-            let waited = self.connection.wait(|| self.connection.describe(self.method), poll);
-            if let Some(reply) = waited.map_err(|error| self.connection.explain(error, id))? {
-                self.id = None;
-                return reply;
-            }
-        }
+        let waited = self.connection.wait(timeout, || self.connection.describe(self.method), || self.try_take(id));
+        let reply = waited.map_err(|error| self.explain(error))?;
+        self.id = None;
+        reply
+    }
+
+    /// Waits until the request is decided, and leaves its outcome in the slot. Between polls it calls `serve`, which answers
+    /// the flow's callbacks, and the timeout starts afresh whenever that finds work.
+    pub(crate) fn await_decision(&self, timeout: Duration, mut serve: Option<impl FnMut() -> bool>) -> Result<()> {
+        let id = self.id.expect(TAKEN);
+        // A poll for the reply takes a lock, so questions get more of the polls.
+        let mut poll = || match serve.as_mut().is_some_and(|serve| (0..16).any(|_| serve())) {
+            true => Ok(Some(false)),
+            false => Ok(self.connection.channel()?.is_decided(id).then_some(true)),
+        };
+        while !self.connection.wait(timeout, || self.connection.describe(self.method), &mut poll)? {}
+        Ok(())
+    }
+
+    /// As `wait`, for a flow whose callbacks `serve` answers.
+    pub(super) fn wait_serving(self, serve: impl FnMut() -> bool) -> Result<R> {
+        self.await_decision(self.connection.timeout(), Some(serve)).map_err(|error| self.explain(error))?;
+        self.outcome()
+    }
+
+    /// The outcome of a request that is decided.
+    pub(crate) fn outcome(&self) -> Result<R> {
+        self.connection.channel()?.outcome(self.id.expect(TAKEN), self.method, self.decode)
+    }
+
+    /// Completes the error of a wait, and cancels a flow that has timed out.
+    #[cold]
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        self.connection.explain(error, self.id.expect(TAKEN))
     }
 
     /// Returns the outcome and gives up the slot, if the request is decided.

@@ -61,8 +61,7 @@ impl<S: Service> Transport for Handle<S> {
     }
 
     fn finish_with<R>(request: Request<R>, callbacks: &mut [HostCallback<'_>]) -> Result<R> {
-        // A poll for the reply takes a lock, so questions get more of the polls.
-        request.submit()?.wait_serving(16, || callbacks.iter_mut().any(HostCallback::serve))
+        request.submit()?.wait_serving(|| callbacks.iter_mut().any(HostCallback::serve))
     }
 
     fn finish<R>(request: Request<R>) -> Result<R> {
@@ -76,11 +75,6 @@ impl<S: Service> Transport for Handle<S> {
         items: impl Iterator<Item = I>,
         pack: impl Fn(I, &mut [u8]),
     ) -> Result<Vec<R>> {
-        let replies = match route.1.per_lane {
-            true => map::by_batches(&self.connection, route, items, pack),
-            false => map::by_packets(&self.connection, route, items, pack),
-        };
-        // Earlier items may have run.
-        replies.map_err(|error| error.with_never_ran(false))
+        map::collect(&self.connection, route, items, pack)
     }
 }

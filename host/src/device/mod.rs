@@ -4,4 +4,4 @@ mod buffers;
 mod code;
 mod open;
 
-pub use self::open::Device;
+pub use self::open::{Device, ordinal};

@@ -104,6 +104,11 @@ impl Device {
     }
 }
 
+/// CUDA's number for a GPU. The simulator has none.
+pub fn ordinal(device: &Device) -> Option<u32> {
+    device.0.properties().ordinal
+}
+
 #[cfg(feature = "cuda")]
 fn cuda(ordinal: u32, private: bool) -> Result<Arc<dyn Backend>> {
     Ok(Arc::new(crate::backend::cuda::Cuda::open(ordinal, private)?))

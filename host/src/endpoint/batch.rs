@@ -67,6 +67,15 @@ impl Batch {
         self.count = count;
     }
 
+    /// Adds as many of `wanted` requests as fit. Returns how many that is, and their bytes for the caller to write.
+    pub fn extend(&mut self, wanted: usize) -> (usize, &mut [u8]) {
+        let count = wanted.min(self.capacity - self.count);
+        let start = self.memory.span().address as usize + self.count * self.stride;
+        self.count += count;
+        // SAFETY: the capacity keeps them within the first half.
+        (count, unsafe { slice::from_raw_parts_mut(start as *mut u8, count * self.stride) })
+    }
+
     /// The payload of the packet that announces it.
     pub(super) fn packet(&self) -> BatchRequest {
         let requests = self.memory.span().address;

@@ -15,7 +15,7 @@ use crate::{Result, fork};
 
 type Payloads = [u32; MESSAGE_WORDS];
 /// Turns a question into its answer, in place.
-type Responder<'a> = Box<dyn FnMut(&mut Payloads) -> Result<(), u32> + 'a>;
+type Responder<'a> = Box<dyn FnMut(&mut [u8]) -> Result<(), u32> + 'a>;
 
 /// A closure, and the memory through which a flow calls it.
 pub struct HostCallback<'a> {
@@ -34,17 +34,26 @@ impl<'a> HostCallback<'a> {
         timeout: Duration,
         mut closure: impl FnMut(Q) -> Result<A, u32> + 'a,
     ) -> Result<Self> {
-        let closure = move |message: &mut Payloads| {
-            let bytes = bytemuck::bytes_of_mut(message);
+        Self::of_bytes(device, timeout, size_of::<Q>(), size_of::<A>(), move |bytes| {
             let answer = closure(bytemuck::pod_read_unaligned(&bytes[..size_of::<Q>()]))?;
             bytes[..size_of::<A>()].copy_from_slice(bytemuck::bytes_of(&answer));
             Ok(())
-        };
+        })
+    }
+
+    /// As `new`, for a closure that turns a question's bytes into an answer's, in place.
+    pub(crate) fn of_bytes(
+        device: &DeviceRef,
+        timeout: Duration,
+        question_bytes: usize,
+        answer_bytes: usize,
+        closure: impl FnMut(&mut [u8]) -> Result<(), u32> + 'a,
+    ) -> Result<Self> {
         Ok(Self {
             memory: Memory::zeroed(device, MemorySpace::Pinned, 2 * MESSAGE_WORDS, size_of::<u64>(), timeout)?,
             closure: Box::new(closure),
-            question_words: callback::words(size_of::<Q>()),
-            answer_words: callback::words(size_of::<A>()),
+            question_words: callback::words(question_bytes),
+            answer_words: callback::words(answer_bytes),
             answered: 0,
         })
     }
@@ -70,14 +79,15 @@ impl<'a> HostCallback<'a> {
         // A flow that shares buffers with the host releases before its question and acquires after the answer. These two
         // fences pair with those, so the closure sees what the flow wrote, and the flow what the closure wrote.
         fence(Ordering::Acquire);
-        let outcome = match panic::catch_unwind(AssertUnwindSafe(|| (self.closure)(&mut message))) {
-            Ok(Ok(())) => VALUE,
-            Ok(Err(code)) => {
-                message[0] = code;
-                FAILED
-            }
-            Err(_) => PANICKED,
-        };
+        let outcome =
+            match panic::catch_unwind(AssertUnwindSafe(|| (self.closure)(bytemuck::bytes_of_mut(&mut message)))) {
+                Ok(Ok(())) => VALUE,
+                Ok(Err(code)) => {
+                    message[0] = code;
+                    FAILED
+                }
+                Err(_) => PANICKED,
+            };
         fence(Ordering::Release);
         self.answered = number;
         self.answer(outcome, message);

@@ -46,6 +46,8 @@ pub struct Channel {
     /// Lane requests that wait for the device to finish with earlier ones.
     gathering: Option<Box<Batch>>,
     batches_out: usize,
+    /// The unanswered packets that are not flows. A flow can wait for any time, so nothing gathers behind one.
+    handlers_out: usize,
     /// The flows whose cancellation waits for room.
     cancelled: Vec<u32>,
 }
@@ -61,6 +63,7 @@ impl Channel {
             slots: SlotTable::default(),
             gathering: None,
             batches_out: 0,
+            handlers_out: 0,
             cancelled: Vec::new(),
         }
     }
@@ -93,10 +96,12 @@ impl Channel {
 
     /// Makes a slot pending for a packet that has been written.
     #[inline]
-    fn await_reply(&mut self, id: u32, lines: RingLines, sent_at: u64) -> &mut RequestSlot {
+    fn await_reply(&mut self, id: u32, lines: RingLines, sent_at: u64, is_flow: bool) -> &mut RequestSlot {
         self.rings.reserve(lines);
+        self.handlers_out += usize::from(!is_flow);
         let slot = &mut self.slots[id];
         slot.stage = SlotStage::Pending;
+        slot.is_flow = is_flow;
         slot.lines = lines;
         slot.sent_at = Some(sent_at);
         slot
@@ -133,7 +138,7 @@ impl Channel {
             }
         }
         self.counts().add_queued(1);
-        self.await_reply(DIRECT, lines, sent_at).is_flow = method.is_flow;
+        self.await_reply(DIRECT, lines, sent_at, method.is_flow);
         DirectCall::Unanswered
     }
 
@@ -145,7 +150,7 @@ impl Channel {
         if request.expiry.is_some_and(|expiry| self.common.clock.has_passed(expiry)) {
             return Err(Refusal::Expired.error(&self.common.service, method));
         }
-        if method.per_lane && !self.rings.is_idle() && request.expiry.is_none() {
+        if method.per_lane && self.handlers_out > 0 && request.expiry.is_none() {
             return self.gather(request, timeout);
         }
         let lines = RingLines::of(request.bytes.len(), method.reply_bytes());
@@ -161,8 +166,7 @@ impl Channel {
         let sent_at = self.rings.write(number, id | flags, request.expiry.unwrap_or_default(), &request.bytes);
         self.counts().add_accepted(1);
         self.counts().add_queued(1);
-        let slot = self.await_reply(id, lines, sent_at);
-        slot.is_flow = method.is_flow;
+        let slot = self.await_reply(id, lines, sent_at, method.is_flow);
         slot.expiry = request.expiry;
         slot.given = given_spans;
         slot.returns_buffer = method.reply.kind == Kind::Keep;
@@ -220,7 +224,7 @@ impl Channel {
         let sent_at = self.rings.write(BATCHED + batch.route.0, id, 0, bytemuck::bytes_of(&batch.packet()));
         batch.members.iter().for_each(|&member| self.slots[member].sent_at = Some(sent_at));
         self.batches_out += 1;
-        self.await_reply(id, lines, sent_at).batch = Some(batch);
+        self.await_reply(id, lines, sent_at, false).batch = Some(batch);
         Some(id)
     }
 
@@ -249,7 +253,7 @@ impl Channel {
             let id = self.slots.take_free();
             let sent_at = self.rings.write(CANCEL, id, 0, &flow.to_le_bytes());
             self.counts().add_queued(1);
-            self.await_reply(id, lines, sent_at).stage = SlotStage::Abandoned;
+            self.await_reply(id, lines, sent_at, false).stage = SlotStage::Abandoned;
         }
     }
 }
@@ -271,7 +275,7 @@ impl Channel {
             }
             self.answered(id, header.method);
             self.send_cancellations();
-            if self.rings.is_idle() {
+            if self.handlers_out == 0 {
                 self.flush();
             }
         }
@@ -287,6 +291,8 @@ impl Channel {
         if std::mem::take(&mut slot.is_flow) {
             self.common.flows.leave();
             self.cancelled.retain(|&flow| flow != id);
+        } else {
+            self.handlers_out -= 1;
         }
         slot.expiry = None;
         slot.refusal = match outcome {

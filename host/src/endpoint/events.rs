@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
-use bytemuck::Pod;
 use dwell_shared::events::{self, Spacing};
 use dwell_shared::packet::PacketWord;
 use dwell_shared::tagged::PAYLOAD_BYTES;
@@ -62,20 +61,21 @@ impl EventReader {
         self.mailbox.events_lost()
     }
 
-    /// Takes the next event and its sequence number, if all of it has come. Only the receiver may call this.
-    pub fn take<T: Pod>(&self) -> Option<(u64, T)> {
-        let spacing = const { Spacing::of::<T>() };
+    /// Fills `value` with the next event and returns its sequence number, if all of it has come. Only the receiver may call
+    /// this.
+    #[inline]
+    pub fn take(&self, value: &mut [u8]) -> Option<u64> {
+        let spacing = Spacing::of_size(value.len());
         let count = self.mailbox.events_taken().load(Relaxed);
         let word = |index| {
             let (slot, lap) = spacing.place(count, index);
             Some(PacketWord(self.mailbox.event_ring()[slot].load(Relaxed))).filter(|word| word.lap() == lap)
         };
         let sequence = events::sequence(word(0)?, word(1)?);
-        let mut value = T::zeroed();
-        for (index, part) in bytemuck::bytes_of_mut(&mut value).chunks_mut(PAYLOAD_BYTES).enumerate() {
+        for (index, part) in value.chunks_mut(PAYLOAD_BYTES).enumerate() {
             part.copy_from_slice(&word(index)?.payload().to_le_bytes()[..part.len()]);
         }
         self.mailbox.events_taken().store(count + 1, Release);
-        Some((sequence, value))
+        Some(sequence)
     }
 }

@@ -41,6 +41,10 @@ impl StartedService {
         diagnosis::awaited_by(&self.description, &self.mailbox, client, id)
     }
 
+    pub fn write_timeline(&self, to: impl std::io::Write) -> Result<()> {
+        self.log.write_timeline(to).map_err(Error::system("write the timeline"))
+    }
+
     pub fn pause(&self, timeout: Duration) -> Result<()> {
         let leases = self.lifecycle.change(|control| {
             control.is_paused = true;

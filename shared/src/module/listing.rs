@@ -4,6 +4,8 @@ use alloc::{collections::BTreeMap, format, string::String, vec, vec::Vec};
 use core::fmt;
 
 use super::FormatError;
+use crate::hash::Hash;
+use crate::interface::UNKNOWN;
 use crate::manifest::{Field, Kind, Manifest, Method, SYMBOL_PREFIX, Team};
 
 /// What a module says about one service. The fields are those of [`Manifest`].
@@ -26,6 +28,16 @@ pub struct Listing {
     methods: Vec<ListedMethod>,
     /// The type of its events, and of what a raw kernel shares, each under the name `event` or `shared`.
     extras: Vec<ListedField>,
+    /// The types that travel, by their spellings. The first release listed none.
+    types: BTreeMap<String, ListedType>,
+}
+
+/// What the host needs of a `type` line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct ListedType {
+    size: usize,
+    /// A hash of its layout, or [`UNKNOWN`].
+    fingerprint: u64,
 }
 
 /// A [`Method`] that owns its text.
@@ -63,6 +75,7 @@ impl Listing {
         let mut children = Vec::new();
         let mut methods = Vec::<ListedMethod>::new();
         let mut extras = Vec::new();
+        let mut types = BTreeMap::new();
         // A method's lines are its head, its arguments, its reply and perhaps its error.
         let mut head = ("", "");
         let mut arguments = Vec::new();
@@ -83,6 +96,7 @@ impl Listing {
                 }),
                 ("error", Some(method)) => method.error = Some(ListedField::parse("", value)?),
                 ("event" | "shared", _) => extras.push(ListedField::parse(key, value)?),
+                ("type", _) => types.extend(ListedType::parse(value)),
                 ("child", _) => children.push(value.into()),
                 _ => _ = values.entry(key).or_insert(value),
             }
@@ -107,7 +121,40 @@ impl Listing {
             text: text.into(),
             methods,
             extras,
+            types,
         })
+    }
+
+    /// The spelling of a type that both describe, and describe differently.
+    pub fn conflicting_type(&self, other: &Self) -> Option<&str> {
+        let conflicts = |(ty, own): &(&String, &ListedType)| {
+            let both = [own.fingerprint, other.types.get(*ty).map_or(UNKNOWN, |theirs| theirs.fingerprint)];
+            both[0] != both[1] && !both.contains(&UNKNOWN)
+        };
+        self.types.iter().find(conflicts).map(|(ty, _)| ty.as_str())
+    }
+
+    /// A hash of its methods and of their types' layouts, by which a generated C header knows its service.
+    pub fn fingerprint(&self) -> u64 {
+        self.types.values().fold(Hash::NEW.number(self.layout), |hash, ty| hash.number(ty.fingerprint)).0
+    }
+
+    /// The spellings of the two types in a callback's `(Question,Answer)`, or in a `Result<Value,Error>`.
+    pub fn sides<'a>(&self, pair: &'a str) -> Option<[&'a str; 2]> {
+        let list = pair.split_once(['(', '<'])?.1.strip_suffix([')', '>'])?;
+        // A side can have commas of its own.
+        let mut splits = list.match_indices(',').map(|(comma, _)| [&list[..comma], &list[comma + 1..]]);
+        splits.find(|sides| sides.iter().all(|side| self.types.contains_key(*side)))
+    }
+
+    /// The sizes of a callback's question and answer.
+    pub fn callback_sizes(&self, callback: &Field) -> Option<[usize; 2]> {
+        self.sides(callback.ty).map(|sides| sides.map(|side| self.types[side].size))
+    }
+
+    /// The spelling and the size of its events' type.
+    pub fn event(&self) -> Option<(&str, usize)> {
+        self.extras.iter().find(|extra| extra.name == "event").map(|event| (event.ty.as_str(), event.size))
     }
 
     /// The symbol of the kernel that runs its child grids, if it has any.
@@ -156,6 +203,15 @@ impl Listing {
         };
         let extras = self.extras.iter().map(|extra| format!("{} {}", extra.name, extra.describe()));
         self.methods.iter().map(signature).chain(extras).collect()
+    }
+}
+
+impl ListedType {
+    /// Reads a type's spelling, size and fingerprint.
+    fn parse(text: &str) -> Option<(String, Self)> {
+        let mut words = text.split(' ');
+        let spelling = words.next()?.into();
+        Some((spelling, Self { size: words.next()?.parse().ok()?, fingerprint: words.next()?.parse().ok()? }))
     }
 }
 

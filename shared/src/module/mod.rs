@@ -149,6 +149,7 @@ mod tests {
     use alloc::vec;
 
     use super::*;
+    use crate::interface::Interface;
     use crate::manifest::{Field, Kind, Manifest, Method, Team};
 
     const SAMPLE: Manifest = Manifest {
@@ -169,6 +170,7 @@ mod tests {
         extras: &[],
         team: Team { flows: 0, workers: 0, grid_lanes: 0 },
         children: &[],
+        interface: Interface::EMPTY,
     };
 
     #[test]

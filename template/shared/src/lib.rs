@@ -2,9 +2,10 @@
 #![no_std]
 
 use bytemuck::{Pod, Zeroable};
+use dwell_gpu::Describe;
 
 /// What the histogram holds. A type that travels is `Pod`, so it has one layout on both sides.
-#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable, Describe)]
 #[repr(C)]
 pub struct Summary {
     /// How many bytes have been recorded.

@@ -4,6 +4,7 @@ pub mod astray;
 pub mod collectives;
 pub mod counter;
 pub mod deep;
+pub mod described;
 pub mod echo;
 pub mod gated;
 pub mod generic;

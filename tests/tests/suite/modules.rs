@@ -10,6 +10,7 @@ use dwell_tests::foreign::PTX;
 use dwell_tests::services::counter::{Counter, NextCounter, SignedCounter, WideCounter};
 use dwell_tests::services::echo::Echo;
 use dwell_tests::services::gated::{Lingerer, NextLingerer};
+use dwell_tests::services::timed::StructPing;
 use proptest::prelude::*;
 use proptest::{collection::vec, sample};
 
@@ -22,6 +23,7 @@ pub const TESTS: &[Test] = crate::tests![
     soak_upgrades_under_load_keep_state_and_order,
     an_upgrade_keeps_a_queued_request_and_works_on_an_exclusive_service,
     an_upgrade_with_another_layout_is_refused_and_the_old_code_goes_on,
+    a_module_whose_struct_has_its_fields_swapped_is_refused,
     a_flow_after_an_upgrade_that_timed_out_runs_wholly_on_the_new_code,
     a_service_without_gpu_code_runs_only_on_the_simulator,
 ];
@@ -138,6 +140,42 @@ fn an_upgrade_with_another_layout_is_refused_and_the_old_code_goes_on(rig: &Rig)
             Ok(())
         },
     )
+}
+
+/// `StructPing`, as a build would have it in which two fields of one size have changed places.
+mod swapped {
+    use bytemuck::{Pod, Zeroable};
+    use dwell_gpu::{Block, Describe, State};
+
+    #[derive(Clone, Copy, Pod, Zeroable, Describe)]
+    #[repr(C)]
+    pub struct Reading {
+        round: u64,
+        gain: f32,
+        channel: u32,
+        levels: [f32; 4],
+    }
+
+    #[derive(State)]
+    pub struct StructPing;
+
+    #[dwell_gpu::service]
+    impl StructPing {
+        fn init(_: &mut Block) -> Self {
+            Self
+        }
+
+        pub fn ping(&mut self, reading: Reading) -> Result<Reading, u32> {
+            Ok(reading)
+        }
+    }
+}
+
+fn a_module_whose_struct_has_its_fields_swapped_is_refused(rig: &Rig) -> Result<()> {
+    let swapped = Module::of::<swapped::StructPing>();
+    assert_says(rig.device.start::<StructPing>()?.upgrade(&swapped), &["its `Reading` differs"]);
+    assert_says(rig.device.start_with::<StructPing>(Options::new().module(swapped)), &["its `Reading` differs"]);
+    Ok(())
 }
 
 fn a_flow_after_an_upgrade_that_timed_out_runs_wholly_on_the_new_code(rig: &Rig) -> Result<()> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use dwell::{Device, TrySubmitError, Wait};
 use dwell_tests::services::counter::Counter;
+use dwell_tests::services::described::{Depot, Point};
 use dwell_tests::services::echo::Echo;
 use dwell_tests::services::stream::{Stream, scrambled};
 use futures::executor::block_on;
@@ -13,6 +14,7 @@ use futures::executor::block_on;
 use crate::rig::{Rig, Test, assert_says, eventually, leased, on_threads};
 
 pub const TESTS: &[Test] = crate::tests![
+    a_lane_request_does_not_wait_for_an_earlier_flow,
     tickets_run_in_order_and_are_collected_in_any,
     a_full_ring_hands_the_request_back,
     a_dropped_tickets_reply_reaches_nobody_and_its_request_still_runs,
@@ -233,4 +235,18 @@ fn handles_are_made_used_and_dropped_on_three_threads(rig: &Rig) -> Result<()> {
         drop(all);
         Ok(())
     })
+}
+
+fn a_lane_request_does_not_wait_for_an_earlier_flow(rig: &Rig) -> Result<()> {
+    let depot = rig.device.start::<Depot>()?;
+    let flow = depot.request().await_free(1).submit()?;
+    let shift = |steps| depot.request().shift(steps, Point { x: 0.0, y: 0.0 }, 0.0).submit();
+    // The first goes alone, and the others gather behind it.
+    let tickets = (0..5).map(shift).collect::<dwell::Result<Vec<_>>>()?;
+    let xs = tickets.into_iter().map(|ticket| ticket.wait().map(|point| point.x)).collect::<dwell::Result<Vec<_>>>()?;
+    assert_eq!(xs, [0.0, 1.0, 2.0, 3.0, 4.0]);
+    assert!(!flow.is_ready());
+    depot.set_tariff(0.0)?;
+    assert_eq!(flow.wait()?, 1);
+    Ok(())
 }

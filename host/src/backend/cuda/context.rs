@@ -93,8 +93,17 @@ impl CudaContext {
         let launches_block = std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value == "1");
         let sanitized = std::fs::read_to_string("/proc/self/maps").is_ok_and(|maps| maps.contains("/libsanitizer-"));
         let on_chip = on_chip as usize;
-        let properties =
-            Properties { name, simulated: false, launches_block, sanitized, on_chip, blocks, services, queues };
+        let properties = Properties {
+            name,
+            simulated: false,
+            ordinal: Some(ordinal),
+            launches_block,
+            sanitized,
+            on_chip,
+            blocks,
+            services,
+            queues,
+        };
         Ok(Self { raw: RawHandle(raw), ordinal, private, probe: OnceLock::new(), properties, sm })
     }
 

@@ -1,0 +1,10 @@
+//! Clients that know their service only by its manifest, and so deal in bytes. The C interface is built on them.
+
+mod client;
+mod map;
+mod receiver;
+mod ticket;
+
+pub use self::client::Untyped;
+pub use self::receiver::UntypedReceiver;
+pub use self::ticket::{Patience, UntypedCallback, UntypedReply, UntypedTicket};

@@ -1,0 +1,164 @@
+"""A running service, and its controls."""
+
+import contextlib
+import os
+import types
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+from . import _native
+from ._buffer import release_lingering
+from ._devices import Running
+from ._errors import ForkedError, PanicError
+from ._events import Receiver
+from ._manifest import Manifest
+from ._method import Method
+from ._records import python_name
+
+FIRST_RELEASE = ("name", "device", "methods", "close")
+"""The attributes that hide a service's method of the same name. A method hides any other."""
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What a service has done so far."""
+
+    requests: int
+    """Requests sent, by all threads."""
+    queued: int
+    """Requests whose reply has not come. A blocking call counts once it has taken some tens of microseconds."""
+    leases: int
+    """Leases begun. Each but the first follows a hand-off."""
+    last_pause: float
+    """Seconds between the last two leases in which no request could be served."""
+    parks: int
+    """How often it has been parked for being idle."""
+    resident: bool
+    """Whether a lease is running or queued."""
+    workers: int
+    """Its worker blocks."""
+    lost_log_lines: int
+    """Log lines that found the log full."""
+
+
+@dataclass(frozen=True)
+class MethodTime:
+    """What one method has cost."""
+
+    requests: int
+    """The requests served."""
+    time: float
+    """Their seconds on the device."""
+
+
+class Handle:
+    """The controls of a running service. Any thread may use them.
+
+    A method of the service's own hides a control of the same name. `dwell.Handle.stats(service)` still reaches that.
+    """
+
+    name: str
+    """The name of the service's type."""
+    device: str
+    """The GPU's name, or "the simulator"."""
+    methods: Mapping[str, Method]
+    """Every method by its name, also one that an attribute hides."""
+    _manifest: ClassVar[Manifest]
+    _running: Running
+
+    @classmethod
+    def _adopt(cls, running: Running) -> Self:
+        service = object.__new__(cls)
+        service._running, service.name, service.device = running, cls._manifest.name, running.device.name
+        methods = {name: Method._make(running, signature) for name, signature in cls._manifest.methods.items()}
+        service.methods = types.MappingProxyType(methods)
+        for name, method in methods.items():
+            if name not in (*FIRST_RELEASE, "_running", "_manifest", "_adopt"):
+                vars(service).update({name: method, python_name(name): method})
+        return service
+
+    def events(self, overflow: Literal["wait", "lose"] = "wait", *, timeout: float | None = None) -> Receiver[Any]:
+        """The receiver of the service's events, of which there can be one at a time.
+
+        Args:
+            overflow: What a handler does when the ring is full: wait for the receiver, or count its events as lost.
+            timeout: Seconds that the wait for each event may take, or `math.inf`, instead of the service's timeout.
+        """
+        if overflow not in ("wait", "lose"):
+            raise ValueError(f'`overflow` is "wait" or "lose", not {overflow!r}')
+        if self._manifest.event is None:
+            raise TypeError(f"`{self.name}` emits no events")
+        timeout = self._running.timeout if timeout is None else timeout
+        return Receiver(self._running, self._manifest.event, overflow == "wait", timeout)
+
+    def pause(self) -> None:
+        """Takes the service off the GPU with its state saved, and waits until it has left. Calls wait for `resume`."""
+        _native.pause(self._running.handle)
+
+    def resume(self) -> None:
+        """Lets a paused service serve again."""
+        _native.resume(self._running.handle)
+
+    def restart(self) -> Self:
+        """Ends the service if it has not ended, and gives a new one from `init`, with its settings and its latest code.
+
+        This one keeps raising the error that ended it.
+        """
+        old = self._running
+        return self._adopt(Running(_native.restart(old.handle), old.device, old.timeout, old.hold_gil))
+
+    def upgrade(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        """Replaces the service's code, and keeps its state and its queued requests.
+
+        The new code must have the same methods, types and state, or the old code goes on.
+
+        Args:
+            path: A library, which may be a rebuilt one in the place of the first. On a GPU it can be a `.dwell` file.
+            name: The service's type in the library, if that is not its present name.
+        """
+        path = os.path.abspath(path)
+        _native.upgrade(self._running.handle, path, path.endswith(".dwell"), name)
+
+    def stats(self) -> Stats:
+        """What the service has done so far."""
+        requests, queued, leases, pause, parks, resident, workers, lost = _native.stats(self._running.handle)
+        return Stats(requests, queued, leases, pause / 1e9, parks, bool(resident), workers, lost)
+
+    def method_times(self) -> dict[str, MethodTime]:
+        """Each method's time on the device. All are zero unless the service was loaded with a `profile`."""
+        times = {name: _native.method_time(self._running.handle, name) for name in self.methods}
+        return {name: MethodTime(requests, nanoseconds / 1e9) for name, (requests, nanoseconds) in times.items()}
+
+    def write_timeline(self, path: str | os.PathLike[str]) -> None:
+        """Writes the last million calls and hand-offs as JSON that Perfetto opens. It needs `profile="timeline"`."""
+        _native.write_timeline(self._running.handle, os.fspath(path))
+
+    def close(self) -> None:
+        """Stops the service, and waits for its running handler. Closing it again does nothing."""
+        if self._running.stop.detach():
+            # A call has raised any panic that a caller could see. A forked child has nothing to stop.
+            with contextlib.suppress(PanicError, ForkedError):
+                _native.stop(self._running.handle, True)
+        release_lingering()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """An exception is not held up by a handler that is still running."""
+        if kind is not None:
+            self._running.stop()
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<dwell service {self.name} on {self.device}>"
+
+
+class Service(Handle):
+    """A running service, which `load` gives. Its methods are attributes, and so are the classes of its types."""
+
+    # At run time this would slow every look-up.
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
