@@ -79,9 +79,16 @@ class OnlyDLPack:
     """An array that offers nothing else."""
 
     def __init__(self, array: object) -> None:
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self.array = array
+
+    def __dlpack__(self, **options: object) -> object:
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.array.__dlpack_device__()
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="this NumPy exports no read-only array")
 def test_numpy_and_the_simulator_share_memory_through_dlpack_both_ways() -> None:
     array = np.arange(6, dtype="u4")
     alive = weakref.ref(array)
@@ -146,5 +153,5 @@ def test_a_buffer_of_a_gpu_is_exported_as_cuda_memory(monkeypatch: pytest.Monkey
     """With no GPU, one of the simulator's buffers stands in, and only dwell reads the capsule."""
     buffer = dwell.Buffer.zeros((2, 3), "f4", device="sim")
     monkeypatch.setattr(dwell.Buffer, "__dlpack_device__", lambda _: (2, 5))
-    capsule = buffer.__dlpack__(stream=1, max_version=(1, 0))
+    capsule = buffer.__dlpack__(stream=1)
     assert dwell._native.read_capsule(capsule)["device"] == (2, 5)

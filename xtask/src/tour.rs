@@ -30,15 +30,22 @@ struct Tour {
 pub fn all(checkout: &Shell, target: &Path, sources: &Path) -> Result<()> {
     let home = checkout.create_temp_dir()?;
     let tour = Tour::new(checkout, home.path())?;
-    // One target folder, with no optimisation of host code, keeps the four builds short.
+    // One target folder, with no optimisation of host code, keeps the builds short.
     tour.sh.set_var("CARGO_TARGET_DIR", target.join("tour"));
+    // The stub and the header are those of all the modules there, so none may be left from another run.
+    let earlier = checkout.read_dir(target.join("tour/dwell")).unwrap_or_default();
+    let mut modules = earlier.iter().filter(|file| file.extension().is_some_and(|extension| extension == "dwell"));
+    modules.try_for_each(|module| checkout.remove_path(module))?;
     for setting in ["DEV_OPT_LEVEL", "DEV_DEBUG", "RELEASE_OPT_LEVEL"] {
         tour.sh.set_var(format!("CARGO_PROFILE_{setting}"), "0");
     }
     tour.sh.set_var("DWELL_RUST_SRC", sources);
     // The builder's nested cargo obeys this even on stable Rust. All other checks use the old layout.
     tour.sh.set_var("CARGO_UNSTABLE_BUILD_DIR_NEW_LAYOUT", "true");
+    tour.sh.set_var("SETUPTOOLS_RUST_CARGO_PROFILE", "dev");
     tour.tutorial().context("the tutorial cannot be followed")?;
+    tour.c_tutorial().context("the tutorial for C cannot be followed")?;
+    tour.python_tutorial().context("the tutorial for Python cannot be followed")?;
     tour.readme().context("the README's plain project fails")?;
     tour.against_git().context("the project against a git URL fails")?;
     tour.against_packages().context("the project against the packaged crates fails")
@@ -89,17 +96,39 @@ impl Tour {
         })
     }
 
-    fn tutorial(&self) -> Result<()> {
-        let page = self.sh.read_file("docs/tutorial.md")?;
+    /// Runs the scripts of a page's first sections, writes and edits the files that it names, and checks the outputs that it shows.
+    fn follow(&self, page: &str, sections: usize) -> Result<()> {
+        let page = self.sh.read_file(self.clone.join(page))?;
+        let end = page.match_indices("\n## ").nth(sections).map_or(page.len(), |(place, _)| place);
         let mut output = String::new();
-        for Block { language, code, file } in manual::blocks(&page) {
-            match language {
-                "sh" => output = self.run(code)?,
-                "diff" => self.edit(file.context("a diff names no file")?, code)?,
+        for Block { language, code, file } in manual::blocks(&page[..end]) {
+            match (language, file) {
+                ("sh", _) => output = self.run(code)?,
+                ("diff", _) => self.edit(file.context("a diff names no file")?, code)?,
+                (_, Some(file)) => self.sh.write_file(file, code)?,
                 _ => Self::expect(&output, code.lines())?,
             }
         }
+        Ok(())
+    }
+
+    fn tutorial(&self) -> Result<()> {
+        self.follow("docs/tutorial.md", usize::MAX)?;
         self.run("cargo fmt --check\ncargo clippy --all-targets -- -D warnings\ncargo test --benches\ncargo run --example tickets").map(drop)
+    }
+
+    /// It goes on in the first tutorial's project, and names files in that project's own target folder.
+    fn c_tutorial(&self) -> Result<()> {
+        self.run("ln -s \"$CARGO_TARGET_DIR\" target")?;
+        self.follow("docs/c.md", 1)
+    }
+
+    /// It ends by writing the stub again, which must then be the template's.
+    fn python_tutorial(&self) -> Result<()> {
+        self.sh.change_dir(&self.clone);
+        self.follow("docs/python.md", 1)?;
+        self.run("diff python/tally/__init__.pyi \"$DWELL/template-python/python/my_package/__init__.pyi\"")?;
+        self.run("cargo fmt --check\n.venv/bin/pip install pytest\n.venv/bin/pytest python/tests").map(drop)
     }
 
     fn edit(&self, file: &str, diff: &str) -> Result<()> {
