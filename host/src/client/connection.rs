@@ -5,11 +5,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use dwell_shared::manifest::Method;
-use parking_lot::MutexGuard;
 
 use super::waker::TicketWaker;
 use crate::driver::Resident;
-use crate::endpoint::Channel;
+use crate::endpoint::{Channel, ChannelGuard, RequestId};
 use crate::service::{ServiceOwner, StartedService};
 use crate::wait::{self, Waiter};
 use crate::{Error, Result, Wait, fork};
@@ -79,7 +78,7 @@ impl Connection {
     }
 
     #[inline(always)]
-    pub fn channel(&self) -> Result<MutexGuard<'_, Channel>> {
+    pub fn channel(&self) -> Result<ChannelGuard<'_, Channel>> {
         self.service.endpoint.channel(self.client)
     }
 
@@ -143,15 +142,16 @@ impl Connection {
         format!("`{}::{}`", self.service.name(), method.name)
     }
 
-    /// Calls `submit` on the channel, and returns the request's slot, or `None` if there is no room for it yet.
+    /// Calls `submit` on the channel, and returns the request's id, or `None` if there is no room for it yet.
     #[inline]
-    pub fn try_send(&self, submit: impl FnOnce(&mut Channel) -> Result<Option<u32>>) -> Result<Option<u32>> {
-        let slot = submit(&mut *self.channel()?)?;
-        if slot.is_none() {
+    pub fn try_send(&self, submit: impl FnOnce(&mut Channel) -> Result<Option<RequestId>>) -> Result<Option<RequestId>> {
+        let id = submit(&mut *self.channel()?)?;
+        match id {
+            Some(_) => self.service.lifecycle.wake_if_parked(),
             // A closed endpoint has no room either.
-            self.service.lifecycle.check()?;
+            None => self.service.lifecycle.check()?,
         }
-        Ok(slot)
+        Ok(id)
     }
 
     /// Repeats `try_send` until it finds room.
@@ -160,8 +160,8 @@ impl Connection {
         &self,
         method: &Method,
         timeout: Duration,
-        mut submit: impl FnMut(&mut Channel) -> Result<Option<u32>>,
-    ) -> Result<u32> {
+        mut submit: impl FnMut(&mut Channel) -> Result<Option<RequestId>>,
+    ) -> Result<RequestId> {
         self.wait(timeout, || self.describe(method), || self.try_send(&mut submit))
             .map_err(|error| self.explain_unsent(method, error))
     }
@@ -178,9 +178,9 @@ impl Connection {
         })
     }
 
-    /// Completes the error of a slot's request, which has had no reply. A flow that has timed out is cancelled.
+    /// Completes the error of a request that has had no reply. A flow that has timed out is cancelled.
     #[cold]
-    pub fn explain(&self, error: Error, id: u32) -> Error {
+    pub fn explain(&self, error: Error, id: RequestId) -> Error {
         // It is read first, since only a service that had retired by then can start no more requests.
         let is_retired = self.service.lifecycle.is_retired();
         let Ok(mut channel) = self.channel() else { return Error::Forked };
@@ -192,7 +192,7 @@ impl Connection {
             self.service.log.read();
             return error.with_never_ran(is_retired && !has_started);
         }
-        let awaited = self.service.awaited_by(self.client, id).filter(|_| has_started && is_flow);
+        let awaited = self.service.awaited_by(self.client, id.slot).filter(|_| has_started && is_flow);
         channel.cancel(id);
         drop(channel);
         let state = match (has_started, is_flow) {

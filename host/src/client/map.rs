@@ -36,7 +36,7 @@ pub fn collect<I, R: Pod>(
         };
         by_batches(connection, route, timeout, |batch| batch.fill(items.by_ref(), &pack), take)?;
     } else {
-        let decode: Decode<R> = |slot, _| Ok(bytemuck::pod_read_unaligned(slot.reply()));
+        let decode: Decode<R> = |reply| Ok(reply.value());
         by_packets(connection, route, timeout, items, pack, decode, |reply| replies.push(reply))?;
     }
     Ok(replies)
@@ -107,7 +107,7 @@ fn submit(connection: &Arc<Connection>, batch: Box<Batch>, timeout: Duration) ->
     let method = batch.route.1;
     let mut batch = Some(batch);
     let id = connection.send(method, timeout, |channel| Ok(channel.submit_batch(&mut batch)))?;
-    Ok(Ticket::new(connection.clone(), id, method, |slot, _| Ok(slot.take_batch())))
+    Ok(Ticket::new(connection.clone(), id, method, |reply| Ok(reply.take_batch())))
 }
 
 #[inline]

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
 use dwell_shared::fallible::{Failure, Fallible};
+use dwell_shared::manifest::Method;
 use dwell_shared::transport::Route;
 use smallvec::SmallVec;
 
 use super::connection::Connection;
 use super::ticket::Ticket;
-use crate::endpoint::{CallArguments, Decode, PackedRequest, PackingSpace, RequestSlot};
+use crate::endpoint::{CallArguments, Decode, PackedRequest, PackingSpace, RequestId};
 use crate::memory::Memory;
 use crate::{Buffer, Error, Result};
 
@@ -48,38 +49,39 @@ pub enum TrySubmitError<R> {
 }
 
 impl<R: Pod> Request<R> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn for_value(connection: &Arc<Connection>, route: Route, arguments: CallArguments<'_>) -> Self {
-        Self::new(connection, route, arguments, |slot, _| Ok(bytemuck::pod_read_unaligned(slot.reply())))
+        Self::new(connection, route, arguments, |reply| Ok(reply.value()))
     }
 }
 
 impl<T: Pod, E: Failure> Request<Result<T, E>> {
+    #[inline(always)]
     pub(super) fn for_result(connection: &Arc<Connection>, route: Route, arguments: CallArguments<'_>) -> Self {
-        Self::new(connection, route, arguments, |slot, _| open(bytemuck::pod_read_unaligned(slot.reply())))
+        Self::new(connection, route, arguments, |reply| open(reply.value()))
     }
 }
 
 impl<T: Pod> Request<Buffer<T>> {
     pub(super) fn for_buffer(connection: &Arc<Connection>, route: Route, arguments: CallArguments<'_>) -> Self {
-        Self::new(connection, route, arguments, |slot, device| slot.take_buffer(device).map(Buffer::new))
+        Self::new(connection, route, arguments, |reply| reply.take_buffer().map(Buffer::new))
     }
 }
 
 impl Request<Memory> {
     pub(crate) fn for_memory(connection: &Arc<Connection>, route: Route, arguments: CallArguments<'_>) -> Self {
-        Self::new(connection, route, arguments, RequestSlot::take_buffer)
+        Self::new(connection, route, arguments, |reply| reply.take_buffer())
     }
 }
 
 impl Request<SmallVec<[u8; 128]>> {
     pub(super) fn for_bytes(connection: &Arc<Connection>, route: Route, arguments: CallArguments<'_>) -> Self {
-        Self::new(connection, route, arguments, |slot, _| Ok(SmallVec::from_slice(slot.reply())))
+        Self::new(connection, route, arguments, |reply| Ok(SmallVec::from_slice(reply.bytes())))
     }
 }
 
 impl<R> Request<R> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         connection: &Arc<Connection>,
         route: Route,
@@ -130,14 +132,24 @@ impl<R> Request<R> {
     /// - [`Error::TooLarge`], [`Error::BufferBusy`] or [`Error::WrongDevice`], for its arguments.
     /// - [`Error::Timeout`] if it found no room within the client's timeout, or [`Error::Expired`].
     /// - The error that ended the service.
-    #[inline]
+    #[inline(always)]
     pub fn submit(self) -> Result<Ticket<R>> {
+        if let Some((id, method)) = self.try_join() {
+            return Ok(Ticket::new(self.connection, id, method, self.decode));
+        }
         let timeout = self.connection.timeout();
         self.submit_within(timeout)
     }
 
+    /// Adds a lane request to the batch that is gathering, if there is one for it.
+    #[inline(always)]
+    fn try_join(&self) -> Option<(RequestId, &'static Method)> {
+        let packed = self.packed.as_ref().ok().filter(|packed| packed.can_gather())?;
+        let Route(number, method) = packed.route;
+        Some((self.connection.channel().ok()?.try_join(number, &packed.bytes)?, method))
+    }
+
     /// As `submit`, with another timeout than the client's.
-    #[inline]
     pub(crate) fn submit_within(self, timeout: Duration) -> Result<Ticket<R>> {
         let Self { connection, packed, decode } = self;
         let mut packed = packed?;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use dwell_shared::manifest::Method;
 
 use super::connection::Connection;
-use crate::endpoint::Decode;
+use crate::endpoint::{Channel, ChannelGuard, Decode, RequestId};
 use crate::{Error, Result};
 
 /// The claim to one reply. [`wait`](Self::wait) for it, or `.await` it under any executor.
@@ -18,16 +18,15 @@ use crate::{Error, Result};
 /// the reply is discarded.
 pub struct Ticket<R> {
     connection: Arc<Connection>,
-    /// Its slot, until the reply has been taken.
-    id: Option<u32>,
+    /// Its request, until the reply has been taken.
+    id: Option<RequestId>,
     method: &'static Method,
     decode: Decode<R>,
 }
 
 impl<R> Ticket<R> {
     #[inline]
-    pub(super) fn new(connection: Arc<Connection>, id: u32, method: &'static Method, decode: Decode<R>) -> Self {
-        connection.service.lifecycle.wake_if_parked();
+    pub(super) fn new(connection: Arc<Connection>, id: RequestId, method: &'static Method, decode: Decode<R>) -> Self {
         Self { connection, id: Some(id), method, decode }
     }
 
@@ -72,13 +71,20 @@ impl<R> Ticket<R> {
     ///
     /// If the ticket has been polled as a future, and has given its reply already.
     #[inline]
-    pub fn wait(self) -> Result<R> {
-        let timeout = self.connection.timeout();
-        self.wait_within(timeout)
+    pub fn wait(mut self) -> Result<R> {
+        let id = self.id.expect(TAKEN);
+        let channel = self.connection.channel()?;
+        if !channel.has_reply(id) {
+            drop(channel);
+            let timeout = self.connection.timeout();
+            return self.wait_within(timeout);
+        }
+        let reply = self.take(channel, id);
+        self.id = None;
+        reply
     }
 
     /// As `wait`, with another timeout than the client's.
-    #[inline]
     pub(super) fn wait_within(mut self, timeout: Duration) -> Result<R> {
         let id = self.id.expect(TAKEN);
         let waited = self.connection.wait(timeout, || self.connection.describe(self.method), || self.try_take(id));
@@ -117,17 +123,19 @@ impl<R> Ticket<R> {
         self.connection.explain(error, self.id.expect(TAKEN))
     }
 
-    /// Returns the outcome and gives up the slot, if the request is decided.
+    /// Returns the outcome and gives up the claim to it, if the request is decided.
     #[inline]
-    fn try_take(&self, id: u32) -> Result<Option<Result<R>>> {
+    fn try_take(&self, id: RequestId) -> Result<Option<Result<R>>> {
         let mut channel = self.connection.channel()?;
-        if !channel.is_decided(id) {
-            return Ok(None);
-        }
+        Ok(channel.is_decided(id).then(|| self.take(channel, id)))
+    }
+
+    #[inline(always)]
+    fn take(&self, mut channel: ChannelGuard<'_, Channel>, id: RequestId) -> Result<R> {
         let reply = channel.outcome(id, self.method, self.decode);
         let _waker = channel.release(id);
         drop(channel);
-        Ok(Some(reply))
+        reply
     }
 }
 

@@ -30,7 +30,7 @@ impl<S: Service> Transport for Handle<S> {
         Ok(reply)
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn request<R: Pod>(&self, route: Route, arguments: &[Argument<'_, Memory>]) -> Request<R> {
         Request::for_value(&self.connection, route, arguments)
     }
@@ -39,6 +39,7 @@ impl<S: Service> Transport for Handle<S> {
         Request::for_buffer(&self.connection, route, arguments)
     }
 
+    #[inline(always)]
     unsafe fn request_result<T: Pod, E: Failure>(
         &self,
         route: Route,

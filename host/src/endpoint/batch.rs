@@ -24,8 +24,8 @@ pub struct Batch {
     stride: usize,
     capacity: usize,
     count: usize,
-    /// The slot of each request, if they have tickets of their own.
-    pub(super) members: Vec<u32>,
+    /// Whether its requests have tickets of their own.
+    pub(super) is_gathered: bool,
 }
 
 impl Batch {
@@ -35,20 +35,22 @@ impl Batch {
         let capacity = HALF / stride.max(route.1.reply_bytes()).max(size_of::<u32>());
         let Some(mut batch) = spare else {
             let memory = Memory::zeroed(device, MemorySpace::Pinned, 2 * HALF, 1, timeout)?;
-            return Ok(Box::new(Self { memory, route, stride, capacity, count: 0, members: Vec::new() }));
+            return Ok(Box::new(Self { memory, route, stride, capacity, count: 0, is_gathered: false }));
         };
         batch.route = route;
         batch.stride = stride;
         batch.capacity = capacity;
         batch.count = 0;
-        batch.members.clear();
+        batch.is_gathered = false;
         Ok(batch)
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.count
     }
 
+    #[inline]
     pub fn is_full(&self) -> bool {
         self.count == self.capacity
     }
@@ -86,10 +88,5 @@ impl Batch {
     pub fn replies(&self) -> &[u8] {
         // SAFETY: the capacity keeps them within the second half.
         unsafe { slice::from_raw_parts(self.packet().replies as *const u8, self.count * self.route.1.reply_bytes()) }
-    }
-
-    pub(super) fn reply(&self, index: usize) -> &[u8] {
-        let bytes = self.route.1.reply_bytes();
-        &self.replies()[index * bytes..][..bytes]
     }
 }

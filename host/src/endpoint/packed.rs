@@ -92,8 +92,14 @@ pub struct HeldBuffers {
 }
 
 impl PackedRequest {
+    /// Whether it can travel in a batch, which has no expiry.
+    #[inline(always)]
+    pub fn can_gather(&self) -> bool {
+        self.route.1.per_lane && self.expiry.is_none()
+    }
+
     /// `bytes` is what [`pack`] made of the arguments.
-    #[inline]
+    #[inline(always)]
     pub fn new(route: Route, bytes: &[u8], arguments: CallArguments<'_>) -> Self {
         let Route(_, method) = route;
         let hold = |_| {

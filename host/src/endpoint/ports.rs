@@ -6,12 +6,13 @@ use std::time::Instant;
 
 use dwell_shared::mailbox::MAX_CLIENTS;
 use dwell_shared::manifest::Method;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::channel::Channel;
 use super::common::Common;
 use super::events::EventReader;
 use super::flow_limit::FlowBarrier;
+use super::lock::{ChannelGuard, ChannelLock};
 use super::packed::{self, CallArguments, PackingSpace};
 use crate::driver::DeviceRef;
 use crate::mailbox::MailboxView;
@@ -19,7 +20,7 @@ use crate::{Result, fork};
 
 /// Aligned so that two clients' locks share no cache line.
 #[repr(align(128))]
-struct Port(Mutex<Channel>);
+struct Port(ChannelLock<Channel>);
 
 pub struct Endpoint {
     common: Arc<Common>,
@@ -34,7 +35,7 @@ impl Endpoint {
     pub fn new(service: String, device: DeviceRef, mailbox: MailboxView, most_flows: usize) -> Self {
         let events = EventReader::new(mailbox.clone());
         let common = Arc::new(Common::new(service, device, mailbox, most_flows));
-        let ports = std::array::from_fn(|client| Port(Mutex::new(Channel::new(common.clone(), client))));
+        let ports = std::array::from_fn(|client| Port(ChannelLock::new(Channel::new(common.clone(), client))));
         Self { common, ports, users: Mutex::new([0; _]), events }
     }
 
@@ -57,7 +58,7 @@ impl Endpoint {
 
     /// Locks a port's channel. It fails in a forked child, whose requests would land in its parent's rings.
     #[inline(always)]
-    pub fn channel(&self, client: usize) -> Result<MutexGuard<'_, Channel>> {
+    pub fn channel(&self, client: usize) -> Result<ChannelGuard<'_, Channel>> {
         fork::check().map(|()| self.ports[client].0.lock())
     }
 

@@ -41,7 +41,7 @@ impl Untyped {
             return map::by_batches(&self.connection, route, timeout, fill, |batch| append(batch.replies()));
         }
         let pack = |item, request: &mut [u8]| interleave(method, columns, item..item + 1, request, request.len());
-        let decode: Decode<SmallVec<[u8; 128]>> = |slot, _| Ok(SmallVec::from_slice(slot.reply()));
+        let decode: Decode<SmallVec<[u8; 128]>> = |reply| Ok(SmallVec::from_slice(reply.bytes()));
         map::by_packets(&self.connection, route, timeout, 0..items, pack, decode, |reply| append(&reply))
     }
 }

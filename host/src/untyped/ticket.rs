@@ -73,8 +73,8 @@ impl Untyped {
         patience: Patience,
     ) -> Result<Option<UntypedTicket>> {
         let decode: Decode<UntypedReply> = match route.1.reply.kind {
-            Kind::Keep => |slot, device| slot.take_buffer(device).map(UntypedReply::Buffer),
-            _ => |slot, _| Ok(UntypedReply::Bytes(SmallVec::from_slice(slot.reply()))),
+            Kind::Keep => |reply| reply.take_buffer().map(UntypedReply::Buffer),
+            _ => |reply| Ok(UntypedReply::Bytes(SmallVec::from_slice(reply.bytes()))),
         };
         let mut request = Request::new(&self.connection, route, arguments, decode);
         if let Some(time) = patience.for_start {
