@@ -163,7 +163,7 @@ typedef struct DwellSetting {
   uint64_t value;
 } DwellSetting;
 
-// What a flow's `Callback` calls. It runs on the thread that waits for the reply, or polls for it.
+// What a flow's `Callback` calls. It runs only while a thread waits for the reply or polls for it, and on that thread.
 typedef struct DwellCallback {
   // Writes the answer and returns 0. The flow gets any other 32-bit code as `CallbackError::Failed`, and a negative number
   // as `CallbackError::Panicked`. Both pointers are aligned for any type that travels.

@@ -26,7 +26,7 @@ pub struct DwellArgument {
     pub buffer: *mut DwellBuffer,
 }
 
-/// What a flow's `Callback` calls. It runs on the thread that waits for the reply, or polls for it.
+/// What a flow's `Callback` calls. It runs only while a thread waits for the reply or polls for it, and on that thread.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct DwellCallback {

@@ -86,7 +86,7 @@ pub use service::{Instance, Service};
 pub mod __private {
     pub use dwell_shared::fallible::Fallible;
     pub use dwell_shared::hash::Hash;
-    pub use dwell_shared::interface::{Contents, FieldLayout, Interface, TypeLayout, VariantLayout};
+    pub use dwell_shared::interface::{Contents, FieldLayout, Interface, TypeArgument, TypeLayout, VariantLayout};
     pub use dwell_shared::journal::LogSite;
     pub use dwell_shared::mailbox::LeaseParams;
     pub use dwell_shared::manifest::{Field, Kind, Manifest, Method, Team};

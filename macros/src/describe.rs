@@ -2,7 +2,9 @@
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
-use syn::{Data, DeriveInput, Field, Member, Result, Variant, ext::IdentExt, parse_quote};
+use syn::{
+    ConstParam, Data, DeriveInput, Field, GenericParam, Member, Result, TypeParam, Variant, ext::IdentExt, parse_quote,
+};
 
 use crate::syntax::{doc_text, refuse};
 
@@ -22,7 +24,15 @@ pub fn derive(input: &DeriveInput) -> Result<TokenStream> {
     let contents = match &input.data {
         Data::Struct(data) => {
             let fields = data.fields.members().zip(&data.fields).map(field);
-            quote!(Struct { name: #name, doc: #doc, fields: &[#(#fields),*] })
+            let arguments = input.generics.params.iter().filter_map(|parameter| match parameter {
+                GenericParam::Type(TypeParam { ident, .. }) => {
+                    Some(quote!(Type(<#ident as ::dwell_gpu::Describe>::TYPE_LAYOUT)))
+                }
+                GenericParam::Const(ConstParam { ident, .. }) => Some(quote!(Constant(#ident as u64))),
+                GenericParam::Lifetime(_) => None,
+            });
+            let arguments = quote!(&[#(::dwell_gpu::__private::TypeArgument::#arguments),*]);
+            quote!(Struct { name: #name, arguments: #arguments, doc: #doc, fields: &[#(#fields),*] })
         }
         Data::Enum(data) => {
             let variants = data.variants.iter().map(variant).collect::<Result<Vec<_>>>()?;

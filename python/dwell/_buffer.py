@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import _foreign, _native
 from ._devices import Device, open_device
+from ._records import Struct
 from ._types import Array, flat_bytes, numbers_as
 
 _lingering: dict[int, object] = {}
@@ -26,6 +27,11 @@ def release_lingering() -> None:
 def _release(handle: int, owner: object) -> None:
     _lingering[handle] = owner
     release_lingering()
+
+
+def _as_array(values: Any) -> Array:
+    is_structs = isinstance(values, list | tuple) and values and isinstance(values[0], Struct)
+    return type(values[0]).array(values) if is_structs else np.asarray(values)
 
 
 class _Allocation:
@@ -106,8 +112,8 @@ class Buffer(_native.Memory):
 
     @classmethod
     def copy_of(cls, array: ArrayLike, *, mapped: bool = False, device: str | None = None) -> Self:
-        """A buffer with the contents of an array on the host."""
-        source = np.asarray(array)
+        """A buffer with the contents of an array on the host, or of a list of structs."""
+        source = _as_array(array)
         buffer = cls._allocate(open_device(device), source.dtype, source.shape, mapped)
         buffer.write(source)
         return buffer
@@ -141,7 +147,7 @@ class Buffer(_native.Memory):
     def write(self, array: ArrayLike, start: int | None = None) -> None:
         """Replaces the contents, or the rows from `start` on, with an array of the same type."""
         is_plain = isinstance(array, int | float | list | tuple | range) and self.dtype.kind in "iuf"
-        source = numbers_as(self.dtype, array) if is_plain else np.asarray(array)
+        source = numbers_as(self.dtype, array) if is_plain else _as_array(array)
         if source.dtype != self.dtype:
             raise TypeError(f"expected {self.dtype}, got {source.dtype}")
         wanted = self.shape if start is None else (*source.shape[:1], *self.shape[1:])

@@ -55,8 +55,8 @@ class CallbackError(Exception):
     """A callback raises this to give its flow `CallbackError::Failed(code)`. The caller does not see it."""
 
     def __init__(self, code: int) -> None:
-        if not 0 < code < 2**32:
-            raise ValueError(f"a callback's code is from 1 to {2**32 - 1}, not {code}")
+        if not (isinstance(code, int) and 0 < code < 2**32):
+            raise ValueError(f"a callback's code is an integer from 1 to {2**32 - 1}, not {code!r}")
         super().__init__(code)
         self.code = code
 

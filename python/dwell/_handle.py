@@ -5,7 +5,7 @@ import os
 import types
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypedDict, Unpack
 
 from . import _native
 from ._buffer import release_lingering
@@ -52,6 +52,22 @@ class MethodTime:
     """Their seconds on the device."""
 
 
+class Settings(TypedDict, total=False):
+    """The keywords of `load`, for type checkers."""
+
+    device: str | None
+    timeout: float
+    lease: float
+    park_after: float
+    spare_on_chip: int
+    workers: int | None
+    stack_size: int | None
+    exclusive: bool
+    profile: Literal["times", "timeline"] | None
+    hold_gil: float
+    spin: bool
+
+
 class Handle:
     """The controls of a running service. Any thread may use them.
 
@@ -64,17 +80,24 @@ class Handle:
     """The GPU's name, or "the simulator"."""
     methods: Mapping[str, Method]
     """Every method by its name, also one that an attribute hides."""
-    _manifest: ClassVar[Manifest]
+    _library: ClassVar[str]
+    _manifest: Manifest
     _running: Running
 
+    # Each service's own class has this.
+    if TYPE_CHECKING:
+
+        def __new__(cls, **settings: Unpack[Settings]) -> Self: ...
+
     @classmethod
-    def _adopt(cls, running: Running) -> Self:
+    def _adopt(cls, running: Running, manifest: Manifest) -> Self:
         service = object.__new__(cls)
-        service._running, service.name, service.device = running, cls._manifest.name, running.device.name
-        methods = {name: Method._make(running, signature) for name, signature in cls._manifest.methods.items()}
+        service._running, service._manifest = running, manifest
+        service.name, service.device = manifest.name, running.device.name
+        methods = {name: Method._make(running, signature) for name, signature in manifest.methods.items()}
         service.methods = types.MappingProxyType(methods)
         for name, method in methods.items():
-            if name not in (*FIRST_RELEASE, "_running", "_manifest", "_adopt"):
+            if name not in (*FIRST_RELEASE, "_running", "_manifest", "_library", "_adopt"):
                 vars(service).update({name: method, python_name(name): method})
         return service
 
@@ -106,18 +129,18 @@ class Handle:
         This one keeps raising the error that ended it.
         """
         old = self._running
-        return self._adopt(Running(_native.restart(old.handle), old.device, old.timeout, old.hold_gil))
+        return self._adopt(Running(_native.restart(old.handle), old.device, old.timeout, old.hold_gil), self._manifest)
 
-    def upgrade(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+    def upgrade(self, path: str | os.PathLike[str] | None = None, name: str | None = None) -> None:
         """Replaces the service's code, and keeps its state and its queued requests.
 
         The new code must have the same methods, types and state, or the old code goes on.
 
         Args:
-            path: A library, which may be a rebuilt one in the place of the first. On a GPU it can be a `.dwell` file.
+            path: A library, or on a GPU a `.dwell` file. The default is the file now in the place of its own library.
             name: The service's type in the library, if that is not its present name.
         """
-        path = os.path.abspath(path)
+        path = os.path.abspath(path or self._library)
         _native.upgrade(self._running.handle, path, path.endswith(".dwell"), name)
 
     def stats(self) -> Stats:

@@ -21,23 +21,21 @@ class Spelling(str):
     __repr__ = str.__str__
 
 
-def type_of(spelling: str, size: int, layout: Layout | None) -> Type:
-    """What a spelling shows to be numbers stays as the first release had it. Anything else follows its layout."""
-    spelled = Type.parse(spelling, size)
-    if spelled.has_numbers or layout is None or size == 0:
+def type_of(spelling: str, layout: Layout, as_first_release: bool) -> Type:
+    """The type of a layout. The first release went by spellings alone, and `load` keeps to that where they differ."""
+    spelled, described = Type.parse(spelling, layout["size"]), _described(json.dumps(layout))
+    if layout["size"] == 0 or as_first_release and spelled.has_numbers:
         return spelled
-    described = _described(json.dumps(layout))
-    return replace(described, spelling=spelling, is_alias=described.has_numbers)
+    was_bytes = as_first_release and (described.has_numbers or bool(described.shape))
+    return replace(described, spelling=spelling, was_bytes=was_bytes)
 
 
 def as_reply(own: Type) -> Type:
-    """A reply that the first release gave as bytes must still be bytes, so it becomes the one field of a `Value`."""
-    if own.is_alias or own.shape and not own.has_numbers:
-        field = {"name": "value", "doc": "", "offset": 0, "type": own.layout}
-        return _described(
-            json.dumps({"kind": "value", "name": "Value", "doc": "", "size": own.size, "fields": [field]})
-        )
-    return own
+    """A reply that must still be bytes becomes the one field of a `Value`."""
+    if not own.was_bytes:
+        return own
+    field = {"name": "value", "doc": "", "offset": 0, "type": own.layout}
+    return _described(json.dumps({"kind": "value", "name": "Value", "doc": "", "size": own.size, "fields": [field]}))
 
 
 @functools.cache
@@ -52,7 +50,8 @@ def _described(text: str) -> Type:
         case "array" if size > 0:
             element = _described(json.dumps(layout["element"]))
             spelling, shape = f"[{element.spelling};{layout['len']}]", (layout["len"], *element.shape)
-            return replace(element, spelling=spelling, size=size, shape=shape, layout=layout)
+            is_packed = layout["align"] > layout["element"]["align"]
+            return replace(element, spelling=spelling, size=size, shape=shape, is_packed=is_packed, layout=layout)
         case "struct" | "value":
             return _struct(opaque, layout, text)
         case "enum":
@@ -71,7 +70,7 @@ def _struct(opaque: Type, layout: Layout, text: str) -> Type:
     dtype = np.dtype(
         {
             "names": [member.name for member in members],
-            "formats": [(member.type.dtype, member.type.shape) for member in members],
+            "formats": [member.type.whole_dtype for member in members],
             "offsets": [member.offset for member in members],
             "itemsize": opaque.size,
         }
@@ -93,6 +92,7 @@ def _struct(opaque: Type, layout: Layout, text: str) -> Type:
     record: Any = type(layout["name"], (Value if layout["kind"] == "value" else Struct,), namespace)
     own = replace(opaque, dtype=dtype, record=record, members=members)
     record.__dwell_encode__ = own.encode
+    record.__dwell_array__ = lambda items: own.as_own(own.to_array(items, many=True)).copy()
     return own
 
 
@@ -105,5 +105,5 @@ def _enum(layout: Layout, text: str) -> type[Variant]:
     variants.__doc__ = layout["doc"]
     variants.__dwell_rebuild__ = (_rebuild, text)
     for member, variant in zip(variants, layout["variants"], strict=True):
-        member.__doc__ = variant["doc"]
+        member.__doc__, member.discriminant = variant["doc"], variant["value"]
     return variants  # type: ignore[no-any-return]

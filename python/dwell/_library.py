@@ -84,7 +84,8 @@ def load(
     _logs.follow_logger()
     handle, manifest = _native.start(opened.handle, path, name, settings)
     running = Running(handle, opened, timeout, hold_gil)
-    service: Service = _classes(path)[_manifest.parse(manifest).name]._adopt(running)
+    parsed = _manifest.parse(manifest)
+    service: Service = _classes(path)[parsed.name]._adopt(running, parsed)
     return service
 
 
@@ -99,7 +100,8 @@ def classes(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 @functools.cache
 def _classes(path: str) -> dict[str, Any]:
-    manifests = map(_manifest.parse, re.split("^(?=service )", _native.manifests(path), flags=re.MULTILINE)[1:])
+    texts = re.split("^(?=service )", _native.manifests(path), flags=re.MULTILINE)[1:]
+    manifests = (_manifest.parse(text, as_first_release=False) for text in texts)
     services = sorted((manifest for manifest in manifests if not manifest.is_raw), key=lambda manifest: manifest.name)
     found: dict[str, Any] = {manifest.name: None for manifest in services}
     names: dict[type, str] = {}
@@ -122,14 +124,14 @@ def _classes_in(own: Type) -> Iterator[type]:
 
 
 def _service_class(path: str, manifest: _manifest.Manifest, types: dict[str, type]) -> type:
-    def __new__(cls: type, /, **settings: Any) -> Service:
+    def __new__(cls: type[Service], /, **settings: Any) -> Service:
         """Starts the service. The settings are those of `dwell.load`."""
-        return load(path, manifest.name, **settings)
+        return cls._adopt(load(path, manifest.name, **settings)._running, manifest)
 
     shown = (signature for signature in manifest.methods.values() if signature.name not in FIRST_RELEASE)
     methods = {python_name(own.name): _for_help(own) for own in shown if not own.name.startswith("_")}
     about = {"__doc__": manifest.doc or f"The service `{manifest.name}`.", "__module__": "dwell"}
-    return type(manifest.name, (Service,), {**types, **methods, **about, "__new__": __new__, "_manifest": manifest})
+    return type(manifest.name, (Service,), {**types, **methods, **about, "__new__": __new__, "_library": path})
 
 
 def _for_help(signature: _manifest.Signature) -> Callable[..., object]:

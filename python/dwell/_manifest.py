@@ -5,7 +5,7 @@ import inspect
 import json
 from dataclasses import dataclass, field
 
-from ._layouts import Layout, Spelling, type_of
+from ._layouts import Spelling, type_of
 from ._records import python_name
 from ._types import Type
 
@@ -88,12 +88,11 @@ class Manifest:
 
 
 @functools.cache
-def parse(text: str) -> Manifest:
+def parse(text: str, as_first_release: bool = True) -> Manifest:
     manifest = Manifest()
     lines = [line.split(" ", 1) for line in text.split("\n") if " " in line]
-    for spelling, size, _, described in (value.split(" ", 3) for key, value in lines if key == "type"):
-        layout: Layout = json.loads(described)
-        manifest.types[spelling] = type_of(spelling, int(size), layout)
+    for spelling, _, _, layout in (value.split(" ", 3) for key, value in lines if key == "type"):
+        manifest.types[spelling] = type_of(spelling, json.loads(layout), as_first_release)
     method = Signature("")
     for line in lines:
         match line:

@@ -83,8 +83,7 @@ class Method(_native.Method):
         with naming(f"`{signature.name}.map`"):
             count = count_items(columns)
         if error:
-            sides = [(name, own.dtype, own.shape) for name, own in (("value", reply), ("error", error))]
-            replies = np.empty(count, [*sides, ("failed", "?")])
+            replies = np.empty(count, [("value", reply.whole_dtype), ("error", error.whole_dtype), ("failed", "?")])
         else:
             replies = np.empty((count, *reply.shape), reply.dtype)
         room = flat_bytes(replies) if replies.nbytes else np.empty(0, np.uint8)
@@ -115,7 +114,7 @@ class Method(_native.Method):
         """A copy of the buffer that the method has returned."""
         handle, element = int.from_bytes(reply, sys.byteorder), self._signature.reply.type
         # The first release gave such a type's bytes.
-        element = Type.parse(element.spelling, element.size) if element.is_alias else element
+        element = Type.parse(element.spelling, element.size) if element.was_bytes and element.has_numbers else element
         shape = (_native.locate(handle)[1] // element.size, *element.shape)
         return Buffer._adopt(handle, self._service.device, element.dtype, shape).read()
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 T = TypeVar("T")
 
@@ -21,6 +22,7 @@ class _RecordClass(type):
     __dwell_dtype__: np.dtype[Any]
     __dwell_encode__: Callable[[object], bytes]
     """Gives the bytes of a dictionary of fields, or of anything else that can stand for the struct."""
+    __dwell_array__: Callable[[object], NDArray[np.void]]
     __dwell_rebuild__: tuple[Callable[..., object], str]
     """A function that makes an instance in any process, and the layout that it takes before the bytes."""
     __match_args__: tuple[str, ...]
@@ -29,6 +31,13 @@ class _RecordClass(type):
     def dtype(cls) -> np.dtype[Any]:
         """The type of a structured array of it."""
         return cls.__dwell_dtype__
+
+    def array(cls, items: object) -> NDArray[np.void]:
+        """A structured array from a list of structs or dictionaries, or from a dictionary of arrays.
+
+        NumPy itself would take a struct for text.
+        """
+        return cls.__dwell_array__(items)
 
     def from_bytes(cls: type[T], data: object) -> T:
         """The struct in these bytes, or in this item of a structured array."""
@@ -39,7 +48,7 @@ class Struct(bytes, metaclass=_RecordClass):
     """A Rust struct that derives `Describe`. Each has a subclass, whose constructor and attributes are the fields.
 
     It is immutable. A field whose name starts with an underscore is padding, and is zeros if it is left out. The class
-    has `dtype`, for structured arrays, and `from_bytes`.
+    has `dtype` and `array`, for structured arrays, and `from_bytes`.
     """
 
     __slots__ = ()
@@ -64,7 +73,7 @@ class Struct(bytes, metaclass=_RecordClass):
 
 
 class Value(Struct, Generic[T]):
-    """A reply whose type is an alias, `f16` or an array of structs. It is the reply's bytes, and `value` reads them."""
+    """What a service from `load` gives for an alias, `f16` or an array of structs: bytes, which `value` reads."""
 
     __slots__ = ()
 
@@ -76,6 +85,9 @@ class Value(Struct, Generic[T]):
 
 class Variant(bytes, enum.Enum):
     """A Rust enum that derives `Describe`. Each has a subclass, whose members are the variants."""
+
+    discriminant: int
+    """Its number in Rust."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}.{self.name}"

@@ -46,8 +46,11 @@ class Type:
     shape: tuple[int, ...] = ()
     is_packed: bool = False
     """Whether it is one vector of numbers, so that a run of it can be given as one long axis."""
-    is_alias: bool = False
-    """Whether it holds numbers that its spelling does not show. The first release took any bytes for such a type."""
+    was_bytes: bool = False
+    """Whether it is an alias, `f16` or an array of structs, and the service comes from `load`.
+
+    The first release knew such a type only as bytes. So its replies must still be bytes, and bits are still taken.
+    """
     record: type[Struct] | None = None
     members: tuple[Member, ...] = ()
     variants: type[Variant] | None = None
@@ -77,6 +80,11 @@ class Type:
     def has_numbers(self) -> bool:
         return self.dtype.kind != "V"
 
+    @property
+    def whole_dtype(self) -> np.dtype[Any]:
+        """NumPy's type for all of it, as a field."""
+        return np.dtype((self.dtype, self.shape)) if self.shape else self.dtype
+
     @functools.cached_property
     def form(self) -> _native.Form:
         """The same for the native fast path."""
@@ -100,8 +108,7 @@ class Type:
         elif isinstance(value, np.ndarray):
             array = value
         elif self.has_numbers and isinstance(value, int | float | np.number | list | tuple | range):
-            # An alias takes a NumPy number of its own size as its bits.
-            is_bits = self.is_alias and isinstance(value, np.integer) and value.nbytes == self.size
+            is_bits = isinstance(value, np.uint16) and self.was_bytes and self.dtype == np.float16
             array = np.asarray(value) if is_bits else numbers_as(self.dtype, value)
             array = array if array.size else array.reshape(0, *self.shape)
         elif self.record and isinstance(value, Mapping):
@@ -120,7 +127,9 @@ class Type:
     def _of_record(self, value: Struct | Variant) -> Array:
         if type(value) in (self.record, self.variants) and not self.shape:
             return np.frombuffer(value, self.dtype).reshape(())
-        if (self.record or self.variants) and not isinstance(value, Value):
+        if isinstance(value, Value):
+            return np.frombuffer(value, type(value).dtype).reshape(())["value"]
+        if self.record or self.variants or self.has_numbers and not self.was_bytes:
             raise TypeError(f"expected `{self.spelling}`, got {type(value).__name__}")
         return np.frombuffer(value, np.uint8)
 
@@ -136,8 +145,8 @@ class Type:
 
     def _of_items(self, items: list[Any] | tuple[Any, ...]) -> Array:
         """From a list of structs or variants, or of such lists."""
-        element = Type(self.spelling.strip("[").partition(";")[0], self.dtype.itemsize, self.dtype)
-        element = replace(element, record=self.record, members=self.members, variants=self.variants)
+        name = getattr(self.record or self.variants, "__name__", "")
+        element = replace(self, spelling=name, size=self.dtype.itemsize, shape=())
         arrays = []
         for index, item in enumerate(items):
             with naming(f"item {index}"):
@@ -167,6 +176,8 @@ class Type:
 
     def to_column(self, value: object, may_be_many: bool) -> tuple[Array, int | None]:
         """One value or a list of them, as a contiguous array of this very type, and their number if it is a list."""
+        if self.was_bytes:
+            return replace(self, was_bytes=False).to_column(value, may_be_many)
         if may_be_many and not self._is_one(value):
             array = self.as_own(self.to_array(value, many=True))
             return array, len(array)
@@ -189,14 +200,12 @@ class Type:
         """Raises an error unless an array of this form holds one value of it, or many."""
         if dtype.hasobject:
             raise TypeError(f"expected `{self.spelling}`, got Python objects")
-        is_bits = self.is_alias and dtype != self.dtype and dtype.kind not in "fc"
         if self.record and not is_raw(dtype):
             self._check_fields(dtype)
-        elif self.has_numbers and not is_bits:
+        elif self.has_numbers and not (self.was_bytes and self._takes_bits_of(dtype)):
             if dtype != self.dtype:
                 raise TypeError(f"expected {self.dtype}, got {dtype}")
-            if not self.is_alias:
-                return self._check_shape(shape, many)
+            return self._check_shape(shape, many)
         size = math.prod(shape) * dtype.itemsize
         if size % self.size if many else size != self.size:
             raise ValueError(f"`{self.spelling}` has {self.size} bytes, got {size}")
@@ -204,6 +213,12 @@ class Type:
         row_sizes = (math.prod(shape[axis:]) * dtype.itemsize for axis in range(len(shape) + 1))
         if self.record and len(shape) > 1 and not is_raw(dtype) and self.dtype.itemsize not in row_sizes:
             raise ValueError(f"expected rows of {self.dtype.itemsize // dtype.itemsize} numbers, got shape {shape}")
+
+    def _takes_bits_of(self, dtype: np.dtype[Any]) -> bool:
+        """Whether an array of this type can have been meant as the bits of these numbers."""
+        kinds = "iu" if self.dtype.kind in "iu" else "u" if self.dtype == np.float16 else ""
+        has_width = dtype.kind in kinds and dtype.isnative and dtype.itemsize == self.dtype.itemsize
+        return has_width or dtype == self.dtype or dtype == np.uint8 or dtype.kind in "VS"
 
     def _check_shape(self, shape: tuple[int, ...], many: bool) -> None:
         if many and self.is_packed:

@@ -34,10 +34,19 @@ pub enum Contents {
     Number(&'static str),
     /// Elements of one type.
     Array { len: usize, element: &'static TypeLayout },
-    /// Fields, in the order of their declaration.
-    Struct { name: &'static str, doc: &'static str, fields: &'static [FieldLayout] },
+    /// Fields, in the order of their declaration. A generic struct's name in the manifest ends with its `arguments`.
+    Struct { name: &'static str, arguments: &'static [TypeArgument], doc: &'static str, fields: &'static [FieldLayout] },
     /// One of some variants, none of which has fields.
     Enum { name: &'static str, doc: &'static str, variants: &'static [VariantLayout] },
+}
+
+/// What a generic struct has for one of its parameters.
+#[derive(Debug)]
+pub enum TypeArgument {
+    /// A type.
+    Type(&'static TypeLayout),
+    /// A constant.
+    Constant(u64),
 }
 
 /// A field of a struct.
@@ -127,8 +136,8 @@ impl Text<'_> {
             Contents::Array { len, element } => {
                 self.put(r#""array","len":"#).number(len as u64).put(r#","element":"#).layout(element)
             }
-            Contents::Struct { name, doc, mut fields } => {
-                self.put(r#""struct","#).name_and_doc(name, doc).put(r#","fields":["#);
+            Contents::Struct { doc, mut fields, .. } => {
+                self.put(r#""struct","name":""#).type_name(layout).put(r#"","doc":"#).quoted(doc).put(r#","fields":["#);
                 while let [field, rest @ ..] = fields {
                     self.put("{").name_and_doc(field.name, field.doc).put(r#","offset":"#).number(field.offset as u64);
                     self.put(r#","type":"#).layout(field.layout).put(if rest.is_empty() { "}" } else { "}," });
@@ -148,6 +157,26 @@ impl Text<'_> {
             }
         }
         .put("}")
+    }
+
+    /// Writes a name that other languages can use, such as `Span_f32x3` for `Span<[f32; 3]>`.
+    const fn type_name(&mut self, layout: &TypeLayout) -> &mut Self {
+        match layout.contents {
+            Contents::Bytes => self.put("bytes"),
+            Contents::Number(name) | Contents::Enum { name, .. } => self.put(name),
+            Contents::Array { len, element } => self.type_name(element).put("x").number(len as u64),
+            Contents::Struct { name, mut arguments, .. } => {
+                self.put(name);
+                while let [argument, rest @ ..] = arguments {
+                    match *argument {
+                        TypeArgument::Type(layout) => self.put("_").type_name(layout),
+                        TypeArgument::Constant(value) => self.put("_").number(value),
+                    };
+                    arguments = rest;
+                }
+                self
+            }
+        }
     }
 
     const fn name_and_doc(&mut self, name: &str, doc: &str) -> &mut Self {

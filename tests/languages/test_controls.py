@@ -142,10 +142,10 @@ def test_an_upgrade_from_another_library_keeps_the_state(start: Start, tmp_path:
 def test_an_upgrade_reads_a_library_that_has_been_rebuilt_in_place(device: str, tmp_path: Path) -> None:
     path = shutil.copy(SERVICES, tmp_path / "library.so")
     with dwell.load(path, "Counter", device=device) as counter:
-        counter.upgrade(path)
+        counter.upgrade()
         os.replace(shutil.copy(BUILT / "libthree_libraries.so", tmp_path / "new.so"), path)
         with pytest.raises(dwell.Error, match=f"library {path}: it has no service `Counter`, only `Stepper`"):
-            counter.upgrade(path)
+            counter.upgrade()
 
 
 def test_a_method_hides_the_control_of_its_name(start: Start) -> None:

@@ -100,6 +100,7 @@ def test_an_error_is_its_variant_and_still_bytes(depot: dwell.Service) -> None:
             depot.quote(FIELDS | change)
         assert raised.value.value is depot.Refusal[variant]
         assert raised.value.value == struct.pack("<h", discriminant)
+        assert raised.value.value.discriminant == discriminant
 
 
 def test_structs_and_errors_survive_pickling_into_a_process_with_no_library(depot: dwell.Service) -> None:
@@ -113,9 +114,41 @@ def test_an_alias_takes_numbers_and_gives_bytes_as_in_the_first_release(depot: d
     for given in (41, struct.pack("<I", 41), np.int32(41), np.array([41], "u4")):
         assert depot.next_serial(given) == struct.pack("<I", 42)
     assert depot.next_serial(depot.next_serial(41)).value == 43
-    with pytest.raises(TypeError, match="expected uint32, got float32"):
-        depot.next_serial(np.array([41], "f4"))
+    assert depot.Zone(depot.next_serial(41)) == depot.Zone(42)
+    for dtype in ("f4", "u2", ">u4"):
+        with pytest.raises(TypeError, match="expected uint32"):
+            depot.next_serial(np.zeros(4 // np.dtype(dtype).itemsize, dtype))
+    for dtype in ("i8", "u1"):
+        with pytest.raises(TypeError, match="expected uint32"):
+            depot.next_serial.map(np.zeros(4, dtype))
+    with pytest.raises(ValueError, match="does not fit uint32"):
+        depot.next_serial(np.int32(-1))
     assert depot.unseal(b"\0\0\5\0") == depot.unseal(np.array([0, 5], "u2")) == 5
+
+
+def test_a_service_from_its_class_takes_and_gives_what_an_alias_holds(device: str) -> None:
+    with dwell.classes(SERVICES)["Depot"](device=device) as depot:
+        assert depot.next_serial(41) == 42
+        assert depot.ends([depot.Point(1, 2)])["y"].tolist() == [2, 2]
+        with pytest.raises(TypeError, match="expected uint32, got uint8"):
+            depot.next_serial(bytes(4))
+        with depot.restart() as fresh:
+            assert fresh.next_serial(1) == 2
+
+
+def test_a_generic_struct_is_named_after_its_arguments(depot: dwell.Service) -> None:
+    wide = depot.widen(cls=1, int=[2, 3], property=4)
+    assert wide == depot.Span_f32_2(cls=1, int=[2, 3], property=4) and wide.int.tolist() == [2, 3]
+    with pytest.raises(TypeError, match="expected `Span<u8,2>`, got Span_f32_2"):
+        depot.widen(wide)
+
+
+def test_structs_go_into_arrays_and_buffers(depot: dwell.Service, device: str) -> None:
+    points = [depot.Point(1, 2), depot.Point(3, 4)]
+    assert depot.Point.array(points).tolist() == depot.Point.array({"x": [1, 3], "y": [2, 4]}).tolist()
+    buffer = dwell.Buffer.copy_of(points, device=device)
+    buffer.write(points[:1], start=1)
+    assert buffer.read().tolist() == [(1, 2), (1, 2)]
 
 
 def test_an_instance_of_a_generic_service_has_its_own_types(start: Start) -> None:

@@ -31,7 +31,9 @@ with Depot(device="sim") as depot, Echo(device="sim") as echo:
     assert_type(depot.quote.options(timeout=5).submit(parcel).wait(), Quote)
     assert_type(asyncio.run(depot.set_tariff.call_async(2)), float)
     assert_type(depot.set_tariff.map([1, 2]), NDArray[np.float32])
-    assert_type(depot.next_serial(1).value, int)
+    assert_type(depot.next_serial(1), int)
+    assert_type(depot.widen(cls=1, int=[2, 3], property=4).property, int)
+    assert_type(depot.shift.map(0, {"x": [1, 2], "y": 0}, 0), NDArray[np.void])
     assert_type(depot.survey(1, lambda point: Zone(int(point.x))), int)
     assert_type(echo.reverse([1], dwell.Buffer.zeros(1, "u4", device="sim")), int)
     assert_type(depot.pause(), int)
@@ -55,6 +57,7 @@ WRONG = [
     "echo.line(depot.set_tariff.map([1] * 8))",
     "Point(x=1, z=2)",
     "Refusal.TooLight",
+    "Depot(timeot=1)",
 ]
 
 
@@ -64,12 +67,12 @@ def test_mypy_accepts_right_calls_and_rejects_each_wrong_one(tmp_path: Path, mon
     shutil.copy(STUB, "services.pyi")
     Path("services.py").write_text(f"import dwell\nglobals().update(dwell.classes({str(SERVICES)!r}))\n")
     Path("right.py").write_text(RIGHT)
-    imports = ["from right import depot, echo, here, parcel", "from services import Point, Refusal"]
+    imports = ["from right import depot, echo, here, parcel", "from services import Depot, Point, Refusal"]
     Path("wrong.py").write_text("\n".join(imports + WRONG))
     report, _, _ = mypy.run(["--strict", "right.py", "wrong.py"])
     places = {tuple(line.split(":")[:2]) for line in report.splitlines() if ": error:" in line}
     assert places == {("wrong.py", str(len(imports) + 1 + number)) for number in range(len(WRONG))}, report
-    assert run(sys.executable, "right.py") == "11\n"
+    assert run(sys.executable, "right.py") == "14\n"
 
 
 def test_the_stub_declares_all_that_the_library_has() -> None:

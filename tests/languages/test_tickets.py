@@ -121,6 +121,9 @@ def test_map_raises_the_first_error_and_keeps_every_reply(start: Start) -> None:
         depot.quote.map(parcels)
     replies = raised.value.replies
     assert replies["value"]["price"][~replies["failed"]].tolist() == [1, 9]
+    assert depot.accept.map([1, 2]) is None
+    with pytest.raises(dwell.HandlerError, match="Refusal.None_ for item 1"):
+        depot.accept.map([1, 0])
 
 
 def test_map_says_what_it_cannot_take(start: Start) -> None:
@@ -163,3 +166,11 @@ def test_a_callback_fails_with_a_code_for_the_flow_or_an_exception_for_the_calle
     with pytest.raises(TypeError, match="argument `zone_of` of `survey`: expected a function, got int"):
         depot.survey(1, 5)
     assert depot.survey(2, lambda _: depot.Zone(4)) == 8
+
+
+def test_a_timeout_says_that_unanswered_callbacks_have_taken_the_places(start: Start) -> None:
+    depot = start("Depot")
+    tickets = [depot.survey.submit(1, lambda _: depot.Zone(1)) for _ in range(2)]
+    with pytest.raises(dwell.TimedOutError, match="2 of them by flows that wait for a callback"):
+        depot.await_free.options(timeout=0.5).submit(0)
+    assert [ticket.wait() for ticket in tickets] == [1, 1]

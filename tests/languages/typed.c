@@ -41,7 +41,7 @@ static void structs_and_errors_have_their_names(DwellService *depot) {
 
 static void tickets_are_taken_in_any_order(void) {
     DwellService *counter;
-    DwellTicket *tickets[129];
+    ticket_of_Counter_next tickets[129];
     uint64_t reply[3];
     bool is_ready = true;
     DwellStats stats;
@@ -54,13 +54,13 @@ static void tickets_are_taken_in_any_order(void) {
     FAILS(wait_Counter_next(tickets[127], DWELL_DEFAULT, reply), EXPIRED, "expired");
     FAILS(wait_Counter_next(tickets[126], 1000, reply), TIMEOUT, "may still run");
     HOLDS(!dwell_never_ran());
-    WORKS(dwell_is_ready(tickets[0], 1000, &is_ready));
+    WORKS(dwell_is_ready(tickets[0].handle, 1000, &is_ready));
     WORKS(dwell_stats(counter, &stats, sizeof stats));
     HOLDS(!is_ready && stats.requests == 128 && stats.queued == 128 && !stats.resident);
 
     WORKS(dwell_resume(counter));
-    FAILS(dwell_wait(tickets[0], DWELL_DEFAULT, reply, 8), ARGUMENT, "24 bytes");
-    WORKS(dwell_discard(tickets[125]));
+    FAILS(dwell_wait(tickets[0].handle, DWELL_DEFAULT, reply, 8), ARGUMENT, "24 bytes");
+    WORKS(dwell_discard(tickets[125].handle));
     for (int i = 124; i >= 0; i--) {
         WORKS(wait_Counter_next(tickets[i], DWELL_DEFAULT, reply));
         HOLDS(reply[0] == (uint64_t)i + 1);
@@ -74,7 +74,7 @@ static void tickets_are_taken_in_any_order(void) {
 static void a_kept_buffer_stays_the_callers_until_it_is_sent(void) {
     DwellService *store;
     DwellBuffer *given, *back;
-    DwellTicket *ticket;
+    ticket_of_Store_exchange ticket;
     WORKS(start_Store(device, library, NULL, 0, &store));
     WORKS(dwell_allocate(device, 8, &given));
     FAILS(submit_Store_exchange(store, given, DWELL_DEFAULT, 0, &ticket), EXPIRED, "never ran");
@@ -91,11 +91,11 @@ static void *cancel_soon(void *ticket) {
 }
 
 static void a_flow_is_cancelled_from_another_thread(DwellService *depot) {
-    DwellTicket *ticket;
+    ticket_of_Depot_await_free ticket;
     pthread_t thread;
     uint32_t reply;
     WORKS(submit_Depot_await_free(depot, 1, DWELL_DEFAULT, DWELL_DEFAULT, &ticket));
-    HOLDS(pthread_create(&thread, NULL, cancel_soon, ticket) == 0);
+    HOLDS(pthread_create(&thread, NULL, cancel_soon, ticket.handle) == 0);
     FAILS(wait_Depot_await_free(ticket, DWELL_DEFAULT, &reply), CANCELLED, "await_free");
     pthread_join(thread, NULL);
 }
@@ -120,7 +120,7 @@ static void a_batch_has_a_reply_for_each_item(DwellService *depot) {
 
 static void events_arrive_in_order(DwellService *depot) {
     DwellReceiver *receiver, *second;
-    DwellTicket *ticket;
+    ticket_of_Depot_trace ticket;
     Point point;
     uint64_t sequence, lost;
     WORKS(dwell_listen(depot, true, &receiver));
@@ -150,7 +150,7 @@ static void a_flow_calls_back(DwellService *depot) {
     uint32_t sum = 0, code = 0, stops = 1;
     WORKS(Depot_survey(depot, 3, zone_of, &questions, &sum, &code));
     HOLDS(sum == 33 && questions == 4);
-    DwellTicket *ticket;
+    ticket_of_Depot_survey ticket;
     WORKS(submit_Depot_survey(depot, 9, zone_of, &questions, DWELL_DEFAULT, DWELL_DEFAULT, &ticket));
     FAILS(wait_Depot_survey(ticket, DWELL_DEFAULT, &sum, &code), HANDLER, "survey");
     HOLDS(code == 404 && questions == 10);

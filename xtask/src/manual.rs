@@ -50,10 +50,10 @@ mod tests {
             let sources = Vec::from_iter(files(extension)?.iter().map(|(_, text)| essence(text)));
             let mut count = 0;
             for (path, page) in files("md")? {
-                for block in blocks(&page).iter().filter(|block| block.language == language && block.file.is_none()) {
+                for block in blocks(&page).iter().filter(|block| block.language == language) {
                     let code = essence(block.code);
                     assert!(
-                        sources.iter().any(|source| source.contains(&code)),
+                        block.file.is_some() || sources.iter().any(|source| source.contains(&code)),
                         "nothing compiles this from {path:?}:\n{}",
                         block.code
                     );

@@ -7,8 +7,7 @@ use dwell_shared::manifest::{Field, Kind, Method};
 use super::c_types::{self, declare, identifier, write_comment};
 use super::catalog::{Catalog, Contents, Layout, Service};
 
-const HEAD: &str = "\
-// Written by `cargo dwell header`. Write it again whenever a service's methods or types change.
+const HEAD: &str = r#"// Written by `cargo dwell header`. Write it again whenever a service's methods or types change.
 //
 // `Service_method` is `dwell_call`. `submit_`, `wait_` and `map_` before that name give `dwell_submit`, `dwell_wait` and
 // `dwell_map`. A method's `error` is written when the status is DWELL_ERROR_HANDLER.
@@ -17,7 +16,13 @@ const HEAD: &str = "\
 #include <assert.h>
 #include <dwell.h>
 #include <string.h>
-";
+
+#pragma GCC diagnostic push
+#ifndef __clang__
+// The results of a batch have no padding, whatever alignment their values ask for.
+#pragma GCC diagnostic ignored "-Wpacked-not-aligned"
+#endif
+"#;
 
 pub fn write(out: &mut String, catalog: &Catalog) -> Result {
     out.push_str(HEAD);
@@ -32,7 +37,7 @@ pub fn write(out: &mut String, catalog: &Catalog) -> Result {
         }
         service.methods.iter().try_for_each(|method| Wrappers { catalog, service, method }.write(out))?;
     }
-    Ok(())
+    writeln!(out, "\n#pragma GCC diagnostic pop")
 }
 
 fn write_function(out: &mut String, doc: &str, name: &str, parameters: &[String], body: &str) -> Result {
@@ -107,12 +112,16 @@ impl Wrappers<'_> {
         let doc = self.service.doc_of(self.method);
         write_function(out, doc, &name, &[&inputs[..], &outputs].concat(), &format!("{preparation}{body}"))?;
 
-        let rest = ["uint64_t timeout_us, uint64_t expire_after_us, DwellTicket **ticket".into()];
-        let body = format!("{preparation}    return dwell_submit({passed}, timeout_us, expire_after_us, ticket);\n");
+        // Each method's ticket has a type of its own, so that the compiler refuses another method's `wait_`.
+        writeln!(out, "\ntypedef struct {{ DwellTicket *handle; }} ticket_of_{name};")?;
+        let rest = [format!("uint64_t timeout_us, uint64_t expire_after_us, ticket_of_{name} *ticket")];
+        let body = format!(
+            "{preparation}    return dwell_submit({passed}, timeout_us, expire_after_us, ticket ? &ticket->handle : NULL);\n"
+        );
         write_function(out, "", &format!("submit_{name}"), &[&inputs[..], &rest].concat(), &body)?;
 
-        let (outputs, body) = self.taking_reply("dwell_wait(ticket, timeout_us");
-        let first = ["DwellTicket *ticket, uint64_t timeout_us".into()];
+        let (outputs, body) = self.taking_reply("dwell_wait(ticket.handle, timeout_us");
+        let first = [format!("ticket_of_{name} ticket, uint64_t timeout_us")];
         write_function(out, "", &format!("wait_{name}"), &[&first[..], &outputs].concat(), &body)?;
 
         let is_mappable =
@@ -202,10 +211,8 @@ impl Wrappers<'_> {
             let fields = String::from_iter(
                 sides.map(|(name, layout)| format!("    {};\n", declare(self.catalog, layout, name))),
             );
-            writeln!(
-                out,
-                "\ntypedef struct __attribute__((packed)) {{\n{fields}    bool failed;\n}} result_of_{name};"
-            )?;
+            writeln!(out, "\n#pragma pack(push, 1)\ntypedef struct {{\n{fields}    bool failed;")?;
+            writeln!(out, "}} result_of_{name};\n#pragma pack(pop)")?;
             parameters.push(format!("result_of_{name} *replies"));
         } else if size > 0 {
             parameters.push(declare(self.catalog, value, "*replies"));

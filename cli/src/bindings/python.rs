@@ -11,7 +11,8 @@ const HEAD: &str = r#"# Written by `cargo dwell stub`. Write it again whenever a
 # ruff: noqa
 # fmt: off
 
-from collections.abc import Callable, Sequence
+import builtins
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self, TypeAlias, TypedDict, overload
 
 import numpy as np
@@ -27,8 +28,6 @@ const KEYWORDS: &str = "False None True and as assert async await break class co
                         from global if import in is lambda nonlocal not or pass raise return try while with yield";
 /// The attributes of `dwell.Handle` that hide a method of the same name.
 const HIDING: [&str; 4] = ["name", "device", "methods", "close"];
-/// The types whose very spelling shows that they hold numbers. A reply of any other type is `bytes`.
-const SPELLED_NUMBERS: &str = "u8 u16 u32 u64 usize i8 i16 i32 i64 isize f32 f64 U8x16 F32x4 F16x8";
 
 pub fn write(out: &mut String, catalog: &Catalog) -> Result {
     out.push_str(HEAD);
@@ -96,7 +95,7 @@ impl Stub<'_> {
             let list = self
                 .0
                 .name_of(layout.innermost())
-                .map_or("bytes".into(), |_| format!("Sequence[{}]", self.one(layout)));
+                .map_or("bytes".into(), |_| format!("Sequence[{}] | Mapping[str, Any]", self.one(layout)));
             return format!("NDArray[Any] | {list}");
         };
         // A run of vectors such as `F32x4` can be given as a run of their numbers.
@@ -116,17 +115,8 @@ impl Stub<'_> {
     }
 
     fn reply(&self, service: &Service, method: &Method) -> String {
-        let spelling = service.value_of(method);
-        let layout = service.layout(spelling);
-        let element = spelling.trim_start_matches('[').split(';').next().and_then(|path| path.rsplit("::").next());
-        let is_spelled = SPELLED_NUMBERS.split(' ').any(|name| Some(name) == element);
-        let is_wrapped = number(layout).is_some() || matches!(layout.contents, Contents::Array { .. });
-        match method.reply.kind {
-            Kind::Keep if is_spelled => array_of(layout),
-            Kind::Keep => "NDArray[np.void]".into(),
-            _ if is_wrapped && !is_spelled && layout.size > 0 => format!("dwell.Value[{}]", self.given(layout)),
-            _ => self.given(layout),
-        }
+        let layout = service.layout(service.value_of(method));
+        if method.reply.kind == Kind::Keep { array_of(layout) } else { self.given(layout) }
     }
 
     fn argument(&self, service: &Service, field: &Field) -> String {
@@ -184,10 +174,19 @@ impl Stub<'_> {
         writeln!(out, "\nclass {name}(dwell.Struct):")?;
         write_doc(out, "    ", doc)?;
         writeln!(out, "    __match_args__ = ({})", names.trim_end())?;
-        writeln!(out, "    def __new__(cls, {}) -> Self: ...", fields.join(", "))?;
+        writeln!(out, "    def __new__(__cls, {}) -> Self: ...", fields.join(", "))?;
+        // Within the class, a field hides the built-in of its name.
+        let unhidden = |word: &str| {
+            if layout.members().any(|own| own.name == word) && word.starts_with(char::is_lowercase) {
+                format!("builtins.{word}")
+            } else {
+                word.into()
+            }
+        };
         for Member { name, doc, layout, .. } in layout.members() {
             let body = if doc.is_empty() { " ..." } else { "" };
-            writeln!(out, "    @property\n    def {}(self) -> {}:{body}", identifier(name), self.given(layout))?;
+            writeln!(out, "    @{}", unhidden("property"))?;
+            writeln!(out, "    def {}(self) -> {}:{body}", identifier(name), unhidden(&self.given(layout)))?;
             write_doc(out, "        ", doc)?;
         }
         Ok(())
@@ -199,8 +198,9 @@ impl Stub<'_> {
         methods.iter().try_for_each(|method| self.write_method(out, service, method))?;
         writeln!(out, "\nclass {name}(dwell.Handle):")?;
         write_doc(out, "    ", &service.doc)?;
-        writeln!(out, "    def __new__(cls, **settings: Any) -> Self:")?;
-        write_doc(out, "        ", "Starts the service. The settings are those of `dwell.load`.")?;
+        if methods.is_empty() {
+            writeln!(out, "    ...")?;
+        }
         if let Some((event, _)) =
             service.listing.event().filter(|_| methods.iter().all(|method| method.name != "events"))
         {

@@ -144,7 +144,10 @@ impl Connection {
 
     /// Calls `submit` on the channel, and returns the request's id, or `None` if there is no room for it yet.
     #[inline]
-    pub fn try_send(&self, submit: impl FnOnce(&mut Channel) -> Result<Option<RequestId>>) -> Result<Option<RequestId>> {
+    pub fn try_send(
+        &self,
+        submit: impl FnOnce(&mut Channel) -> Result<Option<RequestId>>,
+    ) -> Result<Option<RequestId>> {
         let id = submit(&mut *self.channel()?)?;
         match id {
             Some(_) => self.service.lifecycle.wake_if_parked(),
@@ -172,8 +175,12 @@ impl Connection {
         error.with_never_ran(true).while_doing(|| {
             let reason = self.service.hindrance().unwrap_or("earlier requests or flows have not finished".into());
             let limit = self.service.endpoint.reached_flow_limit().filter(|_| method.is_flow);
-            let flows =
-                limit.map(|n| format!("; all {n} places for flows and keyed requests are taken (`flows = {n}`)"));
+            let asking = match self.service.flows_awaiting_callbacks() {
+                0 => String::new(),
+                count => format!(", {count} of them by flows that wait for a callback"),
+            };
+            let flows = limit
+                .map(|n| format!("; all {n} places for flows and keyed requests are taken (`flows = {n}`){asking}"));
             Some(format!("it found no room and was not sent, as {reason}{}", flows.unwrap_or_default()))
         })
     }

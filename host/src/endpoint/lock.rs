@@ -29,8 +29,11 @@ pub struct RawChannelLock {
 // SAFETY: only the thread whose exchange turns `is_held` from false to true has the lock, and that exchange acquires the
 // last holder's release. The other two fields decide only who tries.
 unsafe impl RawMutex for RawChannelLock {
-    const INIT: Self =
-        Self { is_held: AtomicBool::new(false), has_waiter: AtomicBool::new(false), queue: parking_lot::Mutex::new(()) };
+    const INIT: Self = Self {
+        is_held: AtomicBool::new(false),
+        has_waiter: AtomicBool::new(false),
+        queue: parking_lot::Mutex::new(()),
+    };
 
     type GuardMarker = GuardNoSend;
 

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use dwell_shared::mailbox::Awaiting;
+
 use super::description::Description;
 use super::diagnosis;
 use super::lifecycle::Lifecycle;
@@ -39,6 +41,10 @@ impl StartedService {
     /// What the flow in a client's slot was last seen to wait for.
     pub fn awaited_by(&self, client: usize, id: u32) -> Option<String> {
         diagnosis::awaited_by(&self.description, &self.mailbox, client, id)
+    }
+
+    pub fn flows_awaiting_callbacks(&self) -> usize {
+        self.mailbox.flows().filter(|flow| flow.what == Awaiting::CALLBACK).count()
     }
 
     pub fn write_timeline(&self, to: impl std::io::Write) -> Result<()> {

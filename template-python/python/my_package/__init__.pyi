@@ -3,7 +3,8 @@
 # ruff: noqa
 # fmt: off
 
-from collections.abc import Callable, Sequence
+import builtins
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self, TypeAlias, TypedDict, overload
 
 import numpy as np
@@ -21,7 +22,7 @@ class _Summary_fields(TypedDict):
 class Summary(dwell.Struct):
     """What the histogram holds. A type that travels is `Pod`, so it has one layout on both sides."""
     __match_args__ = ("total", "distinct",)
-    def __new__(cls, total: _Int, distinct: _Int) -> Self: ...
+    def __new__(__cls, total: _Int, distinct: _Int) -> Self: ...
     @property
     def total(self) -> int:
         """How many bytes have been recorded."""
@@ -43,8 +44,6 @@ class _Histogram_count(dwell.Method):
 
 class Histogram(dwell.Handle):
     """Counts bytes, and keeps the counts on the chip between calls."""
-    def __new__(cls, **settings: Any) -> Self:
-        """Starts the service. The settings are those of `dwell.load`."""
     record: _Histogram_record
     """Adds up to 2,048 bytes to the histogram."""
     count: _Histogram_count

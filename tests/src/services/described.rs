@@ -1,7 +1,7 @@
 //! A service whose types are in its manifest, for the tests of Python and C.
 
 use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
-use dwell_gpu::{Block, Callback, CallbackError, Describe, Events, Flow, Slice, SliceMut, State, f16};
+use dwell_gpu::{Block, Callback, CallbackError, Describe, Events, F32x4, Flow, Slice, SliceMut, State, f16};
 
 /// A place in the plane.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable, Describe)]
@@ -65,6 +65,21 @@ pub struct Oddments {
 
 pub type Serial = u32;
 
+/// A generic struct, whose fields have names that Python has uses for.
+#[derive(Clone, Copy, Pod, Zeroable, Describe)]
+#[repr(C, packed)]
+pub struct Span<T, const N: usize> {
+    pub cls: T,
+    pub int: [T; N],
+    pub property: u8,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable, Describe)]
+#[repr(C)]
+pub struct Aligned {
+    pub vector: F32x4,
+}
+
 fn quote(tariff: f32, parcel: &Parcel) -> Result<Quote, Refusal> {
     let Parcel { count, weight, from, stops, urgency, .. } = *parcel;
     let price = f64::from(tariff * count as f32 * weight + from.y + stops[1].x) + f64::from(urgency);
@@ -123,6 +138,18 @@ impl Depot {
 
     pub fn next_serial(&mut self, serial: Serial) -> Serial {
         serial + 1
+    }
+
+    pub fn widen(&mut self, span: Span<u8, 2>) -> Span<f32, 2> {
+        Span { cls: span.cls.into(), int: span.int.map(f32::from), property: span.property }
+    }
+
+    pub fn align(&mut self, vector: F32x4) -> Result<Aligned, Refusal> {
+        Ok(Aligned { vector })
+    }
+
+    pub fn accept(&self, count: u32) -> Result<(), Refusal> {
+        if count == 0 { Err(Refusal::None) } else { Ok(()) }
     }
 
     pub fn unseal(&mut self, sealed: Sealed) -> u16 {

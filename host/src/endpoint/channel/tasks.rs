@@ -18,7 +18,12 @@ impl Channel {
 
     /// Notes the task that awaits a request. Returns the request's deadline, which is the first that it was given, and the
     /// waker that this one replaces, which must be dropped after the channel's lock.
-    pub fn set_waker(&mut self, id: RequestId, waker: Waker, deadline: Option<Instant>) -> (Option<Instant>, Option<Waker>) {
+    pub fn set_waker(
+        &mut self,
+        id: RequestId,
+        waker: Waker,
+        deadline: Option<Instant>,
+    ) -> (Option<Instant>, Option<Waker>) {
         let deadline = self.tasks.get(&id).map_or(deadline, |task| task.deadline);
         let earlier = self.tasks.insert(id, AwaitingTask { waker, deadline, is_woken: false });
         (deadline, earlier.map(|task| task.waker))
