@@ -27,7 +27,7 @@ run_tests() {
         echo "search gave WRONG answers"
         status=1
     fi
-    limited 60 python3 "$here/baselines/compare_lstm.py" "$here/bin/lstm" || status=1
+    limited 60 python3 "$here/examples/lstm/compare.py" "$here/bin/lstm" || status=1
     return $status
 }
 
@@ -46,31 +46,26 @@ run_memcheck() {
     return $status
 }
 
+PARTS=(calls flows jobs leases twins python)
+
+# Measures one part, or all, and writes bench.csv from every part that the folder has.
 run_benchmarks() {
-    local csv=$1/bench.csv services=$here/lib/examples/libtest_services.so status=0 nvcc
-    mkdir -p "$1"
-    scratch=$(mktemp -d)
-    trap 'rm -rf "$scratch"' EXIT
-    nvcc=$(command -v nvcc || echo /usr/local/cuda/bin/nvcc)
-    echo "case,metric,value" > "$csv"
-    # The name is the metric, so that every value is a number.
-    nvidia-smi --query-gpu=name,driver_version --format=csv,noheader | sed -n '1s/\(.*\), \(.*\)/gpu,\1 with driver \2,1/p' >> "$csv"
-    echo "cpu,$(sed -n 's/^model name.*: //p' /proc/cpuinfo | head -n 1 | tr -d ,),$(nproc)" >> "$csv"
-    limited 150 "$here/bin/report" "$data" >> "$csv" || status=1
-    NVCC=$nvcc limited 60 "$here/bin/twins" >> "$csv" || status=1
-    limited 40 python3 "$here/benches/python/call.py" "$services" >> "$csv" || status=1
-    for mode in alone parked idle busy; do
-        limited 60 python3 "$here/benches/python/training.py" "$services" $mode >> "$csv" || status=1
+    local folder=$1 status=0 part
+    shift
+    mkdir -p "$folder"
+    NVCC=${NVCC:-$(command -v nvcc || echo /usr/local/cuda/bin/nvcc)}
+    export NVCC
+    [ $# -gt 0 ] || set -- "${PARTS[@]}"
+    for part; do
+        limited 290 "$here/bin/report" "$here" "$part" > "$folder/$part.part" || status=1
     done
-    # The baselines take the first GPU that they can see.
-    if [ -z "${CUDA_VISIBLE_DEVICES:-}" ] && [[ $DWELL_DEVICE == cuda:* ]]; then
-        export CUDA_VISIBLE_DEVICES=${DWELL_DEVICE#cuda:}
-    fi
-    { limited 60 "$nvcc" -O3 -std=c++17 -arch=native -rdc=true -lcudadevrt "$here"/baselines/*.cu -o "$scratch/floors" &&
-        limited 40 "$scratch/floors" >> "$csv"; } || { echo "the C++ baselines failed; they need nvcc" >&2; status=1; }
-    limited 80 python3 "$here/baselines/rivals.py" >> "$csv" ||
-        { echo "the PyTorch rivals failed; they need python3 with torch" >&2; status=1; }
-    cat "$csv"
+    {
+        echo "case,metric,value,least,most"
+        # The name is the metric, so that every value is a number.
+        nvidia-smi --query-gpu=name,driver_version --format=csv,noheader | sed -n '1s/\(.*\), \(.*\)/gpu,\1 with driver \2,1,1,1/p'
+        echo "cpu,$(sed -n 's/^model name.*: //p' /proc/cpuinfo | head -n 1 | tr -d ,),$(nproc),$(nproc),$(nproc)"
+        cat "$folder"/*.part
+    } > "$folder/bench.csv"
     return $status
 }
 
@@ -87,7 +82,7 @@ case "${1:-} $#" in
     "test 1" | "test 2") run_tests "${2:-}" ;;
     "languages 1") run_languages ;;
     "memcheck 1") run_memcheck ;;
-    "bench 2") run_benchmarks "$2" ;;
+    "bench 2" | "bench 3") run_benchmarks "${@:2}" ;;
     "soak 2") run_soak "$2" ;;
-    *) echo "usage: run.sh test [FILTER] | run.sh languages | run.sh memcheck | run.sh bench DIR | run.sh soak NAME" >&2; exit 2 ;;
+    *) echo "usage: run.sh test [FILTER] | run.sh languages | run.sh memcheck | run.sh bench DIR [PART] | run.sh soak NAME" >&2; exit 2 ;;
 esac

@@ -1,26 +1,23 @@
 // Hand-written ways to fan work out over the GPU and wait for it.
-#include "timing.cuh"
+#include <cooperative_groups.h>
+
+#include "device.cuh"
 
 constexpr int BLOCKS = 131, LANES = 256;
+// The turns of a loop.
+constexpr int TURNS = 2000;
 
-static __device__ u64 load_sys(const volatile u64 *at) {
-  u64 value;
-  asm volatile("ld.relaxed.sys.global.u64 %0,[%1];" : "=l"(value) : "l"(at) : "memory");
-  return value;
-}
-static __device__ void store_sys(volatile u64 *at, u64 value) {
-  asm volatile("st.relaxed.sys.global.u64 [%0],%1;" ::"l"(at), "l"(value) : "memory");
-}
 static __device__ u64 acquire(const u64 *at) {
   u64 value;
   asm volatile("ld.acquire.gpu.global.u64 %0,[%1];" : "=l"(value) : "l"(at) : "memory");
   return value;
 }
-static __device__ void release_add(u64 *at) { asm volatile("red.release.gpu.global.add.u64 [%0],1;" ::"l"(at) : "memory"); }
-#define SPIN(waiting) while (waiting) if (clock64() - born > GIVE_UP_CYCLES) return
+static __device__ void release_add(u64 *at) {
+  asm volatile("red.release.gpu.global.add.u64 [%0],1;" ::"l"(at) : "memory");
+}
 
 // Block 0 is the supervisor.
-__global__ void resident_workers(volatile u64 *request, volatile u64 *reply, float *data, u64 *done) {
+__global__ void resident_workers(const u64 *request, u64 *reply, float *data, u64 *done) {
   long long born = clock64();
   u64 *go = done + 64, workers = gridDim.x - 1;
   for (u64 i = 1; i <= TOTAL; i++) {
@@ -32,7 +29,9 @@ __global__ void resident_workers(volatile u64 *request, volatile u64 *reply, flo
       store_sys(reply, i);
       continue;
     }
-    if (threadIdx.x == 0) while (acquire(go) != i && clock64() - born < GIVE_UP_CYCLES) {}
+    if (threadIdx.x == 0)
+      while (acquire(go) != i && clock64() - born < GIVE_UP_CYCLES) {
+      }
     __syncthreads();
     data[(blockIdx.x - 1) * LANES + threadIdx.x]++;
     __syncthreads();
@@ -47,7 +46,7 @@ __global__ void child(float *data, u64 *done) {
 }
 
 // Launches a grid for each request, and counts its blocks as they finish.
-__global__ void launching_parent(volatile u64 *request, volatile u64 *reply, float *data, u64 *done) {
+__global__ void launching_parent(const u64 *request, u64 *reply, float *data, u64 *done) {
   long long born = clock64();
   for (u64 i = 1; i <= TOTAL; i++) {
     SPIN(load_sys(request) != i);
@@ -61,6 +60,17 @@ __global__ void launching_parent(volatile u64 *request, volatile u64 *reply, flo
 __global__ void loop_step(float *data, int *left, cudaGraphConditionalHandle again) {
   data[blockIdx.x * LANES + threadIdx.x]++;
   if (blockIdx.x + threadIdx.x == 0) cudaGraphSetConditional(again, --*left > 0);
+}
+
+// The whole loop is one cooperative kernel, which goes on until the first value reaches `goal`. That value is written
+// to one of two places in turn, so that one barrier a turn is enough.
+__global__ void cooperative_loop(float *data, float *first, float goal) {
+  for (int turn = 0;; turn++) {
+    float value = ++data[blockIdx.x * LANES + threadIdx.x];
+    if (blockIdx.x + threadIdx.x == 0) first[turn % 2] = value;
+    cooperative_groups::this_grid().sync();
+    if (__ldcg(first + turn % 2) >= goal) return;
+  }
 }
 
 __global__ void copy16(const uint4 *from, uint4 *to, size_t count) {
@@ -82,38 +92,56 @@ static void report_loop(float *data, int *left, cudaStream_t stream) {
 #else
   CHECK(cudaGraphAddNode(&node, graph, nullptr, 0, &loop));
 #endif
-  CHECK(cudaStreamBeginCaptureToGraph(stream, loop.conditional.phGraph_out[0], nullptr, nullptr, 0, cudaStreamCaptureModeGlobal));
+  CHECK(cudaStreamBeginCaptureToGraph(stream, loop.conditional.phGraph_out[0], nullptr, nullptr, 0,
+                                      cudaStreamCaptureModeGlobal));
   loop_step<<<BLOCKS, LANES, 0, stream>>>(data, left, again);
   CHECK(cudaStreamEndCapture(stream, nullptr));
   cudaGraphExec_t executable;
   CHECK(cudaGraphInstantiate(&executable, graph, 0));
-  int turns = 2000;
-  printf("cpp_conditional_graph,p50_us,%.3f\n", median_us(stream, [&] {
+  int turns = TURNS;
+  double us = median_us(stream, [&] {
     CHECK(cudaMemcpyAsync(left, &turns, sizeof turns, cudaMemcpyHostToDevice, stream));
     CHECK(cudaGraphLaunch(executable, stream));
-  }) / turns);
+  });
+  print_row("cpp_conditional_graph", "p50_us", us / TURNS);
 }
 
-void report_children(volatile u64 *request, volatile u64 *reply, cudaStream_t stream) {
+// It has a block for each of dwell's workers.
+static void report_cooperative_loop(float *data, float *first, int blocks, cudaStream_t stream) {
+  CHECK(cudaMemsetAsync(data, 0, blocks * LANES * sizeof *data, stream));
+  float goal = 0, last;
+  void *arguments[] = {&data, &first, &goal};
+  double us = median_us(stream, [&] {
+    goal += TURNS;
+    CHECK(cudaLaunchCooperativeKernel((void *)cooperative_loop, blocks, LANES, arguments, 0, stream));
+  });
+  CHECK(cudaMemcpy(&last, data + blocks * LANES - 1, sizeof last, cudaMemcpyDeviceToHost));
+  if (last != goal) fail("the cooperative loop", "a wrong count");
+  print_row("cpp_grid_sync", "p50_us", us / TURNS);
+}
+
+void report_children(const Bus &bus) {
+  u64 *request = bus.request, *reply = bus.reply;
+  cudaStream_t stream = bus.stream;
   float *data;
   u64 *done;
   CHECK(cudaMalloc(&data, 1 << 20));
   CHECK(cudaMalloc(&done, 4096));
   auto serve = [&](const char *name, auto launch) {
-    *request = *reply = 0;
     CHECK(cudaMemset(data, 0, 1 << 20));
     CHECK(cudaMemset(done, 0, 4096));
     CHECK(cudaDeviceSynchronize());
     launch();
-    report(name, 0, [&](u64 i) {
-      *request = i;
-      await(i, [&] { return *reply == i; });
+    auto times = sample(0, [&](u64 i) {
+      *(volatile u64 *)request = i;
+      await([&] { return *(volatile u64 *)reply == i; });
     });
-    CHECK(cudaStreamSynchronize(stream));
+    print_percentiles(name, times);
+    bus.finish();
   };
-  int multiprocessors;
-  CHECK(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0));
-  serve("cpp_resident_workers", [&] { resident_workers<<<multiprocessors, LANES, 0, stream>>>(request, reply, data, done); });
+  int multiprocessors = attribute(cudaDevAttrMultiProcessorCount);
+  serve("cpp_resident_workers",
+        [&] { resident_workers<<<multiprocessors, LANES, 0, stream>>>(request, reply, data, done); });
   serve("cpp_child_grid", [&] { launching_parent<<<1, 1, 0, stream>>>(request, reply, data, done); });
 
   uint4 *host, *device;
@@ -122,6 +150,7 @@ void report_children(volatile u64 *request, volatile u64 *reply, cudaStream_t st
   CHECK(cudaMalloc(&device, bytes));
   memset(host, 7, bytes);
   double us = median_us(stream, [&] { copy16<<<multiprocessors, 512, 0, stream>>>(host, device, bytes / 16); });
-  printf("cpp_kernel_reads_host,ns_per_kib,%.3f\n", us * 1e3 / (bytes >> 10));
+  print_row("cpp_kernel_reads_host", "ns_per_kib", us * 1e3 / (bytes >> 10));
   report_loop(data, (int *)done, stream);
+  report_cooperative_loop(data, (float *)done, multiprocessors - 1, stream);
 }

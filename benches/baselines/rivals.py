@@ -2,12 +2,17 @@
 
 Prints rows of bench.csv: case,metric,value. Shapes match the real data. The values are random,
 which does not change the timing.
+
+usage: rivals.py [MATRIX.mtx ...]
 """
 
+import sys
 import time
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 
+import numpy as np
 import torch
 
 ROUNDS = 3000
@@ -72,16 +77,31 @@ def lstm(case: str, inputs: int, units: int, gap_ns: int) -> None:
     eager_and_graph(case, work, gap_ns)
 
 
-def conjugate_gradient(case: str, side: int) -> None:
-    """One iteration on the five-point Laplacian, with the copy that its stop test needs."""
+def poisson(side: int) -> torch.Tensor:
+    """The five-point Laplacian."""
     n = side * side
     at = torch.arange(n).view(side, side)
     neighbours = ((at[1:], at[:-1]), (at[:, 1:], at[:, :-1]))
     pairs = torch.cat([torch.stack([a.flatten(), b.flatten()]) for a, b in neighbours], 1)
     index = torch.cat([pairs, pairs.flip(0), at.flatten().expand(2, n)], 1)
     values = torch.cat([-torch.ones(2 * pairs.shape[1]), 4 * torch.ones(n)]).double()
-    matrix = torch.sparse_coo_tensor(index, values).coalesce().to_sparse_csr().cuda()
-    r = torch.rand(n, dtype=torch.double, device="cuda")
+    return torch.sparse_coo_tensor(index, values)
+
+
+def read_matrix(path: Path) -> torch.Tensor:
+    """A Matrix Market file of real entries. A symmetric one lists only a triangle."""
+    rows, columns, values = torch.from_numpy(np.loadtxt(path, comments="%")[1:]).T
+    index = torch.stack([rows, columns]).long() - 1
+    mirrored = (rows != columns) & ("symmetric" in path.read_text().partition("\n")[0])
+    return torch.sparse_coo_tensor(
+        torch.cat([index, index.flip(0)[:, mirrored]], 1), torch.cat([values, values[mirrored]])
+    )
+
+
+def conjugate_gradient(case: str, entries: torch.Tensor) -> None:
+    """One iteration, with the copy that its stop test needs."""
+    matrix = entries.coalesce().to_sparse_csr().cuda()
+    r = torch.rand(len(matrix), dtype=torch.double, device="cuda")
     x, p, rr = torch.zeros_like(r), r.clone(), r @ r
     residual = torch.empty((), dtype=torch.double).pin_memory()
 
@@ -103,4 +123,7 @@ if __name__ == "__main__":
         search("torch_search_digits", 1500, 64)
         search("torch_search_fashion", 60_000, 784)
         lstm("torch_lstm_step", 128, 96, 20_000)
-        conjugate_gradient("torch_cg_iteration", 256)
+        lstm("torch_lstm_back_to_back", 128, 96, 0)
+        conjugate_gradient("torch_cg_iteration", poisson(256))
+        for path in map(Path, sys.argv[1:]):
+            conjugate_gradient(f"torch_solve_{path.stem}", read_matrix(path))

@@ -5,15 +5,14 @@ use std::hint::{black_box, spin_loop};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use lstm::{Affine, Model};
 use multiversion::multiversion;
 
-use crate::calls::Call;
 use crate::jobs::{self, Data};
-use crate::timing::Times;
+use crate::timing::{Sampler, Tally, back_to_back, by_rounds, spin_for};
 
 /// The cores that this process may use.
 pub fn cores() -> usize {
@@ -57,12 +56,16 @@ fn scan(rows: &[u8], first: usize, query: &[u8]) -> Best {
 }
 
 /// Times the ten nearest rows, with each of `threads` scanning its share. They spin between queries.
-pub fn search([base, queries]: &Data, threads: usize, rounds: u32) -> Result<Times> {
+pub fn search([base, queries]: Data, threads: usize) -> Result<Sampler> {
     ensure!(base.width().is_multiple_of(16), "the rows must be whole runs of 16 bytes");
     let rows = Vec::from_iter(base.rows());
-    let queries = Vec::from_iter(queries.rows());
     let each = rows.len().div_ceil(threads);
     let shares = Vec::from_iter(rows.chunks(each).map(<[_]>::concat));
+    Ok(Box::new(move |rounds, tally| search_shares(&shares, each, &Vec::from_iter(queries.rows()), rounds, tally)))
+}
+
+/// Each of `shares` but the last has `each` rows.
+fn search_shares(shares: &[Vec<u8>], each: usize, queries: &[&[u8]], rounds: u32, tally: &mut Tally) -> Result<()> {
     let asked = AtomicUsize::new(0);
     let done = AtomicUsize::new(0);
     let best = Mutex::new([u64::MAX; 10]);
@@ -82,19 +85,20 @@ pub fn search([base, queries]: &Data, threads: usize, rounds: u32) -> Result<Tim
             let serve = &serve;
             let asked = &asked;
             scope.spawn(move || {
-                for round in 1..=(rounds + rounds / 10) as usize {
+                for round in 1..=rounds as usize {
                     await_count(asked, round);
                     serve(share, round);
                 }
             });
         }
-        Times::of(rounds, || {
+        let query = || {
             let round = asked.fetch_add(1, Release) + 1;
             serve(0, round);
             await_count(&done, round * shares.len());
             black_box(std::mem::replace(&mut *best.lock().expect("nobody panics"), [u64::MAX; _]));
             Ok(())
-        })
+        };
+        (0..rounds).try_for_each(|_| tally.time(query))
     })
 }
 
@@ -114,10 +118,9 @@ fn tanh(x: f32) -> f32 {
         / (135_135.0 + square * (62_370.0 + square * (3150.0 + 28.0 * square)))
 }
 
-/// Moves a layer on, and gives its outputs. `inputs` has the layer's own last ones at its end.
+/// Adds the product of the weights and the inputs to the gates.
 #[multiversion(targets("x86_64+avx512f+fma", "x86_64+avx2+fma"))]
-fn layer(weights: &[[f32; GATES]], bias: &[f32; GATES], inputs: &[f32], cells: &mut [f32; 96]) -> [f32; 96] {
-    let mut gates = *bias;
+fn add_product(weights: &[[f32; GATES]], inputs: &[f32], mut gates: [f32; GATES]) -> [f32; GATES] {
     for (part, sums) in gates.as_chunks_mut::<96>().0.iter_mut().enumerate() {
         let mut own = *sums;
         for (column, &input) in weights.iter().zip(inputs) {
@@ -128,6 +131,12 @@ fn layer(weights: &[[f32; GATES]], bias: &[f32; GATES], inputs: &[f32], cells: &
         }
         *sums = own;
     }
+    gates
+}
+
+/// Moves a layer's cells on, and gives its outputs.
+#[multiversion(targets("x86_64+avx512f+fma", "x86_64+avx2+fma"))]
+fn activate(gates: &[f32; GATES], cells: &mut [f32; 96]) -> [f32; 96] {
     let sigmoid = |x: f32| 0.5 + 0.5 * tanh(0.5 * x);
     let mut outputs = [0.0; 96];
     for unit in 0..96 {
@@ -137,23 +146,75 @@ fn layer(weights: &[[f32; GATES]], bias: &[f32; GATES], inputs: &[f32], cells: &
     outputs
 }
 
-/// Takes one step of a model with 96 units, in `f32` on one core.
-pub fn lstm(Model { layers, head }: Model) -> Call {
-    let prepare = |own: &lstm::Layer| {
-        let bias = from_fn(|gate| own.input.bias[gate] + own.recurrent.bias[gate]);
-        ([transposed(&own.input), transposed(&own.recurrent)].concat(), bias, [0.0; 96], [0.0; 96])
-    };
-    let sample = jobs::random(layers[0].input.columns);
-    let mut inputs = Vec::new();
-    let mut layers = Vec::from_iter(layers.iter().map(prepare));
-    Box::new(move || {
-        inputs.clone_from(black_box(&sample));
-        for (weights, bias, cells, outputs) in &mut layers {
-            inputs.extend(*outputs);
-            *outputs = layer(weights, bias, &inputs, cells);
-            outputs[..].clone_into(&mut inputs);
+struct Layer {
+    input: Vec<[f32; GATES]>,
+    recurrent: Vec<[f32; GATES]>,
+    bias: [f32; GATES],
+    /// The bias, plus the product of the recurrent weights and the last outputs.
+    prepared: [f32; GATES],
+    cells: [f32; 96],
+    outputs: [f32; 96],
+}
+
+/// A model with 96 units, in `f32` on one core. As on the device, the recurrent products wait until a step has its answer.
+struct Network {
+    layers: Vec<Layer>,
+    head: Affine,
+}
+
+impl Network {
+    fn new(Model { layers, head }: Model) -> Self {
+        let layer = |own: &lstm::Layer| {
+            let bias = from_fn(|gate| own.input.bias[gate] + own.recurrent.bias[gate]);
+            let input = transposed(&own.input);
+            Layer {
+                input,
+                recurrent: transposed(&own.recurrent),
+                bias,
+                prepared: bias,
+                cells: [0.0; 96],
+                outputs: [0.0; 96],
+            }
+        };
+        Self { layers: layers.iter().map(layer).collect(), head }
+    }
+
+    fn answer(&mut self, sample: &[f32]) -> f32 {
+        let mut inputs = sample;
+        for layer in &mut self.layers {
+            layer.outputs = activate(&add_product(&layer.input, inputs, layer.prepared), &mut layer.cells);
+            inputs = &layer.outputs;
         }
-        black_box(head.bias[0] + head.weights.iter().zip(&inputs).map(|(w, x)| w * x).sum::<f32>());
+        self.head.bias[0] + self.head.weights.iter().zip(inputs).map(|(w, x)| w * x).sum::<f32>()
+    }
+
+    /// Does what the next answer needs, and does not depend on its sample.
+    fn prepare(&mut self) {
+        self.layers
+            .iter_mut()
+            .for_each(|layer| layer.prepared = add_product(&layer.recurrent, &layer.outputs, layer.bias));
+    }
+}
+
+/// Times a model's answers alone. The rest of each step falls into the gap before the next.
+pub fn lstm_spaced(model: Model, gap: Duration) -> Sampler {
+    let sample = jobs::random(model.layers[0].input.columns);
+    let mut network = Network::new(model);
+    by_rounds(move |tally| {
+        let start = Instant::now();
+        network.prepare();
+        spin_for(gap.saturating_sub(start.elapsed()));
+        tally.time(|| Ok(_ = black_box(network.answer(black_box(&sample)))))
+    })
+}
+
+/// Times a model's whole steps.
+pub fn lstm_back_to_back(model: Model) -> Sampler {
+    let sample = jobs::random(model.layers[0].input.columns);
+    let mut network = Network::new(model);
+    back_to_back(move || {
+        black_box(network.answer(black_box(&sample)));
+        network.prepare();
         Ok(())
     })
 }
@@ -185,10 +246,12 @@ fn iterate(matrix: &solve::Matrix, inverse: &[f64], vectors: &mut [Vec<f64>; 4],
     sums
 }
 
-/// Times the iterations of one solve of Poisson's equation, on one core. `side` is a multiple of 4.
-pub fn conjugate_gradient(side: u32) -> Result<Times> {
-    let matrix = solve::Matrix::poisson(side.try_into()?)?;
-    let mut times = Times::default();
+/// A round is one solve on one core, whose time is divided by its iterations. The rows are a multiple of 8.
+pub fn conjugate_gradient(matrix: solve::Matrix) -> Sampler {
+    by_rounds(move |tally| time_iteration(&matrix).map(|time| tally.record(time)))
+}
+
+fn time_iteration(matrix: &solve::Matrix) -> Result<Duration> {
     let n = matrix.rows();
     let b = matrix.times(&vec![1.0; matrix.rows()]);
     let inverse = Vec::from_iter((0..n).map(|row| 1.0 / matrix.get(row, row)));
@@ -196,13 +259,15 @@ pub fn conjugate_gradient(side: u32) -> Result<Times> {
     let mut sums = [&z, &b].map(|other| b.iter().zip(other).map(|(a, b)| a * b).sum::<f64>());
     let goal = sums[1] * 1e-16;
     let mut vectors = [vec![0.0; n], b, z, vec![0.0; n]];
+    let mut iterations = 0;
+    let start = Instant::now();
     while sums[1] > goal {
-        let start = Instant::now();
-        sums = iterate(&matrix, &inverse, &mut vectors, sums[0]);
-        times.record(start.elapsed());
+        sums = iterate(matrix, &inverse, &mut vectors, sums[0]);
+        iterations += 1;
     }
+    let took = start.elapsed();
     ensure!(vectors[0].iter().all(|x| (x - 1.0).abs() < 1e-4), "a wrong solution");
-    Ok(times)
+    Ok(took / iterations)
 }
 
 #[cfg(test)]
@@ -220,17 +285,14 @@ mod tests {
     }
 
     #[test]
-    fn a_layer_gives_what_the_device_does() {
-        let mut model = jobs::model();
-        let sample = jobs::random(128);
-        model.layers.truncate(1);
-        let own = &model.layers[0];
-        let head = &model.head;
-        let bias = from_fn(|gate| own.input.bias[gate] + own.recurrent.bias[gate]);
-        let outputs = layer(&transposed(&own.input), &bias, &sample, &mut [0.0; 96]);
-        let found = head.bias[0] + head.weights.iter().zip(outputs).map(|(w, x)| w * x).sum::<f32>();
+    fn the_network_gives_what_the_device_does_over_several_steps() {
+        let model = jobs::model();
         let mut runner =
             lstm::Runner::start(&dwell::Device::simulator().unwrap(), &model, dwell::Options::new()).unwrap();
-        assert!((runner.step(&sample).unwrap()[0] - found).abs() < 1e-4);
+        let mut network = Network::new(model);
+        for sample in [(); 3].map(|()| jobs::random(128)) {
+            assert!((runner.step(&sample).unwrap()[0] - network.answer(&sample)).abs() < 2e-4);
+            network.prepare();
+        }
     }
 }

@@ -30,6 +30,9 @@ impl Fleet {
         block.update(&mut self.shard, |_, value| value + 1.0);
     }
 
+    #[child]
+    fn nothing(_: &mut Block, _: Part) {}
+
     #[child(sum)]
     fn sum_part(block: &mut Block, part: Part, pairs: Slice<dwell_gpu::U8x16>) -> u64 {
         let own = part.of(pairs.len());
@@ -54,6 +57,15 @@ impl Fleet {
                 break;
             }
         }
+    }
+
+    /// Queues empty children on every worker, each after the one before, and awaits the last.
+    pub async fn chain(flow: Flow<'_, Self>, steps: u32) {
+        let mut last = flow.spawn(Self::child().nothing()).await;
+        for _ in 1..steps {
+            last = flow.spawn(Self::child().nothing().after(&last)).await;
+        }
+        last.await;
     }
 
     /// Sums a buffer's bytes, 64 KiB to a logical block.

@@ -8,104 +8,114 @@ use dwell_gpu::U8x16;
 use solve::{Matrix, Problem, Solver};
 
 use crate::fleet::{Fleet, Launcher};
-use crate::timing::Times;
-
-const ROUNDS: u32 = 20_000;
-
-/// A case's name and its measurement.
-pub type Case = (&'static str, fn(&Device) -> Result<Times>);
-
-/// The cases whose figures are percentiles.
-pub const CASES: [Case; 6] = [
-    ("callback", callback),
-    ("fork_join", fork_join),
-    ("fork_join_on_chip", fork_join_on_chip),
-    ("loop_turn", loop_turn),
-    ("child_grid", child_grid),
-    ("solve_iteration", solve_iteration),
-];
+use crate::setting::Skipped;
+use crate::timing::{Sampler, Tally, back_to_back, by_rounds};
 
 /// The time from one call of the closure to the next, which is one whole round trip.
-fn callback(device: &Device) -> Result<Times> {
-    let mut times = Times::default();
-    let mut last = Instant::now();
-    let rounds = 5 * ROUNDS;
-    let words = device.start::<Fleet>()?.ask(rounds, |words| {
-        let now = Instant::now();
-        if words[0] > rounds / 10 {
-            times.record(now - last);
-        }
-        last = now;
-        Ok(words.map(|word| word + 1))
-    })?;
-    ensure!(words == [rounds; 8], "a wrong answer");
-    Ok(times)
-}
-
-fn fork_join(device: &Device) -> Result<Times> {
+pub fn callback(device: &Device) -> Result<Sampler> {
     let fleet = device.start::<Fleet>()?;
-    let cells = device.zeroed(256 * fleet.stats().workers)?.into_cells()?;
-    counted(&cells, || Ok(fleet.fork(&cells)?))
-}
-
-/// Times calls that each add one to every value.
-fn counted(values: &Cells<f32>, call: impl FnMut() -> Result<()>) -> Result<Times> {
-    let times = Times::of(ROUNDS, call)?;
-    ensure!(values.to_vec()?.iter().all(|&value| value == (ROUNDS + ROUNDS / 10) as f32), "a wrong count");
-    Ok(times)
-}
-
-fn fork_join_on_chip(device: &Device) -> Result<Times> {
-    let fleet = device.start::<Fleet>()?;
-    Times::of(ROUNDS, || Ok(fleet.fork_on_chip()?))
-}
-
-/// Calls that each loop for many turns, with each call's time divided by those.
-fn loop_turn(device: &Device) -> Result<Times> {
-    let fleet = device.start::<Fleet>()?;
-    let mut times = Times::default();
-    let turns = 2000;
-    let calls = 50;
-    let values = device.zeroed(256 * fleet.stats().workers)?.into_cells()?;
-    for call in 1..=calls {
-        let start = Instant::now();
-        fleet.raise(&values, (call * turns) as f32)?;
-        times.record(start.elapsed() / turns);
-    }
-    ensure!(values.to_vec()?.iter().all(|&value| value == (calls * turns) as f32), "a wrong count");
-    Ok(times)
-}
-
-fn child_grid(device: &Device) -> Result<Times> {
-    let launcher = device.start::<Launcher>()?;
-    let values = device.zeroed(131 * 256)?.into_cells()?;
-    counted(&values, || Ok(launcher.launch(&values)?))
-}
-
-/// Whole solves, with each one's time divided by its iterations.
-fn solve_iteration(device: &Device) -> Result<Times> {
-    let solver = device.start::<Solver>()?;
-    let matrix = Matrix::poisson(256)?;
-    let mut times = Times::default();
-    let problem = Problem::new(device, &matrix)?;
-    let b = matrix.times(&vec![1.0; matrix.rows()]);
-    for _ in 0..30 {
-        let solution = problem.solve(&solver, &b)?;
-        ensure!(solution.residual < 2e-8, "a wrong solution");
-        times.record(solution.took / solution.iterations as u32);
-    }
-    Ok(times)
-}
-
-/// Nanoseconds for each KiB of a 256 MiB mapped buffer that a service sums: the median of five.
-pub fn bulk(device: &Device) -> Result<f64> {
-    const BYTES: usize = 256 << 20;
-    let fleet = device.start::<Fleet>()?;
-    let mut buffer = device.mapped::<U8x16>(BYTES / 16)?;
-    buffer.as_mut_slice()?.fill([7; 16].into());
-    let times = Times::of(5, || {
-        ensure!(fleet.sum(&buffer)? == 7 * BYTES as u64, "a wrong sum");
+    Ok(Box::new(move |rounds, tally| {
+        let mut last = None;
+        let words = fleet.ask(rounds + 1, |words| {
+            let now = Instant::now();
+            last.replace(now).into_iter().for_each(|last| tally.record(now - last));
+            Ok(words.map(|word| word + 1))
+        })?;
+        ensure!(words == [rounds + 1; 8], "a wrong answer");
         Ok(())
+    }))
+}
+
+/// A case whose every round adds `step` to each of so many floats, which it checks. `round` gets them, and their next value.
+fn counting(
+    device: &Device,
+    len: usize,
+    step: u32,
+    mut round: impl FnMut(&Cells<f32>, f32, &mut Tally) -> Result<()> + 'static,
+) -> Result<Sampler> {
+    let values = device.zeroed(len)?.into_cells()?;
+    let mut count = 0;
+    Ok(Box::new(move |rounds, tally| {
+        for _ in 0..rounds {
+            count += step;
+            round(&values, count as f32, tally)?;
+        }
+        // A float counts no further.
+        ensure!(count < 1 << 24, "too many rounds");
+        ensure!(values.to_vec()?.iter().all(|&value| value == count as f32), "a wrong count");
+        Ok(())
+    }))
+}
+
+/// A request, one child on every worker that updates device memory, and a reply.
+pub fn fork_join(device: &Device) -> Result<Sampler> {
+    let fleet = device.start::<Fleet>()?;
+    counting(device, 256 * fleet.stats().workers, 1, move |values, _, tally| tally.time(|| Ok(fleet.fork(values)?)))
+}
+
+/// The same with a child that stays on chip.
+pub fn fork_join_on_chip(device: &Device) -> Result<Sampler> {
+    let fleet = device.start::<Fleet>()?;
+    Ok(back_to_back(move || Ok(fleet.fork_on_chip()?)))
+}
+
+/// A request, a grid of this many blocks by dynamic parallelism, and a reply.
+pub fn child_grid(device: &Device, blocks: usize) -> Result<Sampler> {
+    let launcher = device.start::<Launcher>().map_err(|error| match error.to_string() {
+        message if message.contains("CUDA toolkit") => anyhow::Error::new(Skipped(message)),
+        _ => error.into(),
     })?;
-    Ok(times.quantile(0.5) * 1e3 / (BYTES >> 10) as f64)
+    counting(device, blocks * 256, 1, move |values, _, tally| tally.time(|| Ok(launcher.launch(values)?)))
+}
+
+/// Times a call that takes so many steps, and records the time of one.
+fn time_steps(tally: &mut Tally, steps: u32, call: impl FnOnce() -> dwell::Result<()>) -> Result<()> {
+    let start = Instant::now();
+    call()?;
+    tally.record(start.elapsed() / steps);
+    Ok(())
+}
+
+/// A round is a call that loops for so many turns, until the data end that.
+pub fn loop_turn(device: &Device, turns: u32) -> Result<Sampler> {
+    let fleet = device.start::<Fleet>()?;
+    counting(device, 256 * fleet.stats().workers, turns, move |values, goal, tally| {
+        time_steps(tally, turns, || fleet.raise(values, goal))
+    })
+}
+
+/// A round is a call that queues a chain of so many empty children.
+pub fn chain_step(device: &Device, steps: u32) -> Result<Sampler> {
+    let fleet = device.start::<Fleet>()?;
+    Ok(by_rounds(move |tally| time_steps(tally, steps, || fleet.chain(steps))))
+}
+
+/// A round is a whole solve, whose time is divided by its iterations.
+pub fn solve_iteration(device: &Device, matrix: Matrix) -> Result<Sampler> {
+    let solver = device.start::<Solver>()?;
+    let device = device.clone();
+    let b = matrix.times(&vec![1.0; matrix.rows()]);
+    Ok(Box::new(move |rounds, tally| {
+        let problem = Problem::new(&device, &matrix)?;
+        (0..rounds).try_for_each(|_| {
+            let solution = problem.solve(&solver, &b)?;
+            ensure!(solution.residual < 2e-8, "a wrong solution");
+            tally.record(solution.took / solution.iterations as u32);
+            tally.note("iterations", solution.iterations as f64);
+            Ok(())
+        })
+    }))
+}
+
+/// A round is a call that sums a mapped buffer of this size.
+pub fn bulk(device: &Device, bytes: usize) -> Result<Sampler> {
+    let fleet = device.start::<Fleet>()?;
+    let mut buffer = device.mapped::<U8x16>(bytes / 16)?;
+    buffer.as_mut_slice()?.fill([7; 16].into());
+    Ok(by_rounds(move |tally| {
+        let start = Instant::now();
+        ensure!(fleet.sum(&buffer)? == 7 * bytes as u64, "a wrong sum");
+        tally.record_rate("ns_per_kib", start.elapsed(), bytes as u64 >> 10);
+        Ok(())
+    }))
 }

@@ -1,108 +1,62 @@
-//! Measures every case on the GPU.
+//! Measures for publication: a fixed number of rounds, in several processes.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use dwell::{Device, Options, Residency};
-use dwell_benches::{buffers, calls, cpu, flows, jobs, leases, throughput, timing::Times};
-use dwell_tests::foreign::{Driver, HAZARDS};
-use dwell_tests::services::ledger::{FULL_BYTES, Ledger};
+use dwell::Device;
+use dwell_benches::figures::Figures;
+use dwell_benches::run::Run;
+use dwell_benches::setting::{Part, Setting};
 
-const ROUNDS: u32 = 200_000;
-const HANDOFFS: u64 = 500;
-/// The longest wait before a call in the spaced case, as in `floors.cu`, and the wait between an LSTM's steps.
-const GAP: Duration = Duration::from_micros(20);
-
-/// Prints dwell's rows of bench.csv: case,metric,value.
+/// Prints rows of bench.csv: case,metric,value,least,most. The value is the median of the runs, whose ratios go to standard error.
 #[derive(Parser)]
 struct Arguments {
-    /// The folder with the digits
-    data: PathBuf,
-    /// Measure only the cases whose names contain this
-    #[arg(default_value = "")]
-    filter: String,
+    /// The repository, or a bundle
+    root: PathBuf,
+    /// What to measure
+    part: Part,
+    /// Measure only the cases whose names contain this, and no baselines
+    filter: Option<String>,
+    /// How often to measure, each time in a new process
+    #[arg(long, default_value = "3")]
+    runs: usize,
+    /// Be one of those processes, and print case,metric,value
+    #[arg(long, hide = true)]
+    once: bool,
 }
 
 fn main() -> Result<()> {
-    let Arguments { data, filter } = Arguments::parse();
-    let device = Device::best()?;
-    ensure!(!device.is_simulator(), "the report needs a GPU; `cargo bench` can time the simulator");
-    eprintln!("measuring on {device}");
-    let row = |case: &str, metric: &str, value: f64| println!("{case},{metric},{value:.3}");
-    let timed = |case: &str, times: &dyn Fn() -> Result<Times>| {
-        if case.contains(&filter) {
-            times()?.percentiles().for_each(|(metric, value)| row(case, &metric, value));
-        }
-        anyhow::Ok(())
-    };
+    let arguments = Arguments::parse();
+    if arguments.once { measure(arguments) } else { repeat(arguments.runs) }
+}
 
-    for (case, start) in calls::CASES {
-        timed(case, &|| Times::of(ROUNDS, start(&device, &data)?))?;
+fn measure(Arguments { root, part, filter, .. }: Arguments) -> Result<()> {
+    let setting = Setting { device: Device::best()?, root };
+    ensure!(!setting.device.is_simulator(), "the report needs a GPU; `cargo bench` can time the simulator");
+    eprintln!("measuring on {}", setting.device);
+    let mut run = Run::default();
+    run.add_cases(&setting, part, |case| {
+        let is_wanted = filter.as_ref().is_none_or(|filter| case.name.contains(filter));
+        is_wanted.then(|| case.measure(&setting.device, case.rounds)).transpose()
+    });
+    if filter.is_none() {
+        run.add_programs(&setting, part);
     }
-    timed("call_spaced", &|| {
-        Times::spaced(ROUNDS / 4, || GAP.mul_f64(fastrand::f64()), calls::ping(&device, Options::new(), 0)?)
-    })?;
-    for bytes in [0, 32, 128, 512, 2048, 8 << 10, 64 << 10, 1 << 20] {
-        timed(&format!("payload_{bytes}"), &|| Times::of(ROUNDS / 40, throughput::payload(&device, bytes)?))?;
-    }
-    if "stream".contains(&filter) {
-        row("stream", "ns_per_request", throughput::stream(&device, 1, 256)?);
-        row("stream_tickets", "ns_per_request", throughput::stream_tickets(&device, 4_000_000)?);
-    }
-    for threads in [1, 2, 4, 8].into_iter().filter(|_| "threads".contains(&filter)) {
-        row(&format!("stream_threads_{threads}"), "ns_per_request", throughput::stream(&device, threads, 64)?);
-        let case = format!("call_threads_{threads}");
-        let (ns, times) = throughput::calls(&device, threads, ROUNDS / 4)?;
-        row(&case, "ns_per_request", ns);
-        times.percentiles().for_each(|(metric, value)| row(&case, &metric, value));
-    }
-    if "keyed_threads_8".contains(&filter) {
-        row("keyed_threads_8", "ns_per_request", throughput::keyed_calls(&device, 10_000)?);
-    }
-    for (case, rows, rounds) in [("search_fashion", 60_000, 10_000), ("search_fashion_10x", 600_000, 1000)] {
-        timed(case, &|| Times::of(rounds, jobs::search(&device, &jobs::images(rows)?)?))?;
-    }
-    for (case, options) in
-        [("lstm_step", Options::new()), ("lstm_exclusive", Options::new().residency(Residency::Exclusive))]
-    {
-        timed(case, &|| Times::spaced(ROUNDS / 4, || GAP, jobs::lstm(&device, options.clone())?))?;
-    }
-    timed("cpu_search_digits", &|| cpu::search(&jobs::digits(&data)?, 1, 10_000))?;
-    timed("cpu_search_fashion", &|| cpu::search(&jobs::images(60_000)?, cpu::cores(), 500))?;
-    timed("cpu_lstm_step", &|| Times::spaced(ROUNDS / 20, || GAP, cpu::lstm(jobs::model())))?;
-    timed("cpu_cg_iteration", &|| cpu::conjugate_gradient(256))?;
-    for (case, measure) in flows::CASES {
-        timed(case, &|| measure(&device))?;
-    }
-    if "bulk".contains(&filter) {
-        row("bulk", "ns_per_kib", flows::bulk(&device)?);
-    }
-    timed("handoff_empty", &|| leases::handoff_empty(&device, HANDOFFS))?;
-    if device.spare_on_chip::<Ledger>() >= FULL_BYTES {
-        timed("handoff_220k", &|| leases::handoff_220k(&device, HANDOFFS))?;
-    } else {
-        eprintln!("handoff_220k is left out, since {device} has less on-chip memory than that");
-    }
-    timed("upload_drop_alone", &|| buffers::upload_drop_alone(&device, 2000))?;
-    timed("upload_drop", &|| buffers::upload_drop(&device, 2000))?;
-    timed("buffer_write_64m", &|| buffers::write_large(&device, 20))?;
-    timed("buffer_read_64m", &|| buffers::read_large(&device, 20))?;
-    if "keeper".contains(&filter) {
-        row("keeper", "core_percent", leases::keeper_load(&device, Duration::from_secs(4))?);
-    }
-    if "blocked_calls".contains(&filter) {
-        let driver = Driver::open()?;
-        let mut slowest = Duration::ZERO;
-        for hazard in HAZARDS {
-            let (took, longest_call) = leases::hazard(&device, &driver, hazard.name)?;
-            let case = format!("hazard_{}", hazard.name.replace('-', "_"));
-            row(&case, "ms", took.as_secs_f64() * 1e3);
-            row(&case, "longest_call_ms", longest_call.as_secs_f64() * 1e3);
-            slowest = if hazard.blocks { slowest.max(took) } else { slowest };
-        }
-        row("blocked_calls", "max_ms", slowest.as_secs_f64() * 1e3);
-    }
+    print!("{}", run.figures.rows());
+    run.finish()
+}
+
+/// Times vary more between processes than within one. What a failed run has measured is still printed.
+fn repeat(runs: usize) -> Result<()> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(std::env::args_os().skip(1)).arg("--once").stderr(Stdio::inherit());
+    let outputs = (0..runs).map(|_| command.output()).collect::<Result<Vec<_>, _>>()?;
+    let figures = outputs.iter().map(|output| Figures::parse(str::from_utf8(&output.stdout)?));
+    let (medians, rows) = Figures::of_runs(&figures.collect::<Result<Vec<_>>>()?);
+    print!("{rows}");
+    eprint!("{}", medians.ratios());
+    ensure!(outputs.iter().all(|output| output.status.success()), "a run has failed");
     Ok(())
 }

@@ -1,111 +1,93 @@
-//! Rates, and how latency grows with threads and with payload.
+//! Rates of requests, from one thread or several.
 
 use std::collections::VecDeque;
 use std::sync::Barrier;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use dwell::{Client, Device, Ticket};
-use dwell_gpu::{Service, U8x16};
+use dwell_gpu::Service;
 use dwell_tests::services::timed::{BusyWorkers, Ping, Wide};
 
-use crate::calls::Call;
-use crate::timing::Times;
+use crate::timing::{Sampler, Tally};
 
-/// Requests in one `map`.
-pub const CHUNK: u32 = 1 << 18;
-
-/// Streams one chunk of 8-byte requests to a lane handler, and checks every reply.
-pub fn stream_chunk(client: &Client<Wide>, first: u32) -> Result<()> {
-    let replies = client.map().increment((first..first + CHUNK).map(|i| [i; 2]))?;
-    let wrong = replies.iter().zip(first + 1..).filter(|&(reply, i)| *reply != [i; 2]).count();
-    ensure!(replies.len() == CHUNK as usize && wrong == 0, "a wrong reply");
-    Ok(())
+/// A round is one `map` of so many 8-byte requests to a lane handler, from each thread. Every reply is checked.
+pub fn stream(device: &Device, threads: u32, chunk: u32) -> Result<Sampler> {
+    on_threads::<Wide>(device, threads, chunk, move |client, _, rounds, _| {
+        (0..rounds).try_for_each(|round| {
+            let first = round % 256 * chunk;
+            let replies = client.map().increment((first..first + chunk).map(|i| [i; 2]))?;
+            let wrong = replies.iter().zip(first + 1..).filter(|&(reply, i)| *reply != [i; 2]).count();
+            ensure!(replies.len() == chunk as usize && wrong == 0, "a wrong reply");
+            Ok(())
+        })
+    })
 }
 
-/// Nanoseconds for each streamed request, with all the threads' requests counted.
-pub fn stream(device: &Device, threads: u32, chunks: u32) -> Result<f64> {
-    let work = |client: &Client<Wide>, chunks| (0..chunks).try_for_each(|chunk| stream_chunk(client, chunk * CHUNK));
-    let (took, _) = together::<Wide, _>(device, threads, |client| work(client, 2), |client| work(client, chunks))?;
-    Ok(took.as_nanos() as f64 / f64::from(threads) / f64::from(chunks) / f64::from(CHUNK))
-}
-
-/// Nanoseconds for each request to a lane handler when each has a ticket, with thousands in flight.
-pub fn stream_tickets(device: &Device, count: u32) -> Result<f64> {
-    let work = |client: &Client<Wide>, count| {
+/// As `stream` from one thread, with a ticket for each request and thousands in flight.
+pub fn stream_tickets(device: &Device, chunk: u32) -> Result<Sampler> {
+    on_threads::<Wide>(device, 1, chunk, move |client, _, rounds, _| {
         let mut tickets = VecDeque::new();
         let check = |(i, ticket): (u32, Ticket<[u32; 2]>)| {
             ensure!(ticket.wait()? == [i + 1; 2], "a wrong reply");
             Ok(())
         };
-        for i in 0..count {
+        for i in (0..rounds).flat_map(|_| 0..chunk) {
             tickets.push_back((i, client.request().increment([i; 2]).submit()?));
-            tickets.pop_front_if(|_| i >= 4096).map_or(Ok(()), check)?;
+            if tickets.len() > 4096 {
+                tickets.pop_front().map_or(Ok(()), check)?;
+            }
         }
         tickets.into_iter().try_for_each(check)
-    };
-    let (took, _) = together::<Wide, _>(device, 1, |client| work(client, count / 10), |client| work(client, count))?;
-    Ok(took.as_nanos() as f64 / f64::from(count))
-}
-
-/// Blocking calls from several threads: nanoseconds for each with all counted, and their latencies.
-pub fn calls(device: &Device, threads: u32, rounds: u32) -> Result<(f64, Times)> {
-    let work = |client: &Client<Ping>| Times::of(rounds, || Ok(client.ping([1; 8]).map(drop)?));
-    let (took, times) = together::<Ping, _>(device, threads, |_| Ok(()), work)?;
-    let calls = f64::from(threads) * f64::from(rounds + rounds / 10);
-    Ok((took.as_nanos() as f64 / calls, times.into_iter().fold(Times::default(), Times::merge)))
-}
-
-/// Nanoseconds for each keyed call of 40 µs, with all counted, when each of eight threads has a worker to itself.
-pub fn keyed_calls(device: &Device, rounds: u32) -> Result<f64> {
-    const THREADS: u32 = 8;
-    let keys = AtomicU64::new(0);
-    let work = |client: &Client<BusyWorkers>, rounds| {
-        let key = keys.fetch_add(1, Ordering::Relaxed);
-        (0..rounds).try_for_each(|_| Ok(client.work(key, 40).map(drop)?))
-    };
-    let (took, _) =
-        together::<BusyWorkers, _>(device, THREADS, |client| work(client, rounds / 10), |client| work(client, rounds))?;
-    Ok(took.as_nanos() as f64 / f64::from(THREADS * rounds))
-}
-
-/// Gives each thread a client, and times them from the moment when all have warmed up.
-fn together<S: Service, T: Send>(
-    device: &Device,
-    threads: u32,
-    warm_up: impl Fn(&Client<S>) -> Result<()> + Sync,
-    work: impl Fn(&Client<S>) -> Result<T> + Sync,
-) -> Result<(Duration, Vec<T>)>
-where
-    Client<S>: Clone + Send,
-{
-    let service = device.start::<S>()?;
-    let ready = Barrier::new(threads as usize + 1);
-    let run = |client| {
-        let warm = warm_up(&client);
-        ready.wait();
-        warm.and_then(|()| work(&client))
-    };
-    std::thread::scope(|scope| {
-        let workers = Vec::from_iter((0..threads).map(|_| service.clone()).map(|client| scope.spawn(|| run(client))));
-        ready.wait();
-        let start = Instant::now();
-        let results =
-            workers.into_iter().map(|worker| worker.join().expect("a worker does not panic")).collect::<Result<_>>()?;
-        Ok((start.elapsed(), results))
     })
 }
 
-/// A call whose handler sums this many bytes: inline up to 2 KiB, and otherwise in a mapped buffer.
-pub fn payload(device: &Device, bytes: usize) -> Result<Call> {
-    let service = device.start::<Wide>()?;
-    let chunks = vec![U8x16::from([1; 16]); bytes / 16];
-    let mut buffer = device.mapped(chunks.len())?;
-    buffer.write(&chunks)?;
-    Ok(Box::new(move || {
-        let sum = if bytes <= 2048 { service.sum_inline(&chunks) } else { service.sum_buffer(&buffer) }?;
-        ensure!(sum as usize == bytes, "a wrong sum");
+/// A round is one blocking call from each thread.
+pub fn calls(device: &Device, threads: u32) -> Result<Sampler> {
+    on_threads::<Ping>(device, threads, 1, |client, _, rounds, tally| {
+        (0..rounds).try_for_each(|_| tally.time(|| Ok(client.ping([1; 8]).map(drop)?)))
+    })
+}
+
+/// A round is one keyed call of 40 µs from each thread, to a worker of its own.
+pub fn keyed_calls(device: &Device, threads: u32) -> Result<Sampler> {
+    on_threads::<BusyWorkers>(device, threads, 1, |client, thread, rounds, _| {
+        (0..rounds).try_for_each(|_| Ok(client.work(thread, 40).map(drop)?))
+    })
+}
+
+/// A case in which each thread has a client, and runs `work` with its own number, the rounds and a tally. Its figure is the
+/// nanoseconds for each request, with all the threads' `requests` of a round counted.
+fn on_threads<S: Service>(
+    device: &Device,
+    threads: u32,
+    requests: u32,
+    work: impl Fn(&Client<S>, u64, u32, &mut Tally) -> Result<()> + Sync + 'static,
+) -> Result<Sampler>
+where
+    Client<S>: Clone + Sync,
+{
+    let clients = vec![device.start::<S>()?; threads as usize];
+    Ok(Box::new(move |rounds, tally| {
+        let ready = Barrier::new(clients.len());
+        let run = |(number, client)| {
+            let mut own = Tally::default();
+            ready.wait();
+            let start = Instant::now();
+            work(client, number, rounds, &mut own).map(|()| (start, Instant::now(), own))
+        };
+        let results = std::thread::scope(|scope| {
+            let workers = Vec::from_iter((0..).zip(&clients).map(|own| scope.spawn(move || run(own))));
+            workers
+                .into_iter()
+                .map(|worker| worker.join().expect("a worker does not panic"))
+                .collect::<Result<Vec<_>>>()
+        })?;
+        let first_start = results.iter().map(|(start, ..)| *start).min();
+        let last_end = results.iter().map(|(_, end, _)| *end).max();
+        let took = first_start.zip(last_end).map(|(start, end)| end - start).unwrap_or_default();
+        tally.record_rate("ns_per_request", took, u64::from(threads) * u64::from(rounds) * u64::from(requests));
+        results.into_iter().for_each(|(.., own)| tally.absorb(own));
         Ok(())
     }))
 }

@@ -1,62 +1,98 @@
-//! Percentiles of individual calls.
+//! What a case has measured, and the common ways to measure it.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hdrhistogram::Histogram;
 
-/// Durations, to three significant figures.
-pub struct Times(Histogram<u64>);
+/// A case that has been started. It measures so many more rounds, and its service stops when it is dropped.
+pub type Sampler = Box<dyn FnMut(u32, &mut Tally) -> Result<()>>;
 
-impl Default for Times {
+/// The measurements of some rounds.
+pub struct Tally {
+    /// The nanoseconds of individual calls, to three significant figures.
+    times: Histogram<u64>,
+    /// The values of each other metric.
+    notes: BTreeMap<&'static str, Vec<f64>>,
+    /// The time of all the rounds together, which criterion takes.
+    pub took: Duration,
+}
+
+impl Default for Tally {
     fn default() -> Self {
-        Self(Histogram::new_with_max(600_000_000_000, 3).expect("the bounds are valid"))
+        let times = Histogram::new_with_max(600_000_000_000, 3).expect("the bounds are valid");
+        Self { times, notes: BTreeMap::new(), took: Duration::ZERO }
     }
 }
 
-impl Times {
-    /// Times `rounds` calls, after a tenth as many to warm up.
-    pub fn of(rounds: u32, call: impl FnMut() -> Result<()>) -> Result<Self> {
-        Self::spaced(rounds, || Duration::ZERO, call)
-    }
-
-    /// As `of`, with an untimed wait before each call.
-    pub fn spaced(rounds: u32, gap: impl Fn() -> Duration, mut call: impl FnMut() -> Result<()>) -> Result<Self> {
-        let mut times = Self::default();
-        for round in 0..rounds + rounds / 10 {
-            if let Some(gap) = Some(gap()).filter(|gap| !gap.is_zero()) {
-                let until = Instant::now() + gap;
-                while Instant::now() < until {}
-            }
-            let start = Instant::now();
-            call()?;
-            let took = start.elapsed();
-            if round >= rounds / 10 {
-                times.record(took);
-            }
-        }
-        Ok(times)
-    }
-
-    /// Adds a duration.
+impl Tally {
+    /// Adds a round whose time counts towards the percentiles.
     pub fn record(&mut self, time: Duration) {
-        self.0.saturating_record(time.as_nanos() as u64);
+        self.times.saturating_record(time.as_nanos() as u64);
+        self.took += time;
     }
 
-    /// Both sets of durations.
-    #[must_use]
-    pub fn merge(self, other: Self) -> Self {
-        Self(self.0 + other.0)
+    /// Runs a call, and records its time.
+    pub fn time(&mut self, call: impl FnOnce() -> Result<()>) -> Result<()> {
+        let start = Instant::now();
+        call().map(|()| self.record(start.elapsed()))
     }
 
-    /// Microseconds.
-    pub fn quantile(&self, quantile: f64) -> f64 {
-        self.0.value_at_quantile(quantile) as f64 / 1e3
+    /// Adds a value of a metric, whose figure is the median of those.
+    pub fn note(&mut self, metric: &'static str, value: f64) {
+        self.notes.entry(metric).or_default().push(value);
     }
 
-    /// Each percentile's name and its value in microseconds.
-    pub fn percentiles(&self) -> impl Iterator<Item = (String, f64)> {
+    /// Adds rounds that have handled `items` in all, and notes the nanoseconds for each.
+    pub fn record_rate(&mut self, metric: &'static str, time: Duration, items: u64) {
+        self.note(metric, time.as_nanos() as f64 / items as f64);
+        self.took += time;
+    }
+
+    /// Adds another's figures, and not its total time, which may have run beside this one's.
+    pub fn absorb(&mut self, other: Self) {
+        self.times += other.times;
+        other.notes.into_iter().for_each(|(metric, values)| self.notes.entry(metric).or_default().extend(values));
+    }
+
+    /// Each metric and its figure. Percentiles are in microseconds.
+    pub fn figures(&self) -> impl Iterator<Item = (String, f64)> {
         let percents = [1, 10, 25, 50, 75, 90, 99].map(|percent| (percent, f64::from(percent) / 100.0));
-        percents.into_iter().chain([(999, 0.999)]).map(|(name, at)| (format!("p{name}_us"), self.quantile(at)))
+        let percents = percents.into_iter().chain([(999, 0.999)]).filter(|_| !self.times.is_empty());
+        let percentiles =
+            percents.map(|(name, at)| (format!("p{name}_us"), self.times.value_at_quantile(at) as f64 / 1e3));
+        percentiles.chain(self.notes.iter().map(|(metric, values)| (metric.to_string(), median(values))))
     }
+}
+
+/// The middle value, or the greater of the two. There must be some.
+pub fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[sorted.len() / 2]
+}
+
+/// Keeps the core busy for this long.
+pub fn spin_for(time: Duration) {
+    let until = Instant::now() + time;
+    while Instant::now() < until {}
+}
+
+/// A case that runs `round` for each round.
+pub fn by_rounds(mut round: impl FnMut(&mut Tally) -> Result<()> + 'static) -> Sampler {
+    Box::new(move |rounds, tally| (0..rounds).try_for_each(|_| round(tally)))
+}
+
+/// A case that times individual calls, back to back.
+pub fn back_to_back(mut call: impl FnMut() -> Result<()> + 'static) -> Sampler {
+    by_rounds(move |tally| tally.time(&mut call))
+}
+
+/// A case that times individual calls, each after an untimed wait.
+pub fn spaced(gap: fn() -> Duration, mut call: impl FnMut() -> Result<()> + 'static) -> Sampler {
+    by_rounds(move |tally| {
+        spin_for(gap());
+        tally.time(&mut call)
+    })
 }

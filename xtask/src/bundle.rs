@@ -12,7 +12,7 @@ const LIMIT_MIB: u64 = 56;
 
 /// The folders whose files are copied, and where to. The tests of C and Python find theirs as in the repository.
 const FOLDERS: [(&str, &str); 8] = [
-    ("benches/baselines", "baselines"),
+    ("benches/baselines", "benches/baselines"),
     ("benches/python", "benches/python"),
     ("capi/include", "capi/include"),
     ("examples/search/data", "examples/search/data"),
@@ -37,14 +37,17 @@ pub fn write(sh: &Shell, target: &Path, home: &Path) -> Result<()> {
         (home.join("live_load_next.dwell"), "lib/live_load_next.dwell".into()),
         (release.join("libdwell_python.so"), "python/dwell/_native.abi3.so".into()),
         ("xtask/run.sh".into(), "run.sh".into()),
-        ("examples/lstm/compare.py".into(), "baselines/compare_lstm.py".into()),
+        ("examples/lstm/compare.py".into(), "examples/lstm/compare.py".into()),
     ];
     let services = ["search_service", "test_services"].map(|name| format!("examples/lib{name}.so"));
     for library in services.into_iter().chain(["libdwell.so", "libthree_libraries.so"].map(String::from)) {
         files.push((release.join(&library), format!("lib/{library}")));
     }
     for message in Message::parse_stream(messages.as_bytes()) {
-        if let Message::CompilerArtifact(Artifact { executable: Some(path), target, .. }) = message? {
+        // `report` has the twins in it.
+        if let Message::CompilerArtifact(Artifact { executable: Some(path), target, .. }) = message?
+            && target.name != "twins"
+        {
             files.push((path.into(), format!("bin/{}", target.name)));
         }
     }

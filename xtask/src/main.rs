@@ -82,6 +82,8 @@ fn main() -> Result<()> {
             cmd!(sh, "cargo test --workspace --no-fail-fast").run()?;
             let suite = cmd!(sh, "cargo test --workspace --test=suite -- sim::");
             suite.env("DWELL_DEVICE", STRICT_AND_SMALL).run()?;
+            // One round of each benchmark, which checks its answers.
+            cmd!(sh, "cargo test --workspace --bench=all").env("DWELL_DEVICE", "sim").run()?;
             build_libraries(&sh)?;
             python::test(&sh, &target, &home)
         }
@@ -109,6 +111,9 @@ fn lint(sh: &Shell, target: &Path, home: &Path) -> Result<()> {
     let flags = format!("-Ctarget-cpu=sm_70\x1f--sysroot={}", home.join("sysroot").display());
     let for_gpu = |command: Cmd<'_>| {
         let command = command.args(["--lib", "--target=nvptx64-nvidia-cuda", "--target-dir"]).arg(home.join("lint"));
+        // Here the build scripts have no PTX to work through.
+        let command = command
+            .args(["builder", "shared"].map(|name| format!("--config=profile.dev.package.dwell-{name}.opt-level=0")));
         command.args(["--", "-D", "warnings"]).env("RUSTC_BOOTSTRAP", "1").env("CARGO_ENCODED_RUSTFLAGS", &flags).run()
     };
     let packages =

@@ -18,7 +18,7 @@ impl Figures {
     fn parse(csv: &str) -> Result<Self> {
         let mut cases = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (number, line) in (1..).zip(csv.lines()).skip(1) {
-            let [case, metric, value] = line.split(',').collect::<Vec<_>>()[..] else {
+            let [case, metric, value, ..] = line.split(',').collect::<Vec<_>>()[..] else {
                 bail!("line {number} of bench.csv is not `case,metric,value`");
             };
             let value = value.parse().with_context(|| format!("line {number} of bench.csv has no number"))?;

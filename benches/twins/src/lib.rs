@@ -11,3 +11,5 @@ pub mod kernels;
 #[cfg(not(target_os = "cuda"))]
 pub mod partner;
 pub mod services;
+#[cfg(not(target_os = "cuda"))]
+pub mod timing;

@@ -1,5 +1,6 @@
 //! The CUDA C side of each twin, which nvcc compiles when it is needed.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
@@ -23,11 +24,16 @@ const SOURCES: [(&str, &str); 8] = sources!(
     "stencil.cu"
 );
 
-/// The kernel `name`, from `name.cu`. It uses the nvcc that `NVCC` names, or else the one on the `PATH`.
+/// The compiler that `NVCC` names, or else the one on the `PATH`.
+pub fn nvcc() -> OsString {
+    env::var_os("NVCC").unwrap_or("nvcc".into())
+}
+
+/// The kernel `name`, from `name.cu`.
 pub fn compile(device: &Device, name: &str) -> Result<Kernel> {
     let folder = tempfile::tempdir()?;
     SOURCES.iter().try_for_each(|(file, text)| fs::write(folder.path().join(file), text))?;
-    let nvcc = env::var_os("NVCC").unwrap_or("nvcc".into());
+    let nvcc = nvcc();
     let cubin = folder.path().join("kernel.cubin");
     let mut command = Command::new(&nvcc);
     command.args(["-O3", "-arch=native", "-cubin", "-o"]).arg(&cubin).arg(folder.path().join(format!("{name}.cu")));
