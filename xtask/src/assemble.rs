@@ -39,8 +39,8 @@ pub fn all(sh: &Shell, home: &Path) -> Result<()> {
         }
     }
     twins_do_not_yield(sh, home)?;
-    // The builder's tests that read machine code. With `--workspace`, cargo builds nothing that it would not later.
-    Ok(cmd!(sh, "cargo test --workspace --lib -- --ignored ptx::").run()?)
+    // The builder's tests that read machine code. With these flags, cargo builds nothing that it would not later.
+    Ok(cmd!(sh, "cargo test --quiet --workspace --tests -- --ignored ptx::").run()?)
 }
 
 /// One `YIELD` in an inner loop can cost a twin half as much time again. Only dwell's own loop, which does wait, may have any.
