@@ -1,7 +1,8 @@
 //! Slow work in one place holds up no caller in another.
 
+use std::collections::VecDeque;
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -9,12 +10,14 @@ use dwell::{Device, Module};
 use dwell_tests::services::astray::Astray;
 use dwell_tests::services::counter::{Counter, NextCounter};
 use dwell_tests::services::gated::{Gated, GatedTeam};
+use dwell_tests::services::timed::BusyWorkers;
 
 use crate::processes::{self, Role};
 use crate::rig::{Gate, Rig, Test, assert_says, eventually, exclusive, leased, on_threads};
 
 pub const TESTS: &[Test] = crate::tests![
     a_slow_keyed_request_holds_up_only_its_own_worker,
+    a_client_that_keeps_every_place_for_flows_busy_starves_no_other,
     a_drop_start_or_upgrade_beside_a_slow_handler_stalls_no_other_service,
     dropping_buffers_costs_no_leases,
     copies_do_not_starve_an_exclusive_service,
@@ -48,6 +51,38 @@ fn a_slow_keyed_request_holds_up_only_its_own_worker(rig: &Rig) -> Result<()> {
     drop(gate);
     slow.wait()?;
     eventually("leases end again", || team.double(0).is_ok() && team.stats().leases > leases + 2)
+}
+
+/// The greedy client frees a place by taking a reply, and has its next request ready for it.
+fn a_client_that_keeps_every_place_for_flows_busy_starves_no_other(rig: &Rig) -> Result<()> {
+    let modest = rig.device.start::<BusyWorkers>()?;
+    let greedy = modest.clone();
+    let is_done = AtomicBool::new(false);
+    let sent = AtomicU64::new(0);
+    let submit_without_pause = || {
+        let mut tickets = VecDeque::new();
+        while !is_done.load(Relaxed) {
+            tickets.push_front(greedy.request().work(0, 2000).submit()?);
+            tickets.truncate(64);
+            sent.fetch_add(1, Relaxed);
+        }
+        Ok(())
+    };
+    let count_overtakers = |_| {
+        std::thread::sleep(Duration::from_millis(20));
+        let before = sent.load(Relaxed);
+        modest.work(0, 0).map(|_| sent.load(Relaxed) - before)
+    };
+    let call_now_and_then = || {
+        let counts = (0..21).map(count_overtakers).collect::<Result<Vec<_>, _>>();
+        is_done.store(true, Relaxed);
+        let mut counts = counts?;
+        counts.sort_unstable();
+        // The median, since the system may hold this thread back now and then.
+        assert!(counts[10] < 32, "so many requests were sent during each of its calls: {counts:?}");
+        Ok(())
+    };
+    on_threads(2, |thread| if thread == 0 { submit_without_pause() } else { call_now_and_then() }).map(drop)
 }
 
 fn a_drop_start_or_upgrade_beside_a_slow_handler_stalls_no_other_service(rig: &Rig) -> Result<()> {

@@ -18,6 +18,7 @@ use dwell_shared::transport::Route;
 
 use super::batch::Batch;
 use super::common::{Common, RequestCounts};
+use super::flow_limit::FlowWait;
 use super::packed::{self, CallArguments, HeldBuffers, PackedRequest};
 use super::rings::{ClientRings, RingLines};
 use super::slots::{DIRECT, Refusal, RequestId, RequestSlot, SlotStage, SlotTable};
@@ -63,6 +64,7 @@ pub struct Channel {
     handlers_out: usize,
     /// The flows whose cancellation waits for room.
     cancelled: Vec<u32>,
+    flow_wait: FlowWait,
     tasks: BTreeMap<RequestId, AwaitingTask>,
 }
 
@@ -78,6 +80,7 @@ impl Channel {
             batches_out: 0,
             handlers_out: 0,
             cancelled: Vec::new(),
+            flow_wait: FlowWait::default(),
             tasks: BTreeMap::new(),
         }
     }
@@ -99,7 +102,7 @@ impl Channel {
         !self.common.is_closed()
             && self.rings.has_room(lines, self.common.flows.allows_any().into())
             && self.slots.has_spare_ids(2 * RING_LINES)
-            && (!is_flow || self.common.flows.try_enter())
+            && (!is_flow || self.common.flows.try_enter(&self.flow_wait))
     }
 
     /// Notes that a pending slot's packet has been written.
