@@ -8,7 +8,8 @@ use xshell::{Shell, cmd};
 
 use crate::python;
 
-const LIMIT_MIB: u64 = 56;
+/// With the sources it then stays under 64 MiB, which is all that some GPU machines take.
+const LIMIT_MIB: u64 = 60;
 
 /// The folders whose files are copied, and where to. The tests of C and Python find theirs as in the repository.
 const FOLDERS: [(&str, &str); 8] = [
