@@ -130,6 +130,8 @@ functions! {
     LLVMAddAttributeAtIndex(Handle, c_uint, Handle);
     LLVMGetEnumAttributeAtIndex(Handle, c_uint, c_uint) -> Handle;
     LLVMRemoveEnumAttributeAtIndex(Handle, c_uint, c_uint);
+    LLVMGetCallSiteEnumAttribute(Handle, c_uint, c_uint) -> Handle;
+    LLVMGetEnumAttributeValue(Handle) -> u64;
     LLVMAddCallSiteAttribute(Handle, c_uint, Handle);
     LLVMRemoveCallSiteEnumAttribute(Handle, c_uint, c_uint);
     LLVMIsAInlineAsm(Handle) -> Handle;

@@ -7,13 +7,16 @@ mod address_spaces;
 mod api;
 mod atomics;
 mod barriers;
+mod buffer_use;
 mod builder;
 mod builtins;
+mod copies;
 mod hoisting;
 mod intrinsics;
 mod module;
 mod narrowing;
 mod panics;
+mod paths;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -74,6 +77,7 @@ pub fn prepare(program: &[u8], builtins: &[u8], oldest_sm: u32) -> Result<Vec<u8
     module.optimise("thinlto-pre-link<O3>", &machine)?;
     address_spaces::infer(&mut module, &machine)?;
     barriers::answer(&mut module)?;
+    buffer_use::answer(&mut module)?;
     builtins::call_where_needed(&mut module);
     builtins::link(&mut module, builtins)?;
     Ok(module.bitcode())
@@ -103,6 +107,7 @@ fn specialise(prepared: &[u8], sm: u32, krate: &str) -> Result<(Module, Machine)
     module.optimise("lto<O3>", &machine)?;
     address_spaces::infer(&mut module, &machine)?;
     atomics::repair(&mut module)?;
+    copies::widen(&mut module)?;
     module.optimise("always-inline,globaldce", &machine)?;
     unsupported::refuse(&module, krate)?;
     narrowing::narrow(&mut module, &machine)?;

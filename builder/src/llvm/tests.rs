@@ -209,3 +209,51 @@ fn a_choice_among_numbers_can_meet_a_pointer_to_the_stack() {
         assert!(ptx(module).contains("ld.volatile.b8"));
     }
 }
+
+#[test]
+fn a_buffer_counts_as_used_only_by_what_follows_the_mark() {
+    const ON_CHIP: &str = r#"%own = call ptr asm "cvta.shared.u64 $0, dwell_on_chip;", "=l"()
+        store i32 1, ptr %own"#;
+    const WRITE: &str = "store i32 1, ptr %buffer";
+    let mark = format!("call void @{}()", buffer_use::MARK);
+    for (before, in_loop, expected) in [
+        (format!("{WRITE}\n{mark}\n{ON_CHIP}"), "", 0),
+        (format!("{mark}\n%read = load volatile i32, ptr %buffer"), "", 1),
+        (format!(r#"{mark} call void asm "ld.acquire.gpu $0, [0];", ""()"#), "", 1),
+        (format!("{mark}\n{WRITE}"), "", 2),
+        (mark.clone(), "%old = atomicrmw add ptr %buffer, i32 1 monotonic", 2),
+        (format!("{mark}\ncall void @llvm.memset.p0.i64(ptr %buffer, i8 0, i64 9, i1 0)"), "", 2),
+        (format!(r#"{mark} call void asm "ld [0]; atom [0];", ""()"#), "", 2),
+        (format!("{mark}\ncall void @f(ptr null, i1 0)"), "", 2),
+        (String::new(), "", 2),
+    ] {
+        let mut module = module(&format!(
+            "declare i32 @{0}()
+            declare void @{1}()
+            define void @f(ptr %buffer, i1 %again) {{ {before}
+                br label %top
+                top: %answer = call i32 @{0}()
+                {in_loop}
+                br i1 %again, label %top, label %end
+                end: ret void
+            }}",
+            buffer_use::QUESTION,
+            buffer_use::MARK
+        ));
+        buffer_use::answer(&mut module).unwrap();
+        assert!(callees(&module).contains(&format!("{}_{expected}", buffer_use::QUESTION)), "{before}; {in_loop}");
+    }
+}
+
+#[test]
+fn a_long_copy_or_fill_takes_single_bytes_only_for_its_end() {
+    for (call, wide, has_bytes) in [
+        ("memcpy.p0.p0.i64(ptr align 16 %to, ptr align 16 %from, i64 2048", "st.v2.b64", false),
+        ("memcpy.p0.p0.i64(ptr align 16 %to, ptr align 4 %from, i64 1001", "st.b32", true),
+        ("memset.p0.i64(ptr align 8 %to, i8 7, i64 %len", "st.b64", true),
+    ] {
+        let ir = format!("define void @f(ptr %to, ptr %from, i64 %len) {{ call void @llvm.{call}, i1 0)\nret void }}");
+        let code = generate(&module(&ir).bitcode(), 80, "sample").unwrap();
+        assert!(code.contains(wide) && code.contains("st.b8") == has_bytes, "{code}");
+    }
+}

@@ -128,6 +128,16 @@ impl Value<'_> {
         unsafe { call!(LLVMGetAlignment(self.0)) }
     }
 
+    /// The alignment in bytes that a call states for one of its arguments.
+    pub fn argument_alignment(self, place: usize) -> u64 {
+        assert!(self.opcode() == Opcode::Call);
+        // SAFETY: it is a call, and only an attribute that it has is asked for its value.
+        unsafe {
+            let attribute = call!(LLVMGetCallSiteEnumAttribute(self.0, place as c_uint + 1, kind("align")));
+            if attribute.is_null() { 1 } else { call!(LLVMGetEnumAttributeValue(attribute)) }
+        }
+    }
+
     /// Whether a function has an attribute that takes no value.
     pub fn has_attribute(self, name: &str) -> bool {
         // SAFETY: it is a function.
