@@ -17,8 +17,8 @@ struct Arguments {
     root: PathBuf,
     /// What to measure
     part: Part,
-    /// Measure only the cases whose names contain this, and no baselines
-    filter: Option<String>,
+    /// Measure only these cases, and no baselines
+    cases: Vec<String>,
     /// How often to measure, each time in a new process
     #[arg(long, default_value = "3")]
     runs: usize,
@@ -32,16 +32,16 @@ fn main() -> Result<()> {
     if arguments.once { measure(arguments) } else { repeat(arguments.runs) }
 }
 
-fn measure(Arguments { root, part, filter, .. }: Arguments) -> Result<()> {
+fn measure(Arguments { root, part, cases, .. }: Arguments) -> Result<()> {
     let setting = Setting { device: Device::best()?, root };
     ensure!(!setting.device.is_simulator(), "the report needs a GPU; `cargo bench` can time the simulator");
     eprintln!("measuring on {}", setting.device);
     let mut run = Run::default();
     run.add_cases(&setting, part, |case| {
-        let is_wanted = filter.as_ref().is_none_or(|filter| case.name.contains(filter));
+        let is_wanted = cases.is_empty() || cases.contains(&case.name);
         is_wanted.then(|| case.measure(&setting.device, case.rounds)).transpose()
     });
-    if filter.is_none() {
+    if cases.is_empty() {
         run.add_programs(&setting, part);
     }
     print!("{}", run.figures.rows());

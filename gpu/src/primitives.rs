@@ -24,7 +24,9 @@ pub struct GridParams {
     pub entry: u32,
     /// The grid's real blocks.
     pub shares: u32,
-    pub watch: u64,
+    pub watch: u32,
+    /// The tag of its results.
+    pub tag: u32,
     pub task: Task,
 }
 
@@ -36,6 +38,16 @@ pub enum Access<'a> {
     /// With the new bytes.
     Set(&'a [u8]),
     Update,
+}
+
+/// What some code may have done to buffers. The builder gives these numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct BufferUse(u32);
+
+impl BufferUse {
+    pub const READ: Self = Self(1);
+    pub const WRITTEN: Self = Self(2);
 }
 
 /// A reduction that the hardware may have an instruction for.

@@ -146,6 +146,11 @@ impl MailboxView {
         AtomicU64::store(field!(self.signals.command), command, Relaxed);
     }
 
+    /// Tells the service how many leases have been queued.
+    pub fn set_leases_queued(&self, queued: u64) {
+        AtomicU64::store(field!(self.signals.queued), queued, Relaxed);
+    }
+
     /// How many leases have come as far as serving.
     pub fn leases_entered(&self) -> u64 {
         AtomicU64::load(field!(self.status.entered), Relaxed)

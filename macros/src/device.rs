@@ -135,15 +135,15 @@ fn arm(service: &ParsedService, index: usize, handler: &Handler) -> TokenStream 
     let listed = service.listed(index);
     let locals: Vec<_> = (0..handler.arguments.len()).map(|i| format_ident!("argument_{i}")).collect();
     if let Some(make) = make_flow(service, index, handler) {
-        let has_buffers = handler.has_buffers() || handler.has(ArgumentKind::Slice);
+        let has_slice = handler.has(ArgumentKind::Slice);
+        let has_buffers = handler.has_buffers() || has_slice;
         let last = locals.len().saturating_sub(1);
-        let stash = handler
-            .has(ArgumentKind::Slice)
+        let stash = has_slice
             .then(|| quote!(::dwell_gpu::__private::stash_slice(&call, block, const { #listed.offset(#last) });));
-        return quote!(#number => unsafe { #stash ::dwell_gpu::__private::start_flow::<Self, _>(call, self, block, #has_buffers, #make) });
+        return quote!(#number => unsafe { #stash ::dwell_gpu::__private::start_flow::<Self, _>(call, self, block, #has_buffers, #has_slice, #make) });
     }
     let values = values(&listed, handler);
-    let acquire = handler.has_buffers().then(|| quote!(call.acquire();));
+    let acquire = handler.has_buffers().then(|| quote!(call.acquire(block);));
     // `serve_early` lends the block itself.
     let block = if handler.replies_early { quote!(block,) } else { quote!(call.lend(block),) };
     let block = handler.takes_block.then_some(block);

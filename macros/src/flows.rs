@@ -135,8 +135,8 @@ pub fn traits(service: &ParsedService, polls: &[TokenStream]) -> TokenStream {
             }
 
             #attributes
-            unsafe fn gather(gather: ::dwell_gpu::__private::Gather) {
-                unsafe { match gather.child() { #(#gathers)* _ => {} } }
+            unsafe fn gather(gather: ::dwell_gpu::__private::Gather) -> bool {
+                unsafe { match gather.child() { #(#gathers)* _ => gather.is_complete() } }
             }
         }
     }

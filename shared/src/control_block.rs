@@ -18,7 +18,10 @@ pub const MAX_MESSAGE: usize = 128;
 /// The room for a child's result.
 pub type ChildResult = [u128; 2];
 
-/// Only a service with flows or children has one. The host zeroes `flags` before the first lease.
+/// A result of up to this many bytes travels as two [tagged words](crate::tagged), and needs no fence.
+pub const TAGGED_RESULT: usize = 8;
+
+/// Only a service with flows or children has one. The host zeroes it before the first lease.
 #[repr(C, align(128))]
 pub struct ControlBlock {
     /// What blocks poll.
@@ -29,6 +32,8 @@ pub struct ControlBlock {
     pub slices: [[u128; MAX_INLINE / 16]; MAX_FLOWS],
     /// For each entry of the task queue, the result of each share, written by the block that ran it.
     pub results: [[ChildResult; MAX_SHARES]; ENTRIES],
+    /// The same for small results, whose tag is the lap of their task.
+    pub tagged_results: [[[u64; 2]; MAX_SHARES]; ENTRIES],
 }
 
 /// The words that blocks poll.

@@ -15,6 +15,7 @@ pub mod fallible;
 pub mod hash;
 pub mod interface;
 pub mod journal;
+pub mod landing;
 pub mod mailbox;
 pub mod manifest;
 #[cfg(feature = "module")]

@@ -65,7 +65,9 @@ pub struct Signals {
     pub clock: u64,
     /// How many lines of each journal the host has read.
     pub lines_taken: [u64; 2],
-    reserved: [u64; 2],
+    /// How many leases have been queued, or 0. A lease that has no successor yet serves on for a while.
+    pub queued: u64,
+    reserved: u64,
 }
 
 /// The service's flags.
@@ -188,7 +190,7 @@ pub struct LeaseParams {
     pub stride: u64,
     /// The address of the [`ControlBlock`](crate::control_block::ControlBlock), or 0 if the service has no flows or children.
     pub control_block: u64,
-    /// The most verbose level to log, then the flags for profiling. The upper half is for the simulator: see
+    /// The most verbose level to log, then the flags below. The upper half is for the simulator: see
     /// [`LeaseParams::stack_bytes`].
     pub watch: u64,
 }
@@ -200,6 +202,8 @@ impl LeaseParams {
     pub const TIMES: u64 = 8;
     /// Send spans too.
     pub const TIMELINE: u64 = 16;
+    /// Each block has a [landing area](crate::landing) after its `on_chip` bytes, so polls can overlap.
+    pub const OVERLAPS: u64 = 32;
 
     /// The bits of `watch` that ask the simulator for this much stack.
     pub const fn stack_bits(bytes: u32) -> u64 {

@@ -133,6 +133,13 @@ impl PacketWriter {
             let first = line * LINE_WORDS;
             let slot = at.slot(first);
             let lap = at.lap(first);
+            // Most lines of a long packet are full, and have nothing in their side bits.
+            if let Some(full) = whole.get(first..first + LINE_WORDS).filter(|_| line > 0) {
+                (slot..)
+                    .zip(full)
+                    .for_each(|(slot, data)| ring.store(slot, PacketWord::new(lap, 0, u32::from_le_bytes(*data))));
+                continue;
+            }
             for i in first..first + LINE_WORDS {
                 let data = match whole.get(i) {
                     Some(bytes) => u32::from_le_bytes(*bytes),
@@ -169,6 +176,10 @@ impl PacketReader {
     pub fn try_receive(&mut self, ring: &impl RingMemory, payload: &mut [u8]) -> Option<Header> {
         let at = self.position;
         let bytes = payload.len();
+        // Reading the whole of a long packet at every poll would take its lines from the writer as it fills them.
+        if packet::lines(bytes) > 2 && self.peek(ring).is_none() {
+            return None;
+        }
         let mut sides = [0; 2];
         let mut stale = 0;
         // No early exit: the lines' cache misses overlap.
@@ -176,6 +187,15 @@ impl PacketReader {
             let first = line * LINE_WORDS;
             let slot = at.slot(first);
             let lap = at.lap(first);
+            let full = payload.as_chunks_mut::<PAYLOAD_BYTES>().0.get_mut(first..first + LINE_WORDS);
+            if let Some(full) = full.filter(|_| line > 0) {
+                for (slot, data) in (slot..).zip(full) {
+                    let word = ring.load(slot);
+                    stale |= word.lap() ^ lap;
+                    *data = word.payload().to_le_bytes();
+                }
+                continue;
+            }
             for i in first..first + LINE_WORDS {
                 let word = ring.load(slot + i - first);
                 stale |= word.lap() ^ lap;

@@ -3,6 +3,9 @@
 //! An entry holds one [`Task`] as [tagged words](crate::tagged), so one read fetches both the news and the task. Every
 //! worker reads every lap of every entry, in order. A child keeps its entry until all its *shares* are complete, a share
 //! being the logical blocks that fall to one worker. A later lap that finds the entry in use skips it.
+//!
+//! A task can name another entry that it *awaits*. The workers then watch that entry's completions themselves, so a chain of
+//! children needs no step of the supervisor's between them. The awaited entry is not reused until both children have finished.
 
 use core::sync::atomic::Ordering::{Acquire, Release};
 
@@ -28,14 +31,18 @@ pub struct Task {
     pub name: u32,
     /// Its logical blocks.
     pub blocks: u32,
-    /// The worker that has the first share, in the bits below [`Task::FENCED`] and [`Task::CANCELLED`].
+    /// The worker that has the first share in the low 9 bits, and above those the flags below and any [`Awaited`].
     pub first: u32,
     /// Its arguments, in the layout of this build.
     pub arguments: [u32; MAX_ARGUMENTS / PAYLOAD_BYTES],
 }
 
 impl Task {
-    /// It can reach buffers, so its launch and its end publish writes.
+    /// It has an [`Awaited`].
+    pub const AWAITS: u32 = 1 << 14;
+    /// It must not start, since it is about to be cancelled together with the child that it awaits.
+    pub const WITHHELD: u32 = 1 << 15;
+    /// It can reach buffers, so its end publishes any writes.
     pub const FENCED: u32 = 1 << 16;
     /// Its remaining logical blocks are to be left out.
     pub const CANCELLED: u32 = 1 << 17;
@@ -55,6 +62,34 @@ impl Task {
     #[inline(always)]
     pub const fn child(&self) -> u32 {
         (self.name >> 16) - 1
+    }
+}
+
+/// The child that a task awaits, as it is packed into [`Task::first`].
+#[derive(Clone, Copy)]
+pub struct Awaited(pub u32);
+
+impl Awaited {
+    const ENTRY_SHIFT: u32 = 9;
+    /// The count's low 14 bits are enough, since it rises by at most 512 and then stays.
+    const COUNT_SHIFT: u32 = 18;
+
+    /// The child in `entry`, which has finished when the entry's completions reach `count`.
+    #[inline(always)]
+    pub const fn new(entry: u32, count: u32) -> Self {
+        Self(Task::AWAITS | entry << Self::ENTRY_SHIFT | count << Self::COUNT_SHIFT)
+    }
+
+    /// Its entry.
+    #[inline(always)]
+    pub const fn entry(self) -> u32 {
+        (self.0 >> Self::ENTRY_SHIFT) % ENTRIES as u32
+    }
+
+    /// Whether it has finished, given its entry's completions.
+    #[inline(always)]
+    pub const fn has_finished(self, completions: u32) -> bool {
+        (self.0 ^ completions << Self::COUNT_SHIFT) >> Self::COUNT_SHIFT == 0
     }
 }
 
@@ -97,8 +132,9 @@ impl QueuePosition {
         Self(self.0 + 1)
     }
 
+    /// How often its entry has come round, which is the tag of its words.
     #[inline(always)]
-    const fn lap(self) -> u32 {
+    pub const fn lap(self) -> u32 {
         tagged::locate(self.0, ENTRIES as u64).1
     }
 
@@ -120,11 +156,11 @@ impl QueuePosition {
     }
 
     /// Writes a task's first `words`. That count is the same at every launch, so no word that a worker reads stays stale.
+    /// `has_written` says that the flow may have written buffers since its last fence.
     #[inline(always)]
-    pub fn publish<A: DeviceAtom>(self, entry: impl Fn(usize) -> A, task: &Task, words: usize) {
-        if task.first & Task::FENCED != 0 {
-            // Pairs with `read_word`. A worker that sees any word of the task then sees what the flow wrote to its buffers,
-            // and, as fences are cumulative, what the flow's finished children wrote.
+    pub fn publish<A: DeviceAtom>(self, entry: impl Fn(usize) -> A, task: &Task, words: usize, has_written: bool) {
+        if has_written {
+            // Pairs with `read_word`. A worker that sees any word of the task then sees what the flow wrote to its buffers.
             A::fence(Release);
         }
         let payloads: &[[u32; 2]; TASK_WORDS / 2] = bytemuck::cast_ref(task);
@@ -173,7 +209,7 @@ pub fn read_completions(count: impl DeviceAtom) -> u32 {
     count.load(Acquire) as u32
 }
 
-/// Counts a share as complete. `publishes` says that it has a result or may have written buffers.
+/// Counts a share as complete. `publishes` says that it has a result with no tags, or may have written buffers.
 #[inline(always)]
 pub fn complete_share<A: DeviceAtom>(count: A, publishes: bool) {
     if publishes {

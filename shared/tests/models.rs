@@ -187,7 +187,12 @@ const WORDS: usize = Task::words(0);
 
 fn publish(memory: &Memory, first: u32) {
     let entry: [At<'_>; WORDS] = memory.words();
-    QueuePosition(0).publish(|word| entry[word], &Task { name: 7, blocks: 2, first, ..Task::zeroed() }, WORDS);
+    QueuePosition(0).publish(
+        |word| entry[word],
+        &Task { name: 7, blocks: 2, first, ..Task::zeroed() },
+        WORDS,
+        first != 0,
+    );
 }
 
 /// A worker's lanes each read one word, in no order, which the reverse of the writer's stands for.

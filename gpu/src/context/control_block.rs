@@ -44,7 +44,7 @@ impl ControlBlockRef {
 
     #[inline(always)]
     fn word(self, place: *mut u64) -> OnDevice {
-        // SAFETY: each method below passes one of the control block's flags, which lie in whole aligned pairs.
+        // SAFETY: each method below passes one of the control block's words, which lie in whole aligned pairs.
         unsafe { OnDevice::new(place) }
     }
 
@@ -120,5 +120,11 @@ impl ControlBlockRef {
     #[inline(always)]
     pub fn result(self, entry: u32, share: u32) -> *mut ChildResult {
         place!(self.results[entry as usize % ENTRIES][share as usize % MAX_SHARES])
+    }
+
+    /// The same for a small result: the first of two tagged words.
+    #[inline(always)]
+    pub fn tagged_result(self, entry: u32, share: u32) -> OnDevice {
+        self.word(place!(self.tagged_results[entry as usize % ENTRIES][share as usize % MAX_SHARES][0]))
     }
 }

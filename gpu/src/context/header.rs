@@ -77,8 +77,7 @@ pub struct CurrentRequest {
     pub bytes: u32,
     pub id: u32,
     pub client: u16,
-    /// Where its reply starts.
-    pub reply_at: Position,
+    pub unused: u16,
 }
 
 /// Stands for "the lease is over" where a method's number is expected.
@@ -146,7 +145,7 @@ pub unsafe fn set_up_grid(grid: &GridParams, pool: usize) {
     header.first_free.set(0);
     field!(&header.request, method).set(grid.task.name);
     header.polled_method.set(0);
-    header.watch.set(grid.watch as u32);
+    header.watch.set(grid.watch);
 }
 
 /// Takes over a new lease's `watch`. Other lanes may read it meanwhile, and see either.
@@ -188,6 +187,12 @@ pub fn workers() -> u32 {
 #[inline(always)]
 pub fn deadline() -> u64 {
     header().deadline.get()
+}
+
+/// The same, read afresh, as [`Volatile`] explains.
+#[inline(always)]
+pub fn deadline_volatile() -> u64 {
+    header().deadline.get_volatile()
 }
 
 /// The low half of [`LeaseParams::watch`].
@@ -252,7 +257,7 @@ mod tests {
             ),
             [0, 8, 16, 32, 48, 52, 56, 64, 72, 80, 88, 92, 96, 104, 112, 116, 120, 128, 176, 208, 336, 464]
         );
-        assert_eq!(layout!(CurrentRequest: method bytes id client reply_at), [0, 4, 8, 12, 14, 16]);
+        assert_eq!(layout!(CurrentRequest: method bytes id client), [0, 4, 8, 12, 16]);
         assert_eq!(layout!(Pacer: misses delay replied_at), [0, 4, 8, 16]);
         assert_eq!(layout!(JournalCursor: written taken lost), [0, 8, 16, 24]);
         assert_eq!(layout!(EventCounts: written lost taken stalled), [0, 8, 16, 24, 32]);

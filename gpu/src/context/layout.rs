@@ -8,6 +8,7 @@
 //!  saved at every hand-off ───────────────────┤                                 saved where changed
 //! ```
 
+use dwell_shared::landing;
 use dwell_shared::manifest::Method;
 use dwell_shared::packet::{self, LINE_PAYLOAD};
 
@@ -47,15 +48,14 @@ impl Layout {
     pub const fn new(lanes: usize, mut methods: &[Method], flows: usize) -> Self {
         let times = Self::ROLE_STATE + if flows > 0 { SCHEDULE_BYTES + flows * FLOW_RECORD_BYTES } else { 0 };
         let scratch = times + methods.len() * size_of::<[u64; 2]>();
-        let mut longest_request = 0;
+        let request_lines = landing::request_lines(methods);
         let mut longest_reply = 0;
         while let [method, rest @ ..] = methods {
-            longest_request = larger(longest_request, method.max_bytes());
             longest_reply = larger(longest_reply, method.reply_bytes());
             methods = rest;
         }
         let request = scratch + 2 * scratch_bytes(lanes);
-        let reply = request + packet::lines(longest_request) * LINE_PAYLOAD;
+        let reply = request + request_lines * LINE_PAYLOAD;
         Self { flows, times, scratch, request, reply, pool: reply + packet::lines(longest_reply) * LINE_PAYLOAD }
     }
 

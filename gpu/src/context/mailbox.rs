@@ -75,7 +75,14 @@ impl MailboxRef {
         unsafe { OnHost::new((&raw mut (*self.0).journals).cast::<u64>().add(index)) }
     }
 
-    /// Reads 32 bits of the host's signals: four doorbells, or past those the command.
+    /// A word of the host's signals.
+    #[inline(always)]
+    pub fn signals_word(self, index: usize) -> OnHost {
+        // SAFETY: the mailbox is live, and the index is within its signals, which are whole words.
+        unsafe { OnHost::new((&raw mut (*self.0).signals).cast::<u64>().add(index % (size_of::<Signals>() / 8))) }
+    }
+
+    /// Reads 32 bits of the host's signals.
     #[inline(always)]
     pub fn read_signals(self, half_word: u32) -> u32 {
         let half_word = half_word as usize % (size_of::<Signals>() / size_of::<u32>());

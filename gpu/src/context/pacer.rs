@@ -1,4 +1,4 @@
-//! When to poll after a reply.
+//! When to poll after a reply or a question, where polls do not overlap.
 //!
 //! A poll sent at once reaches the host together with the reply, so it always misses, and the next
 //! request waits for a second trip over the bus. The pacer holds the first poll back by as long as

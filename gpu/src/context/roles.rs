@@ -3,7 +3,7 @@
 //! | Role | Held by | While |
 //! |---|---|---|
 //! | [`EndpointRole`] | The supervisor's first warp, and during a request all its lanes | It serves |
-//! | [`SchedulerRole`] | The supervisor's second warp between requests, or its first lane as a flow starts | It has flows |
+//! | [`SchedulerRole`] | The supervisor's second warp between requests, or one lane as a flow starts or is cancelled | It has flows |
 //! | [`WorkerRole`] | A worker's lanes | It works |
 //!
 //! A token has no size. The loops in `kernel` make one with `unsafe`, at the place where a barrier hands the role over, and

@@ -3,10 +3,10 @@
 use core::marker::PhantomData;
 use core::slice;
 
-use dwell_shared::packet::{self, BatchRequest, Header, LINE_WORDS, PacketWord, Span};
+use dwell_shared::packet::{self, Header, LINE_WORDS, PacketWord, Span};
 use dwell_shared::steps::Atom;
 
-use super::events::Events;
+use super::{batch, events::Events, overlapped};
 use crate::collectives::array::{Kept, Slice, SliceMut};
 use crate::collectives::{block::Block, cells::Cells};
 use crate::context::on_chip::{self, field};
@@ -26,6 +26,8 @@ pub struct Call<'a> {
     pub(crate) layout: Layout,
     mailbox: MailboxRef,
     method: u32,
+    /// Whether an overlapped poll brought it.
+    has_landed: bool,
     request: PhantomData<&'a [u8]>,
 }
 
@@ -33,8 +35,9 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     /// `layout` must be the service's, and a barrier must have followed the poller's last write.
     #[inline(always)]
-    pub(crate) unsafe fn new(endpoint: EndpointRole, mailbox: MailboxRef, layout: Layout) -> Self {
-        Self { endpoint, layout, mailbox, method: field!(endpoint.request(), method).get(), request: PhantomData }
+    pub(crate) unsafe fn new(endpoint: EndpointRole, mailbox: MailboxRef, layout: Layout, has_landed: bool) -> Self {
+        let method = field!(endpoint.request(), method).get();
+        Self { endpoint, layout, mailbox, method, has_landed, request: PhantomData }
     }
 
     /// The method's place in the manifest.
@@ -121,13 +124,23 @@ impl<'a> Call<'a> {
 
     /// Makes what was written to buffers before the request visible to every lane.
     #[inline(always)]
-    pub fn acquire(&self) {
-        if hardware::lane() < WARP {
-            // The host fences between its writes to buffers and the request's words. These lanes have read those words, so
-            // after this fence they see the buffers, and the barrier passes that on to the others.
+    pub fn acquire(&self, block: &Block) {
+        // The host fences between its writes to buffers and the request's words. These lanes have read those words, or have
+        // passed a barrier since they landed. So they now see the buffers, and the next barrier passes that on to the others.
+        if self.has_landed && hardware::lane() >= block.lanes() - WARP {
+            overlapped::acquire_buffers(self.layout);
+        } else if !self.has_landed && hardware::lane() < WARP {
             hardware::bus_fence();
         }
         hardware::barrier();
+    }
+
+    /// The same for a flow's buffers, on the lane that starts it. A direct poll has acquired those already.
+    #[inline(always)]
+    pub(crate) fn acquire_for_flow(&self) {
+        if self.has_landed {
+            overlapped::acquire_buffers(self.layout);
+        }
     }
 
     /// Replies once every lane is done. With `release`, writes to buffers are published first.
@@ -135,7 +148,7 @@ impl<'a> Call<'a> {
     pub unsafe fn reply<R: Message>(self, block: &mut Block, value: R, release: bool) {
         if hardware::lane() == 0 {
             // SAFETY: the method's reply fits the reply's place, which the other lanes read only after the next barrier.
-            unsafe { write_words(on_chip::at(self.layout.reply), &value) };
+            unsafe { on_chip::at::<R>(self.layout.reply).write(value) };
         }
         // SAFETY: the first lane has just put an `R` there.
         unsafe { self.send::<R>(block, release) }
@@ -167,73 +180,59 @@ impl<'a> Call<'a> {
     /// Serves a batch, with a request to each lane at a time. `stride` must be the method's.
     #[inline(always)]
     pub unsafe fn batch<R: Message>(self, block: &mut Block, stride: usize, handler: impl Fn(*const u8) -> R) {
-        self.acquire();
-        // SAFETY: a batched request's only argument says where its requests and replies lie.
-        let BatchRequest { requests, replies, count } = unsafe { *self.value(0) };
-        block.stride(count as usize, |i| {
-            let reply = handler((requests as *const u8).wrapping_add(i * stride));
-            // SAFETY: the host leaves room for `count` replies to the device until the batch is answered.
-            unsafe { (replies as *mut R).add(i).write(reply) }
-        });
-        // SAFETY: the reply to a batch is empty.
-        unsafe { self.reply(block, (), true) }
+        self.acquire(block);
+        // SAFETY: a batched request's only argument says where its requests and replies lie, and the host leaves those to the
+        // device until the batch is answered. The reply to a batch is empty.
+        unsafe {
+            batch::serve(block.lanes(), *self.value(0), stride, handler);
+            self.reply(block, (), true);
+        }
     }
 
-    /// Sends the `R` that the first lane has put in the reply's place, with one word to a lane.
+    /// Sends the `R` that is in the reply's place, with one word to a lane. The last lanes do it, so that the first warp can
+    /// go back to polling meanwhile.
     #[inline(always)]
     unsafe fn send<R>(self, block: &mut Block, release: bool) {
         let lane = hardware::lane();
-        let mut request = self.endpoint.request().get();
+        let request = self.endpoint.request().get();
         let client = request.client.into();
-        if self.layout.has_flows() {
-            // A flow may have replied to this client since the poll began.
-            request.reply_at = self.endpoint.reply_cursor(client).get();
-        }
+        let reply_at = self.endpoint.reply_cursor(client).get();
         let header = Header { method: self.method as u16, bytes: size_of::<R>() as u16, id: request.id };
         let arrivals = block.is_lent.then(|| block.arrive());
         block.barrier();
 
         let words = packet::lines(size_of::<R>()) * LINE_WORDS;
-        // SAFETY: the reply's place has whole lines for an `R`, and the barrier has published the first lane's writes.
+        let senders = words.min(block.lanes());
+        let first_sender = block.lanes() - senders.next_multiple_of(WARP);
+        let own = lane.wrapping_sub(first_sender);
+        // SAFETY: the reply's place has whole lines for an `R`, and the barrier has published it.
         let payload = |i: usize| unsafe { on_chip::at::<u32>(self.layout.reply).add(i).read_volatile() };
         let send_word = |i: usize, payload| {
-            let word = PacketWord::new(request.reply_at.lap(i), header.side(i), payload);
-            self.mailbox.reply_word(client, request.reply_at, i).store(word.0);
+            let word = PacketWord::new(reply_at.lap(i), header.side(i), payload);
+            self.mailbox.reply_word(client, reply_at, i).store(word.0);
         };
         // This is read before the check, so that the two reads overlap.
-        let first = payload(lane % words.min(WARP));
+        let first = payload(own.min(senders - 1));
         match arrivals {
             Some(arrivals) => block.leave_unless_converged(arrivals),
             None => block.leave_if_faulted(),
         }
-        if release && lane < WARP {
+        if release && lane >= first_sender {
             // The barrier has ordered every lane's writes to buffers before this fence. The host fences after it has read the
             // reply's words, and so sees those writes.
             hardware::bus_fence();
         }
-        if lane < words.min(WARP) {
-            send_word(lane, first);
-            (lane + WARP..words).step_by(WARP).for_each(|i| send_word(i, payload(i)));
+        if own < senders {
+            send_word(own, first);
+            (own + senders..words).step_by(senders).for_each(|i| send_word(i, payload(i)));
+            self.endpoint.reply_cursor(client).set(reply_at.after(size_of::<R>()));
         }
-        if lane == 0 {
+        if !self.has_landed && lane == 0 {
             self.endpoint.pacer().update(|pacer| pacer.after_reply(hardware::cycles()));
-            self.endpoint.request_cursor(client).update(|position| position.after(request.bytes as usize));
-            self.endpoint.reply_cursor(client).set(request.reply_at.after(size_of::<R>()));
         }
         if self.layout.has_flows() {
             // The scheduler's warp replies too, and must see the new position.
             hardware::barrier();
         }
-    }
-}
-
-/// Copies a value by words, since LLVM copies 128 bytes or more one byte at a time. `to` must have room for it.
-#[inline(always)]
-unsafe fn write_words<T: Message>(to: *mut u32, value: &T) {
-    let (words, tail) = bytemuck::bytes_of(value).as_chunks();
-    // SAFETY: the words and then the tail make up one `T`, for which there is room.
-    unsafe {
-        words.iter().enumerate().for_each(|(i, word)| to.add(i).write(u32::from_le_bytes(*word)));
-        tail.iter().enumerate().for_each(|(i, byte)| to.add(words.len()).cast::<u8>().add(i).write(*byte));
     }
 }

@@ -1,4 +1,4 @@
-//! Taking requests from the rings. The first warp does it, with one word to a lane.
+//! Taking requests with one poll at a time, which any GPU can. The first warp does it, with one word to a lane.
 //!
 //! A poll is one trip over the bus. It reads as much of the *hot* client's next packet as its last one had, up to 1 KiB, and
 //! beside it all the host's signals. A request from the hot client therefore takes one trip, however many others are
@@ -6,36 +6,40 @@
 //!
 //! Between requests everything is kept in the block context, which leaves the registers to the handler.
 
-use dwell_shared::mailbox::{LEAVE, MAX_CLIENTS, RUN, Taken};
-use dwell_shared::packet::{self, EXPIRED, EXPIRES, Header, LINE_WORDS, PacketWord, SIDE_BITS};
-use dwell_shared::ring::Position;
-use dwell_shared::steps::{self, Atom};
+use core::mem::offset_of;
+
+use dwell_shared::mailbox::{MAX_CLIENTS, RUN, Signals};
+use dwell_shared::packet::{self, Header, LINE_WORDS, PacketWord};
+use dwell_shared::steps::Atom;
 use dwell_shared::tagged::PAYLOAD_BYTES;
 
+use super::intake::{self, Caller};
 use crate::collectives::warp;
 use crate::context::on_chip::{self, field};
-use crate::context::{CurrentRequest, EndpointRole, LEAVING, Layout, MailboxRef, UNPACED};
+use crate::context::{CurrentRequest, EndpointRole, Layout, MailboxRef};
 use crate::hardware;
 use crate::primitives::{Fold, WARP};
 
 /// Doorbells that one lane watches.
 const DOORBELLS: u32 = 4;
-/// The lanes that watch doorbells. The others read the command.
+/// Each lane reads half a word of the signals. These have the doorbells.
 const DOORBELL_LANES: u32 = MAX_CLIENTS as u32 / DOORBELLS;
+const COMMAND_LANE: u32 = (offset_of!(Signals, command) / size_of::<u32>()) as u32;
+const QUEUED_LANE: u32 = (offset_of!(Signals, queued) / size_of::<u32>()) as u32;
 /// Counts are 32-bit here, since a GPU takes two instructions for a `usize`.
 const LANES: u32 = WARP as u32;
 const NOBODY: u32 = u32::MAX;
 /// Loads that each lane keeps in flight for a long packet, beside its first. The warp's loads together are a *run*.
 const DEPTH: usize = 7;
 
-const _: () = assert!(DOORBELL_LANES < LANES);
+const _: () = assert!(size_of::<Signals>() == WARP * size_of::<u32>());
 
 /// What this lane saw at a poll, beside the ring.
 #[derive(Clone, Copy)]
 pub struct Signal {
-    /// Four doorbells, or the command.
+    /// Four doorbells, the command, or the count of queued leases.
     pub word: u32,
-    /// Whether the deadline had passed.
+    /// Whether the lease's end had come.
     pub expired: bool,
 }
 
@@ -45,7 +49,7 @@ pub enum Heard {
     Nothing,
     /// Another client has rung, and is now the hot one.
     Doorbell,
-    /// The deadline has passed, or the command is no longer to run.
+    /// The lease's end has come, or the command is no longer to run.
     Stop,
 }
 
@@ -56,20 +60,17 @@ fn words(bytes: u32) -> u32 {
 }
 
 /// One lane's part in polling. All 32 lanes call each method together.
-pub struct Poller {
+pub struct DirectPoller {
     endpoint: EndpointRole,
     mailbox: MailboxRef,
     layout: Layout,
     lane: u32,
-    /// The hot client, and where its next request and reply start.
-    client: u32,
-    position: Position,
-    reply_at: Position,
+    hot: Caller,
     /// Words that a poll reads.
     window: u32,
 }
 
-impl Poller {
+impl DirectPoller {
     /// Turns to the client of the last request.
     ///
     /// # Safety
@@ -79,32 +80,17 @@ impl Poller {
     pub unsafe fn new(endpoint: EndpointRole, mailbox: MailboxRef, layout: Layout) -> Self {
         let CurrentRequest { client, bytes, .. } = endpoint.request().get();
         let lane = hardware::lane() as u32;
-        let mut poller = Self {
-            endpoint,
-            mailbox,
-            layout,
-            lane,
-            client: 0,
-            position: Position(0),
-            reply_at: Position(0),
-            window: 0,
-        };
-        poller.turn_to(client.into(), words(bytes));
+        let mut poller = Self { endpoint, mailbox, layout, lane, hot: Caller::new(endpoint, client.into()), window: 0 };
+        poller.expect(words(bytes));
         poller
     }
 
+    /// Polls once, and gives this lane's word of the signals and whether a whole request came. Such a request is then in
+    /// on-chip memory, and is the endpoint's current one. `misses` is how many polls have found nothing since the last reply.
     #[inline(always)]
-    pub fn is_first_lane(&self) -> bool {
-        self.lane == 0
-    }
-
-    /// Polls once, and gives the signals and whether a whole request came. Such a request is then in on-chip memory, and is
-    /// the endpoint's current one. `misses` is how many polls have found nothing since the last reply.
-    #[inline(always)]
-    pub fn poll(&mut self, deadline: u64, misses: u32) -> (Signal, bool) {
-        let read_signal = || Signal {
-            word: self.mailbox.read_signals(self.lane.min(DOORBELL_LANES)),
-            expired: hardware::now() >= deadline,
+    pub fn poll(&mut self, misses: u32) -> (u32, bool) {
+        let read_signal = || {
+            self.mailbox.read_signals(if self.lane == QUEUED_LANE { QUEUED_LANE } else { self.lane.min(COMMAND_LANE) })
         };
         let is_long = self.window > LANES;
         let rest = if is_long { self.load_run(LANES, self.window) } else { [PacketWord(0); DEPTH] };
@@ -117,16 +103,11 @@ impl Poller {
         };
         let first_stale = if is_long { self.keep_run(rest, LANES, self.window) } else { u32::MAX };
         let Some(header) = self.accept(word, first_stale) else { return (signal, false) };
-        self.post(header, word, misses);
+        let lines = words(header.bytes.into()) / LINE_WORDS as u32;
+        let header = self.hot.check_expiry(self.mailbox, header, |lane| hardware::shuffle(word.side(), lane));
+        self.hot.post(self.endpoint, self.mailbox, header, lines);
+        field!(self.endpoint.pacer(), misses).set(misses);
         (signal, true)
-    }
-
-    #[inline(always)]
-    fn turn_to(&mut self, client: u32, expected_words: u32) {
-        self.position = self.endpoint.request_cursor(client).get();
-        self.reply_at = self.endpoint.reply_cursor(client).get();
-        self.client = client;
-        self.expect(expected_words);
     }
 
     #[inline(always)]
@@ -198,7 +179,11 @@ impl Poller {
     /// Word `index` of the hot client's next packet, if that is below `end`.
     #[inline(always)]
     fn load(&self, index: u32, end: u32, acquires: bool) -> PacketWord {
-        PacketWord(self.mailbox.request_word(self.client, self.position, index as usize).load_if(index < end, acquires))
+        PacketWord(
+            self.mailbox
+                .request_word(self.hot.client, self.hot.position, index as usize)
+                .load_if(index < end, acquires),
+        )
     }
 
     /// Puts a loaded word's payload in the request's place, and returns false if the word is below `end` and stale.
@@ -208,14 +193,7 @@ impl Poller {
             // SAFETY: no `end` is above `capacity`, which is the size of the request's place, and no handler is reading that.
             unsafe { on_chip::at::<u32>(self.layout.request).add(index as usize).write(word.payload()) };
         }
-        (index >= end) | (word.lap() == self.position.lap(index as usize))
-    }
-
-    /// Whether the hot client has rung for another request.
-    #[inline(always)]
-    pub fn has_more(&self, signal: Signal) -> bool {
-        let doorbells = hardware::shuffle(signal.word, (self.client / DOORBELLS) as usize);
-        self.position.is_behind((doorbells >> (self.client % DOORBELLS * 8)) as u8)
+        (index >= end) | (word.lap() == self.hot.position.lap(index as usize))
     }
 
     /// Judges a poll's signals, and turns to the next client whose doorbell has rung, if there is one.
@@ -226,68 +204,38 @@ impl Poller {
         for (i, doorbell) in signal.word.to_le_bytes().iter().enumerate() {
             let client = self.lane % DOORBELL_LANES * DOORBELLS + i as u32;
             let has_rung = self.endpoint.request_cursor(client).get().is_behind(*doorbell);
-            if has_rung & (client != self.client) & (self.lane < DOORBELL_LANES) {
-                nearest = nearest.min(client.wrapping_sub(self.client) % MAX_CLIENTS as u32);
+            if has_rung & (client != self.hot.client) & (self.lane < DOORBELL_LANES) {
+                nearest = nearest.min(client.wrapping_sub(self.hot.client) % MAX_CLIENTS as u32);
             }
         }
-        let must_stop = signal.expired | self.reads_command() & (u64::from(signal.word) != RUN);
+        let must_stop = signal.expired | self.command(signal.word).is_some_and(|command| command != RUN);
         if hardware::ballot(must_stop | (nearest != NOBODY)) == 0 {
             return Heard::Nothing;
         }
         let nearest = warp::fold(Fold::Min, nearest);
         if nearest != NOBODY {
-            self.turn_to((self.client + nearest) % MAX_CLIENTS as u32, LANES);
-            self.mailbox.served_client().store(self.client.into());
+            self.hot = Caller::new(self.endpoint, (self.hot.client + nearest) % MAX_CLIENTS as u32);
+            self.expect(LANES);
+            self.mailbox.served_client().store(self.hot.client.into());
         }
         if hardware::ballot(must_stop) == 0 { Heard::Doorbell } else { Heard::Stop }
     }
 
-    /// Whether the command was to leave at once.
+    /// The command, if this lane's word of the signals is that.
     #[inline(always)]
-    pub fn is_told_to_leave(&self, signal: Signal) -> bool {
-        hardware::ballot(self.reads_command() & (u64::from(signal.word) == LEAVE)) != 0
+    pub fn command(&self, word: u32) -> Option<u64> {
+        (self.lane == COMMAND_LANE).then_some(word.into())
     }
 
+    /// The same for the low half of the count of queued leases.
     #[inline(always)]
-    fn reads_command(&self) -> bool {
-        self.lane >= DOORBELL_LANES
+    pub fn queued(&self, word: u32) -> Option<u32> {
+        (self.lane == QUEUED_LANE).then_some(word)
     }
 
-    /// Tells the host that the request has been taken, and makes it the current one. `word` is this lane's from the poll.
-    ///
-    /// Every lane writes the same values, which is faster than a branch. The warp has voted since it last read them.
-    #[inline(always)]
-    fn post(&self, header: Header, word: PacketWord, misses: u32) {
-        let Header { mut method, bytes, id } = header;
-        let taken = self.mailbox.taken(self.client);
-        let note = |method| bytemuck::cast(Taken { method, reached: self.position.after(0), id });
-        if id & EXPIRES != 0 {
-            let now = steps::claim(taken, note(method), self.mailbox.clock());
-            let [low, high] = [2, 3].map(|lane| u64::from(hardware::shuffle(word.side(), lane)));
-            if hardware::ballot(now >= high << SIDE_BITS | low) != 0 {
-                method = EXPIRED;
-            }
-        }
-        taken.store(note(method));
-        hardware::taken(self.client << 16 | u32::from(self.position.0));
-        self.endpoint.request().set(CurrentRequest {
-            method: method.into(),
-            bytes: bytes.into(),
-            id,
-            client: self.client as u16,
-            reply_at: self.reply_at,
-        });
-        field!(self.endpoint.pacer(), misses).set(misses);
-    }
-
-    /// Makes [`LEAVING`] the current request. The next lease starts with the same hot client.
+    /// Ends the lease. The next one starts with the same hot client.
     #[inline(always)]
     pub fn post_leaving(&self) {
-        if self.is_first_lane() {
-            field!(self.endpoint.request(), method).set(LEAVING);
-            field!(self.endpoint.request(), client).set(self.client as u16);
-            field!(self.endpoint.pacer(), misses).set(UNPACED);
-            self.endpoint.left_at().set(hardware::now());
-        }
+        intake::post_leaving(self.endpoint, self.hot.client);
     }
 }

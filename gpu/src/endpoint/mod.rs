@@ -2,8 +2,12 @@
 //!
 //! It knows nothing of flows, or of when a lease ends.
 
+mod batch;
 pub mod call;
+pub mod direct;
 pub mod events;
-pub mod poller;
+mod intake;
+pub mod overlapped;
 pub mod profile;
 pub mod reply;
+mod seating;

@@ -15,6 +15,8 @@ use super::launch::{self, Launcher};
 use super::state::ChildId;
 use crate::context::on_chip::{Volatile, field};
 use crate::context::{self, SchedulerRole};
+use crate::hardware;
+use crate::primitives::BufferUse;
 use crate::service::Service;
 
 /// A service with `#[child]` functions. `#[service]` implements it.
@@ -122,13 +124,21 @@ impl<S: Service, A: Arguments, R: Pod, const ANYWHERE: bool> Child<S, A, R, ANYW
     ) -> Running<'a, R> {
         const ALL_SLOTS: u32 = (1 << CHILDREN) - 1;
         let record = scheduler.record(flow);
+        let used = hardware::buffer_use();
+        record.note_buffer_use(used);
+        if used == BufferUse::READ {
+            // The child may overwrite what the flow is still reading.
+            hardware::block_fence();
+        }
         let launcher = Launcher::new(scheduler);
         let held = record.held.get_volatile();
         let unfinished = record.unfinished.get_volatile();
         let method = field!(&record.request, method).get_volatile();
         let is_private = record.is_private.get_volatile();
+        let has_written = record.has_written.get_volatile();
         if held | unfinished == ALL_SLOTS {
             assert!(held != ALL_SLOTS, "a flow holds eight children at most");
+            hardware::count_buffer_use();
             return Running::none(scheduler);
         }
         let free = (held | unfinished).trailing_ones();
@@ -140,9 +150,8 @@ impl<S: Service, A: Arguments, R: Pod, const ANYWHERE: bool> Child<S, A, R, ANYW
         task.first |= if is_private { 0 } else { Task::FENCED };
 
         let awaited = self.after_slot.get().map(|slot| ChildId { slot, generation: self.after_generation });
-        let awaited = awaited.filter(|&earlier| !launch::has_finished(scheduler, earlier));
         // SAFETY: the task is that of a child of `S`, which is the running service.
-        let is_launched = AT_ONCE && awaited.is_none() && unsafe { launcher.launch::<S>(slot, &task, is_grid) };
+        let is_launched = AT_ONCE && unsafe { launcher.launch::<S>(slot, &mut task, is_grid, awaited, has_written) };
         let child = scheduler.child(slot);
         scheduler.schedule().may_wait_in_turn.set(false);
         let previous = ChildId { slot, generation: child.generation.get() };
@@ -153,10 +162,12 @@ impl<S: Service, A: Arguments, R: Pod, const ANYWHERE: bool> Child<S, A, R, ANYW
         if !is_launched {
             core::hint::cold_path();
             // The slot's previous child has finished, and so holds nothing up.
-            child.after.set(awaited.unwrap_or(previous));
+            child.set_after(awaited.unwrap_or(previous));
             child.is_grid.set(is_grid);
             launch::defer::<S>(scheduler, slot, &task);
         }
+        // What the launch has written is not the flow's.
+        hardware::count_buffer_use();
         // SAFETY: the slot is now held, for a child whose result is an `R`.
         unsafe { Running::new(scheduler, slot) }
     }

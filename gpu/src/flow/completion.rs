@@ -32,8 +32,8 @@ pub unsafe trait RunsChildren: Service {
     /// Runs one logical block. A grid's block has no state.
     unsafe fn run_child(state: Option<&mut Self>, block: &mut Block, share: Share<'_>);
 
-    /// Combines the results of a finished child.
-    unsafe fn gather(gather: Gather);
+    /// Returns whether a child has finished, and if so combines its results.
+    unsafe fn gather(gather: Gather) -> bool;
 }
 
 /// Frees the slot and the entry of a child whose result is in place. `still_busy` has the entries of the other children.
@@ -83,16 +83,27 @@ impl CompletionWatch {
         if self.busy == 0 {
             return resumable;
         }
-        let finished = hardware::ballot(task_queue::read_completions(self.count) == self.finished_at_count) & self.busy;
-        for entry in bits(finished) {
+        // A lone child's results are read in the same trip as its count.
+        let is_lone = self.busy.is_power_of_two();
+        let mut candidates = self.busy;
+        if !is_lone {
+            candidates &= hardware::ballot(task_queue::read_completions(self.count) == self.finished_at_count);
+        }
+        let mut still_busy = self.busy;
+        for entry in bits(candidates) {
             let child = self.child.shuffle(entry);
-            // The entry's lane has acquired the child's writes, and this passes them on to the others.
+            let finished_at_count = hardware::shuffle(self.finished_at_count, entry as usize);
+            // The entry's lane may have acquired the child's writes, and this passes them on to the others.
             hardware::warp_barrier();
-            // SAFETY: the child is one of `S`, and has finished.
-            unsafe { S::gather(Gather { scheduler: self.scheduler, entry, child }) };
+            let gather = Gather { scheduler: self.scheduler, entry, child, finished_at_count, is_counted: !is_lone };
+            // SAFETY: the child is one of `S`.
+            if !unsafe { S::gather(gather) } {
+                continue;
+            }
+            still_busy &= !(1 << entry);
             if self.scheduler.is_first_lane {
                 let role = self.scheduler.role;
-                finish(role, entry, child.slot(), self.busy & !finished);
+                finish(role, entry, child.slot(), still_busy);
                 if self.has_timeline {
                     cold_path();
                     let span =

@@ -1,21 +1,29 @@
-//! Combining the results of a finished child's shares.
+//! Polling one child, and combining the results of its shares once it has finished.
 
 use bytemuck::Pod;
+use dwell_shared::control_block::TAGGED_RESULT;
+use dwell_shared::tagged::{self, TaggedWord};
+use dwell_shared::task_queue;
 
 use super::ids::ChildSummary;
 use super::state::SchedulerWarp;
 use crate::collectives::warp;
+use crate::hardware;
 use crate::primitives::WARP;
 
 const LANES: u32 = WARP as u32;
 /// Results that each lane loads at once, so that the loads overlap.
 const DEPTH: u32 = 5;
 
-/// A finished child, whose results the warp has acquired.
+/// A child that may have finished.
 pub struct Gather {
     pub(super) scheduler: SchedulerWarp,
     pub(super) entry: u32,
     pub(super) child: ChildSummary,
+    /// Its entry's count of completions once it has finished.
+    pub(super) finished_at_count: u32,
+    /// Whether the warp has acquired that count already.
+    pub(super) is_counted: bool,
 }
 
 impl Gather {
@@ -25,38 +33,54 @@ impl Gather {
         self.child.number()
     }
 
-    /// Combines the results in an order that depends only on how many there are, and keeps the outcome in the child's slot.
+    /// Whether all its shares are complete. If so, the warp sees what they have published.
+    #[inline(always)]
+    pub fn is_complete(&self) -> bool {
+        let count = self.scheduler.role.control_block().completions(self.entry);
+        self.is_counted || hardware::ballot(task_queue::read_completions(count) != self.finished_at_count) == 0
+    }
+
+    /// Returns whether the child has finished. If so it has combined the results, in an order that depends only on how many
+    /// there are, and kept the outcome in the child's slot.
     ///
     /// # Safety
     ///
     /// `R` must be the child's result.
     #[inline(always)]
-    pub unsafe fn with<R: Pod>(self, combine: impl Fn(R, R) -> R) {
+    pub unsafe fn with<R: Pod>(self, combine: impl Fn(R, R) -> R) -> bool {
         let role = self.scheduler.role;
         let slot = self.child.slot();
+        let is_tagged = size_of::<R>() <= TAGGED_RESULT;
         // A child that was cancelled has no handle, and may have no results.
         if role.record(slot.flow()).held.get() & slot.bit() == 0 {
-            return;
+            return self.is_complete();
+        } else if !is_tagged && !self.is_complete() {
+            return false;
         }
         let shares = self.child.shares();
         let lane = self.scheduler.lane();
-        let control_block = role.control_block();
-        // SAFETY: every share wrote an `R` before it was counted, and the scheduler has acquired the count.
-        let result = |share: u32| unsafe { control_block.result(self.entry, share.min(shares - 1)).cast::<R>().read() };
 
         // Each lane combines the shares whose number is its own, modulo 32.
         let mut value = R::zeroed();
-        let mut first = lane;
-        while first < shares {
-            let loaded: [R; DEPTH as usize] = core::array::from_fn(|i| result(first + i as u32 * LANES));
-            for (i, &other) in loaded.iter().enumerate() {
-                match first + i as u32 * LANES {
+        let mut start = 0;
+        while start < shares {
+            let share = |i: usize| start + lane + i as u32 * LANES;
+            // SAFETY: the result is an `R`, and the count has been acquired unless it is tagged.
+            let loaded: [_; DEPTH as usize] =
+                core::array::from_fn(|i| unsafe { self.result::<R>(share(i).min(shares - 1)) });
+            // The count is read behind the results, in the same trip. The user's code must see no stale result.
+            if is_tagged && !self.is_complete() | (hardware::ballot(loaded.iter().any(|(_, is_fresh)| !is_fresh)) != 0)
+            {
+                return false;
+            }
+            for (i, &(other, _)) in loaded.iter().enumerate() {
+                match share(i) {
                     share if share == lane => value = other,
                     share if share < shares => value = combine(value, other),
                     _ => {}
                 }
             }
-            first += DEPTH * LANES;
+            start += DEPTH * LANES;
         }
         for step in (0..const { WARP.ilog2() }).map(|level| 1 << level) {
             let other = warp::shuffle(value, (lane + step) as usize);
@@ -68,5 +92,21 @@ impl Gather {
             // SAFETY: `Child::new` has checked that an `R` fits, and the flow reads it only in a later turn.
             unsafe { role.child(slot).result.get().cast::<R>().write(value) };
         }
+        true
+    }
+
+    /// One share's result, and whether that has arrived. A large one must be an `R` whose count has been acquired.
+    #[inline(always)]
+    unsafe fn result<R: Pod>(&self, share: u32) -> (R, bool) {
+        let role = self.scheduler.role;
+        if size_of::<R>() > TAGGED_RESULT {
+            // SAFETY: every share wrote an `R` before it was counted.
+            return (unsafe { role.control_block().result(self.entry, share).cast::<R>().read() }, true);
+        }
+        let tag = role.child(self.child.slot()).tag.get();
+        let words = role.control_block().tagged_result(self.entry, share).read_pair().map(TaggedWord);
+        let mut payloads = words.iter().map(|word| word.payload());
+        let result = tagged::map_payloads(R::zeroed(), |_| payloads.next().unwrap_or_default());
+        (result, (words[0].tag() == tag) & (words[1].tag() == tag))
     }
 }

@@ -145,8 +145,8 @@ impl<'a, S: Service> Flow<'a, S> {
         let mut running = self.try_launch::<true, _, _, _>(&child);
         poll_fn(move |_| {
             if running.slot().is_none() {
-                core::hint::cold_path();
-                running = self.try_launch::<false, _, _, _>(&child);
+                // A long chain comes here for every child.
+                running = self.try_launch::<true, _, _, _>(&child);
             }
             match running.slot() {
                 Some(_) => Poll::Ready(core::mem::replace(&mut running, Running::none(self.scheduler))),

@@ -138,15 +138,16 @@ pub fn bits(mut mask: u32) -> impl Iterator<Item = u32> {
     })
 }
 
-/// A running child's slot in 8 bits, its shares in 10 and then its number, so that one shuffle moves all three.
+/// A running child's slot in 8 bits, its shares less one in 9, the entry that it awaits in 5, and then its number. One shuffle
+/// moves them all.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct ChildSummary(u32);
 
 impl ChildSummary {
     #[inline(always)]
-    pub fn new(slot: ChildSlot, shares: u32, number: u32) -> Self {
-        Self(slot.0 | shares << 8 | number << 18)
+    pub fn new(slot: ChildSlot, shares: u32, awaited: u32, number: u32) -> Self {
+        Self(slot.0 | (shares - 1) << 8 | awaited << 17 | number << 22)
     }
 
     #[inline(always)]
@@ -156,12 +157,18 @@ impl ChildSummary {
 
     #[inline(always)]
     pub fn shares(self) -> u32 {
-        self.0 >> 8 & 0x3ff
+        (self.0 >> 8 & 0x1ff) + 1
+    }
+
+    /// The entry that it awaits, or else its own.
+    #[inline(always)]
+    pub fn awaited(self) -> u32 {
+        self.0 >> 17 & 0x1f
     }
 
     #[inline(always)]
     pub fn number(self) -> u32 {
-        self.0 >> 18
+        self.0 >> 22
     }
 
     /// The one that the warp's lane `from` has.

@@ -8,7 +8,6 @@ pub mod arguments;
 pub mod callback;
 pub mod child;
 pub mod completion;
-pub mod forecast;
 pub mod gather;
 pub mod handle;
 pub mod ids;

@@ -1,10 +1,11 @@
 //! The requests that concern flows: starting one, reading the arguments that only flows take, and cancelling one.
 //!
-//! These run during a call, when the scheduler's warp waits in the dispatch like any other. So the first lane has its role.
+//! These run during a call, when the scheduler's warp waits in the dispatch like any other. So any one lane can have its role.
 
 use core::slice;
 
 use dwell_shared::control_block::MAX_MESSAGE;
+use dwell_shared::mailbox::LeaseParams;
 use dwell_shared::packet::{CANCEL, EXPIRED, MAX_IDS, Span};
 
 use super::callback::Callback;
@@ -14,13 +15,14 @@ use super::state::{Asking, FUTURE_BYTES, FlowStage};
 use super::{launch, turn};
 use crate::collectives::{array::Slice, block::Block};
 use crate::context::on_chip::{self, field};
-use crate::context::{SchedulerRole, UNPACED};
+use crate::context::{self, SchedulerRole, UNPACED};
 use crate::endpoint::call::Call;
 use crate::hardware;
-use crate::primitives::Chunk;
+use crate::primitives::{Chunk, WARP};
 use crate::service::Message;
 
-/// Puts a new flow in a free record, and gives it its first turn. It replies later.
+/// Puts a new flow in a free record, and gives it its first turn. It replies later. `has_stashed` says that [`stash_slice`]
+/// came before.
 ///
 /// # Safety
 ///
@@ -35,11 +37,21 @@ pub unsafe fn start_flow<'a, S: 'a, F: Future>(
     service: &S,
     block: &mut Block,
     has_buffers: bool,
+    has_stashed: bool,
     make: impl FnOnce(Flow<'a, S>, &Call<'a>) -> F,
 ) {
     // `#[service]` has checked these at the user's own line.
     const { assert!(size_of::<F>() <= FUTURE_BYTES && align_of::<F>() <= 16 && size_of::<F::Output>() <= MAX_MESSAGE) };
     if hardware::lane() == 0 {
+        // The flow keeps its own time, and has not replied yet.
+        call.endpoint.profiler().started_at().set(0);
+        field!(call.endpoint.pacer(), misses).set(UNPACED);
+    }
+    // A fence in the first warp would wait for its polls.
+    if hardware::lane() == WARP {
+        if has_buffers {
+            call.acquire_for_flow();
+        }
         // SAFETY: the service has flows, and its other lanes wait at the barrier below.
         let scheduler = unsafe { SchedulerRole::assume() };
         let schedule = scheduler.schedule();
@@ -55,25 +67,22 @@ pub unsafe fn start_flow<'a, S: 'a, F: Future>(
         // A handle that an earlier flow forgot may still hold a slot.
         record.held.set(0);
         record.is_private.set(!has_buffers);
+        record.has_written.set(has_stashed);
         record.reply_bytes.set(size_of::<F::Output>() as u8);
         record.question.stage.set(Asking::No);
-        record.started_at.set(scheduler.profiler().started_at().take());
+        if context::watch() & LeaseParams::TIMES != 0 {
+            record.started_at.set(hardware::now());
+        }
         schedule.live.set(live.union(FlowSet::only(id)));
         schedule.due.set(due.union(FlowSet::only(id)));
-        // SAFETY: the record is this flow's until its reply, and the future fits it. The poller's loads have acquired the
-        // flow's buffers.
+        // SAFETY: the record is this flow's until its reply, and the future fits it.
         unsafe {
+            hardware::count_buffer_use();
             record.future.get().cast::<F>().write(make(Flow::new(scheduler, id), &call));
             turn::poll_future::<F>(record, core::ptr::from_ref(service).cast());
         }
-        let is_alone = live.is_empty();
-        schedule.may_wait_in_turn.set(is_alone);
+        schedule.may_wait_in_turn.set(live.is_empty());
         schedule.reads_in_turn.set(0);
-        schedule.forecast.note_start(is_alone);
-        call.endpoint.request_cursor(request.client.into()).update(|position| position.after(request.bytes as usize));
-        if !is_alone {
-            field!(call.endpoint.pacer(), misses).set(UNPACED);
-        }
     }
     block.sync();
 }
@@ -150,6 +159,8 @@ fn cancel(scheduler: SchedulerRole, client: u16, id: u32) {
         if request.client == client && request.id % MAX_IDS as u32 == id {
             let has_future = matches!(record.stage.get(), FlowStage::Running | FlowStage::Cancelling);
             record.stage.set(if has_future { FlowStage::Cancelling } else { FlowStage::Cancelled });
+            // Nothing will take its children's results, which may now never come.
+            record.held.set(0);
             schedule.due.update(|due| due.union(FlowSet::only(flow)));
             launch::cancel_children(scheduler, flow);
         }

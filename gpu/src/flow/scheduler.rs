@@ -186,7 +186,6 @@ impl<S: PollsFlows> Scheduler<'_, S> {
         if i == 0 {
             cursor.set(position.after(header.bytes.into()));
             role.schedule().live.set(self.live);
-            role.schedule().forecast.note_reply();
             if context::watch() & LeaseParams::TIMES != 0 {
                 let span = TimelineSpan { kind: TimelineSpan::FLOW, track: flow.number() as u8, number: method as u16 };
                 // SAFETY: the layout is the service's, and the dispatch accepted this method.

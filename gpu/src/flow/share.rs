@@ -6,14 +6,16 @@ use core::marker::PhantomData;
 use core::ops::Range;
 
 use bytemuck::Pod;
-use dwell_shared::control_block::{ChildResult, MAX_SHARES};
-use dwell_shared::task_queue::{self, Task};
+use dwell_shared::control_block::{ChildResult, MAX_SHARES, TAGGED_RESULT};
+use dwell_shared::tagged::{self, TaggedWord};
+use dwell_shared::task_queue::{self, DeviceAtom, Task};
 
 use super::arguments::Arguments;
 use super::worker_state::NONE;
 use crate::collectives::block::Block;
 use crate::context::{ControlBlockRef, WorkerRole};
 use crate::hardware;
+use crate::primitives::BufferUse;
 
 /// Which of a child's logical blocks this is.
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +51,8 @@ impl Part {
 pub struct Assignment {
     /// The child's entry in the task queue.
     pub entry: u32,
+    /// The tag of its results.
+    pub tag: u32,
     pub part: Part,
     /// The results of this block's earlier logical blocks of the child, combined.
     pub partial: *mut ChildResult,
@@ -64,13 +68,19 @@ impl Assignment {
         let entry = state.entry.get();
         let index = state.index.get();
         let count = state.task[Task::BLOCKS_WORD].get();
-        let first_worker = state.task[Task::FIRST_WORD].get() % MAX_SHARES as u32;
-        let own = hardware::block() as u32 - 1;
-        let first_index = own + if own < first_worker { shares } else { 0 } - first_worker;
+        let first_index = first_index(state.task[Task::FIRST_WORD].get(), shares);
         // With a branch, the reads would not overlap.
         let index = core::hint::select_unpredictable(index == NONE, first_index, index);
-        Self { entry, part: Part { index, count }, partial: state.partial(entry) }
+        Self { entry, tag: state.tag.get(), part: Part { index, count }, partial: state.partial(entry) }
     }
+}
+
+/// The number of this worker's first logical block, given a task's `first`. It has no share unless the child has such a block.
+#[inline(always)]
+pub fn first_index(first: u32, shares: u32) -> u32 {
+    let first_worker = first % MAX_SHARES as u32;
+    let own = hardware::block() as u32 - 1;
+    own + if own < first_worker { shares } else { 0 } - first_worker
 }
 
 /// One logical block of a child, ready to run.
@@ -123,17 +133,22 @@ impl Share<'_> {
         combine: impl Fn(R, R) -> R,
     ) {
         hardware::running(self.assignment.entry, self.assignment.part.index);
+        hardware::count_buffer_use();
         // SAFETY: the flow put arguments of these types into the task.
         let arguments = unsafe { A::take(self.task().arguments.as_ptr().cast()) };
         let mut result = child(block, self.assignment.part, arguments);
         block.converge();
+        let may_have_written = hardware::buffer_use() == BufferUse::WRITTEN;
         if hardware::lane() != 0 {
             return;
         }
-        let Assignment { entry, part, partial } =
+        let Assignment { entry, tag, part, partial } =
             self.worker.map_or(self.assignment, |worker| Assignment::chosen_by(worker, self.shares));
         let has_result = size_of::<R>() > 0;
-        let publishes = has_result | (self.task().first & Task::FENCED != 0);
+        let is_tagged = size_of::<R>() <= TAGGED_RESULT;
+        // An earlier logical block may have taken another path through the child.
+        let may_have_written = may_have_written | (part.index >= self.shares);
+        let publishes = !is_tagged | may_have_written & (self.task().first & Task::FENCED != 0);
         let mut share = part.index;
         if has_result && part.index >= self.shares {
             // SAFETY: this lane wrote an `R` there after the block's previous logical block of this child.
@@ -144,7 +159,10 @@ impl Share<'_> {
             // SAFETY: only this lane uses the place, and `Child::new` has checked that an `R` fits it.
             return unsafe { partial.cast::<R>().write(result) };
         }
-        if has_result {
+        if is_tagged && has_result {
+            let words = [0, 1].map(|i| TaggedWord::new(tag, tagged::payload_of(&result, i)).0);
+            self.control_block.tagged_result(entry, share).store_pair(words);
+        } else if has_result {
             // SAFETY: each share has a place of its own, which the scheduler reads only once the count is full.
             unsafe { self.control_block.result(entry, share).cast::<R>().write(result) };
         }

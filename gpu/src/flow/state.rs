@@ -25,12 +25,11 @@ use dwell_shared::control_block::{CHILDREN, ChildResult, MAX_FLOWS};
 use dwell_shared::packet::WRITES_HOST;
 use dwell_shared::task_queue::{ENTRIES, QueuePosition};
 
-use super::forecast::Forecast;
 use super::ids::{ChildSlot, ChildSummary, FlowId, FlowSet};
 use crate::context::on_chip::{self, field};
-use crate::context::{CurrentRequest, EndpointRole, FLOW_RECORD_BYTES, Layout, Pacer, SCHEDULE_BYTES, SchedulerRole};
+use crate::context::{CurrentRequest, FLOW_RECORD_BYTES, Layout, Pacer, SCHEDULE_BYTES, SchedulerRole};
 use crate::hardware;
-use crate::primitives::{Chunk, WARP};
+use crate::primitives::{BufferUse, Chunk, WARP};
 
 /// The room for a flow's future: its arguments, and what it holds across an `await`.
 pub const FUTURE_BYTES: usize = 1536;
@@ -59,7 +58,10 @@ pub struct Schedule {
     pub may_wait_in_turn: Cell<bool>,
     /// How often this turn has read the service's state. It is zero between turns.
     pub reads_in_turn: Cell<u8>,
-    pub forecast: Forecast,
+    _gap: [Cell<u8>; 6],
+    /// A bit for each entry that a running child may be waiting for. It can have more, and then a launch works it out afresh.
+    pub awaited: Cell<u32>,
+    _long_gap: [Cell<u32>; 2],
     pub running: [RunningChild; ENTRIES],
     /// When each entry's child was launched, for the timeline.
     pub launched_at: [Cell<u64>; ENTRIES],
@@ -131,6 +133,8 @@ pub struct FlowRecord {
     /// Whether it has no buffers, so that it has no writes to publish.
     pub is_private: Cell<bool>,
     pub reply_bytes: Cell<u8>,
+    /// Whether it may have written a buffer since its last fence, in an earlier turn or before its last launch.
+    pub has_written: Cell<bool>,
     /// When it started, if the service is being profiled.
     pub started_at: Cell<u64>,
     pub question: Question,
@@ -142,16 +146,24 @@ pub struct FlowRecord {
 }
 
 impl FlowRecord {
+    /// Notes what the flow has done to buffers since `hardware::count_buffer_use`.
+    #[inline(always)]
+    pub fn note_buffer_use(&self, used: BufferUse) {
+        if used == BufferUse::WRITTEN {
+            self.has_written.set(!self.is_private.get());
+        }
+    }
+
     /// Publishes the flow's writes and its finished children's, before it speaks to the host.
     #[inline(always)]
     pub fn publish(&self) {
         let id = field!(&self.request, id).get();
-        let is_private = self.is_private.get();
+        let has_written = self.has_written.get();
         if id & WRITES_HOST != 0 {
             // The host fences after it has read a reply or a question, and so sees what came before this fence.
             hardware::bus_fence();
-        } else if !is_private {
-            // The host reads device memory only through the GPU, and the wider fence takes half a microsecond.
+        } else if has_written {
+            // The host reads device memory only through the GPU, where the children have published their writes already.
             hardware::device_fence();
         }
     }
@@ -188,16 +200,40 @@ pub struct ChildRecord {
     pub result: UnsafeCell<ChildResult>,
     /// How many children the slot has had.
     pub generation: Cell<u32>,
-    /// The child that it waits for, while it waits.
-    pub after: Cell<ChildId>,
+    /// Once it has been launched, the tag of its results. Until then, the generation of the child that it waits for.
+    pub tag: Cell<u32>,
+    /// The slot of the child that it waits for, while it waits.
+    after_slot: Cell<u8>,
+    /// Its entry in the task queue, or [`UNLAUNCHED`].
+    pub entry: Cell<u8>,
+    _gap: [Cell<u8>; 2],
     /// Its number among the service's children.
     pub number: Cell<u16>,
     pub is_grid: Cell<bool>,
 }
 
+/// Stands for the entry of a child that waits for its launch.
+pub const UNLAUNCHED: u8 = u8::MAX;
+
+impl ChildRecord {
+    /// Notes that it waits for its launch, which must follow another child.
+    #[inline(always)]
+    pub fn set_after(&self, earlier: ChildId) {
+        self.entry.set(UNLAUNCHED);
+        self.after_slot.set(earlier.slot.number() as u8);
+        self.tag.set(earlier.generation);
+    }
+
+    /// What [`set_after`](Self::set_after) was given.
+    #[inline(always)]
+    pub fn after(&self) -> ChildId {
+        // SAFETY: the number is that of a slot, or the 0 that the record started with.
+        ChildId { slot: unsafe { ChildSlot::from_number(self.after_slot.get().into()) }, generation: self.tag.get() }
+    }
+}
+
 /// One child among all that a slot has had.
 #[derive(Clone, Copy)]
-#[repr(C)]
 pub struct ChildId {
     pub slot: ChildSlot,
     pub generation: u32,
@@ -220,13 +256,6 @@ impl SchedulerRole {
     pub(crate) fn child(self, slot: ChildSlot) -> &'static ChildRecord {
         &self.record(slot.flow()).children[slot.number() as usize % CHILDREN]
     }
-}
-
-/// The one part of the schedule that the poller shares, if the service has flows.
-#[inline(always)]
-pub fn forecast(_: EndpointRole, layout: Layout) -> Option<&'static Forecast> {
-    // SAFETY: a service with flows has a schedule after its header, all cells, and zeroed in the first lease.
-    layout.has_flows().then(|| &unsafe { &*on_chip::at::<Schedule>(Layout::ROLE_STATE) }.forecast)
 }
 
 /// The scheduler's role as a whole warp holds it. Every lane reads, the first lane writes, and warp barriers lie between.
@@ -262,8 +291,8 @@ mod tests {
     #[test]
     fn the_schedulers_state_keeps_the_layout_of_wire_version_1() {
         assert_eq!(
-            layout!(Schedule: next_task busy waiting_count live due asking may_wait_in_turn forecast running launched_at waiting),
-            [0, 8, 12, 16, 20, 24, 28, 32, 48, 304, 560, 816]
+            layout!(Schedule: next_task busy waiting_count live due asking may_wait_in_turn awaited running launched_at waiting),
+            [0, 8, 12, 16, 20, 24, 28, 36, 48, 304, 560, 816]
         );
         assert_eq!(layout!(RunningChild: finished_at_count summary), [0, 4, 8]);
         assert_eq!(
@@ -274,8 +303,7 @@ mod tests {
             layout!(Question: pacer address number outcome stage is_awaited question_words answer_words),
             [0, 16, 24, 28, 32, 33, 34, 35, 48]
         );
-        assert_eq!(layout!(ChildRecord: result generation after number is_grid), [0, 32, 36, 44, 46, 48]);
-        assert_eq!(layout!(ChildId: slot generation), [0, 4, 8]);
+        assert_eq!(layout!(ChildRecord: result generation number is_grid), [0, 32, 44, 46, 48]);
         let stages = [FlowStage::Running, FlowStage::Cancelling, FlowStage::Returned, FlowStage::Cancelled];
         assert_eq!(stages.map(|stage| stage as u32), [0, 1, 2, 3]);
         assert_eq!([Asking::No, Asking::Unsent, Asking::Sent, Asking::Answered].map(|stage| stage as u8), [0, 1, 2, 3]);

@@ -13,6 +13,7 @@ use super::waker;
 use crate::context::SchedulerRole;
 use crate::context::on_chip::{Volatile, field};
 use crate::endpoint::call::Call;
+use crate::hardware;
 
 /// The code of a service's flows. `#[service]` implements it.
 ///
@@ -77,10 +78,13 @@ impl<'a> Turn<'a> {
     /// `_make` must be what started the flow. It only names the future's type.
     #[inline(always)]
     pub unsafe fn poll<S: 'a, F: Future>(self, _make: impl FnOnce(Flow<'a, S>, &Call<'a>) -> F) {
+        hardware::count_buffer_use();
         if self.is_cancelled {
             // SAFETY: the record holds an `F`, and the new stage keeps it from being used again.
             unsafe { self.record.future.get().cast::<F>().drop_in_place() };
+            self.record.note_buffer_use(hardware::buffer_use());
             self.record.stage.set(FlowStage::Cancelled);
+            // Its destructors may have launched children, and forgotten their handles.
             self.record.held.set(0);
         } else {
             // SAFETY: the flow is running, and its record holds an `F`.
@@ -107,4 +111,5 @@ pub unsafe fn poll_future<F: Future>(record: &FlowRecord, state: *const ()) {
         }
         record.stage.set(FlowStage::Returned);
     }
+    record.note_buffer_use(hardware::buffer_use());
 }

@@ -8,7 +8,7 @@ use dwell_shared::task_queue::{ENTRIES, QueuePosition, TASK_WORDS};
 use super::agreement::Consent;
 use crate::context::{FLOW_RECORD_BYTES, Layout, SCHEDULE_BYTES, WorkerRole, on_chip};
 
-/// In `entry`, the lease is over. In `index`, the worker's first logical block of a new child.
+/// In `entry`, the lease is over. In `index` or as a next block, the worker's first logical block of a child.
 pub const NONE: u32 = u32::MAX;
 
 const _: () = assert!(size_of::<WorkerState>() <= SCHEDULE_BYTES + FLOW_RECORD_BYTES);
@@ -23,7 +23,7 @@ pub struct WorkerState {
     /// A bit for each entry whose child this worker has logical blocks left of.
     pub unfinished: Cell<u32>,
     _gap: [Cell<u32>; 9],
-    /// For each such entry, the next of those logical blocks, and a gap.
+    /// For each such entry, the next of those logical blocks. A child that has none yet awaits another, which follows.
     next_blocks: [[Cell<u32>; 2]; ENTRIES],
     _long_gap: [Cell<u32>; 280],
     /// The chosen task, as its payloads.
@@ -34,6 +34,8 @@ pub struct WorkerState {
     pub index: Cell<u32>,
     /// The last entry that it went back to.
     pub resumed: Cell<u32>,
+    /// The tag of the chosen task's words.
+    pub tag: Cell<u32>,
     /// For each entry, the combined results of the logical blocks that it has run.
     partials: [UnsafeCell<ChildResult>; ENTRIES],
     /// Only the first lane uses it, and each lease makes it afresh.
@@ -44,6 +46,12 @@ impl WorkerState {
     #[inline(always)]
     pub fn next_block(&self, entry: u32) -> &Cell<u32> {
         &self.next_blocks[entry as usize % ENTRIES][0]
+    }
+
+    /// What an entry's child awaits, if the worker has not begun it.
+    #[inline(always)]
+    pub fn awaited(&self, entry: u32) -> &Cell<u32> {
+        &self.next_blocks[entry as usize % ENTRIES][1]
     }
 
     #[inline(always)]

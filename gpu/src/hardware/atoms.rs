@@ -26,6 +26,13 @@ impl OnDevice {
     pub fn read(self) -> u64 {
         self.load(Ordering::Relaxed)
     }
+
+    /// Reads it and the next word, each relaxed. It is the first of an aligned pair.
+    #[inline(always)]
+    pub fn read_pair(self) -> [u64; 2] {
+        // SAFETY: `new` requires that both words of such a pair are valid.
+        unsafe { super::device_load_pair(self.0) }
+    }
 }
 
 impl OnHost {
@@ -39,6 +46,11 @@ impl OnHost {
     #[inline(always)]
     pub fn read(self) -> u64 {
         self.load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> *const u64 {
+        self.0
     }
 
     /// Reads the word if it is `wanted`, and otherwise gives 0. It has no branch, so that a run of such loads overlaps.

@@ -12,6 +12,8 @@ mod compiler;
 #[path = "nvvm/mod.rs"]
 mod compiler;
 #[cfg(target_os = "cuda")]
+mod fetches;
+#[cfg(target_os = "cuda")]
 mod float_methods;
 #[cfg(target_os = "cuda")]
 mod grid;
@@ -26,6 +28,9 @@ mod unchecked;
 
 #[cfg(not(target_feature = "compute_70"))]
 pub use core::sync::atomic;
+
+/// Whether lanes take turns on a CPU, so that spinning only wastes time.
+pub const IS_SIMULATED: bool = cfg!(not(target_os = "cuda"));
 
 pub use self::atoms::{OnDevice, OnHost};
 #[cfg(target_feature = "compute_70")]

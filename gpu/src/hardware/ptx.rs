@@ -8,7 +8,10 @@ use core::arch::asm;
 
 pub use super::arithmetic::*;
 use super::compiler::{barrier_sync, intrinsic, redux, sm};
-pub use super::compiler::{begin, in_buffer, may_have_used_arrays, on_chip, on_chip_arrays};
+pub use super::compiler::{
+    begin, buffer_use, count_buffer_use, in_buffer, may_have_used_arrays, on_chip, on_chip_arrays,
+};
+pub use super::fetches::*;
 pub use super::grid::*;
 pub use super::racy::*;
 pub use super::unchecked::*;
@@ -96,10 +99,15 @@ pub fn cycles() -> u32 {
     compute!("mov.u32 {}, %clock;", reg32)
 }
 
-/// Waits until `count` cycles have passed since `start`.
+/// Waits until `count` cycles have passed since `start`, and gives the cycle then.
 #[inline(always)]
-pub fn wait_cycles(start: u32, count: u32) {
-    while cycles().wrapping_sub(start) < count {}
+pub fn wait_cycles(start: u32, count: u32) -> u32 {
+    loop {
+        let now = cycles();
+        if now.wrapping_sub(start) >= count {
+            return now;
+        }
+    }
 }
 
 /// As the first statement of a loop, has the builder keep LLVM from hoisting code out of it.
@@ -148,6 +156,13 @@ pub fn device_fence() {
     unsafe { asm!("fence.acq_rel.gpu;", options(nostack)) }
 }
 
+/// Keeps this lane's later accesses from overtaking its earlier loads, which takes no trip to memory.
+#[inline(always)]
+pub fn block_fence() {
+    // SAFETY: a fence touches no memory.
+    unsafe { asm!("fence.acq_rel.cta;", options(nostack)) }
+}
+
 /// Reads a word of device memory, and acquires what other blocks released before it. That costs far
 /// less than a fence. `from` must be valid and aligned.
 #[inline(always)]
@@ -156,6 +171,20 @@ pub unsafe fn device_acquire(from: *const u64) -> u64 {
     // SAFETY: the instruction reads only the word at `from`, which is valid and aligned.
     unsafe { asm!("ld.acquire.gpu.global.u64 {}, [{}];", out(reg64) word, in(reg64) from, options(nostack)) };
     word
+}
+
+/// Reads two words of device memory, each relaxed. `from` must be valid, and aligned to both.
+#[inline(always)]
+pub unsafe fn device_load_pair(from: *const u64) -> [u64; 2] {
+    let (first, second);
+    // SAFETY: the instruction reads only the 16 bytes at `from`, which are valid and aligned.
+    unsafe {
+        asm!(
+            "ld.relaxed.gpu.global.v2.u64 {{{}, {}}}, [{}];",
+            out(reg64) first, out(reg64) second, in(reg64) from, options(nostack),
+        );
+    }
+    [first, second]
 }
 
 /// Writes two words of device memory, each relaxed. `to` must be valid, and aligned to both.
@@ -206,6 +235,20 @@ pub unsafe fn bus_load_if(wanted: bool, from: *const u64, acquires: bool) -> u64
     word
 }
 
+/// Reads two words of host memory, each relaxed. `from` must be valid, and aligned to both.
+#[inline(always)]
+pub unsafe fn bus_load_pair(from: *const u64) -> [u64; 2] {
+    let (first, second);
+    // SAFETY: the instruction reads only the 16 bytes at `from`, which are valid and aligned.
+    unsafe {
+        asm!(
+            "ld.relaxed.sys.global.v2.u64 {{{}, {}}}, [{}];",
+            out(reg64) first, out(reg64) second, in(reg64) from, options(nostack),
+        );
+    }
+    [first, second]
+}
+
 /// Reads half a word of host memory, relaxed. `from` must be aligned, and its whole word valid.
 #[inline(always)]
 pub unsafe fn bus_load_half(from: *const u32) -> u32 {
@@ -240,22 +283,6 @@ pub unsafe fn add_f64(to: *mut f64, value: f64) -> f64 {
     old
 }
 
-/// Starts a copy from device memory to on-chip memory. Both must be valid until [`await_fetches`].
-#[inline(always)]
-pub unsafe fn fetch(to: *mut Chunk, from: *const Chunk) {
-    // SAFETY: the instruction moves one chunk, and both addresses stay valid until it has been awaited.
-    unsafe {
-        if sm() < 80 {
-            return to.write(from.read());
-        }
-        asm!(
-            "cvta.to.shared.u64 {0}, {0};",
-            "cp.async.cg.shared.global [{0}], [{1}], 16;",
-            inout(reg64) to => _, in(reg64) from, options(nostack),
-        );
-    }
-}
-
 /// Copies from on-chip memory to device memory, which LLVM would do in two halves. Both must be valid.
 #[inline(always)]
 pub unsafe fn stash(to: *mut Chunk, from: *const Chunk) {
@@ -268,15 +295,6 @@ pub unsafe fn stash(to: *mut Chunk, from: *const Chunk) {
             from = inout(reg64) from => _, to = in(reg64) to, low = out(reg64) _, high = out(reg64) _,
             options(nostack),
         );
-    }
-}
-
-/// Waits for this lane's fetches.
-#[inline(always)]
-pub fn await_fetches() {
-    if sm() >= 80 {
-        // SAFETY: waiting touches no memory.
-        unsafe { asm!("cp.async.wait_all;", options(nostack)) }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use core::arch::{asm, global_asm};
 
-use crate::primitives::{Chunk, Fold};
+use crate::primitives::{BufferUse, Chunk, Fold};
 
 global_asm!(".extern .shared .align 16 .b8 dwell_on_chip[];");
 
@@ -42,6 +42,15 @@ unsafe extern "C" {
     /// place in the code, so all lanes get the same answer.
     #[link_name = "__dwell_may_have_used_arrays"]
     pub safe fn may_have_used_arrays() -> bool;
+
+    /// Marks the place after which [`buffer_use`] counts.
+    #[link_name = "__dwell_count_buffer_use"]
+    pub safe fn count_buffer_use();
+
+    /// The most that any path from that mark to here does to memory that is neither on chip nor on the stack. The builder works
+    /// that out for each place in the code.
+    #[link_name = "__dwell_buffer_use"]
+    pub safe fn buffer_use() -> BufferUse;
 }
 
 /// Reduces over the lanes in `mask`. It needs sm_80.

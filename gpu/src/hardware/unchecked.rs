@@ -21,9 +21,10 @@ pub fn access<T>(address: *mut T, _access: Access<'_>) -> *mut T {
 #[inline(always)]
 pub fn taken(_place: u32) {}
 
-/// Notes that a child has been launched in this entry of the task queue.
+/// Notes that a child has been launched in this entry of the task queue, to start after the child in another, or in the same
+/// if it waits for none.
 #[inline(always)]
-pub fn launched(_entry: u32) {}
+pub fn launched(_entry: u32, _awaited: u32) {}
 
 /// Notes that this block is about to run one of that child's logical blocks.
 #[inline(always)]

@@ -28,7 +28,7 @@ pub unsafe fn run_grid<S: RunsChildren>(grid: GridParams) {
     let mut part = Part { index: hardware::block() as u32, count: grid.task.blocks };
     while part.index < part.count {
         // A grid takes no requests, so the request's place holds its partial result.
-        let assignment = Assignment { entry: grid.entry, part, partial: on_chip::at(layout.request) };
+        let assignment = Assignment { entry: grid.entry, tag: grid.tag, part, partial: on_chip::at(layout.request) };
         part.index += grid.shares;
         // SAFETY: the task and that place outlive the share, and the task is of a child of `S` that needs no state.
         unsafe { S::run_child(None, &mut block, Share::new(&grid.task, grid.shares, control_block, assignment, None)) };

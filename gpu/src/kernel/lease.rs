@@ -45,4 +45,6 @@ pub unsafe fn run<S: Dispatch>(mut lease: LeaseParams) {
     }
     // SAFETY: this is the lease that was entered, and a barrier has followed the last write to on-chip memory.
     unsafe { handoff::leave(&service, &block, &lease, layout) };
+    // Polls that are still under way must land before the block gives up its on-chip memory.
+    hardware::await_fetches();
 }

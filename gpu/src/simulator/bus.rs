@@ -13,6 +13,11 @@ pub trait Bus {
 
     fn fence(&mut self);
 
+    /// Acquires what the host released before the words that have been loaded.
+    fn acquire(&mut self) {
+        self.catch_up();
+    }
+
     /// Lets time pass, so that no store flies for ever.
     fn tick(&mut self) {}
 

@@ -71,8 +71,8 @@ pub fn taken(place: u32) {
     current().turns.borrow_mut().iter_mut().for_each(|turns| turns.begin(0, place.into()));
 }
 
-pub fn launched(entry: u32) {
-    with_races(|races| races.launched(entry as usize));
+pub fn launched(entry: u32, awaited: u32) {
+    with_races(|races| races.launched(entry as usize, awaited as usize));
 }
 
 pub fn running(entry: u32, index: u32) {

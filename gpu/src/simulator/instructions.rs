@@ -13,7 +13,7 @@ pub use super::check::{access, collective, finished, launched, running, taken};
 use super::stacks;
 pub use super::state::GridEntry;
 use super::state::{PendingGrid, Suspension, current, in_lane};
-use crate::primitives::{Chunk, Fold, GridParams, WARP};
+use crate::primitives::{BufferUse, Chunk, Fold, GridParams, WARP};
 
 pub fn lane() -> usize {
     current().lane.get()
@@ -53,11 +53,14 @@ pub fn now() -> u64 {
     EPOCH.elapsed().as_nanos() as u64
 }
 
+/// Simulated lanes are slow, and so is their clock.
 pub fn cycles() -> u32 {
-    now() as u32
+    (now() >> 6) as u32
 }
 
-pub fn wait_cycles(_start: u32, _count: u32) {}
+pub fn wait_cycles(_start: u32, _count: u32) -> u32 {
+    cycles()
+}
 
 /// Lets the other warps and blocks run.
 pub fn idle(polls: u32) {
@@ -95,6 +98,12 @@ pub fn may_have_used_arrays() -> bool {
     true
 }
 
+pub fn count_buffer_use() {}
+
+pub fn buffer_use() -> BufferUse {
+    BufferUse::WRITTEN
+}
+
 pub fn hoist_nothing() {}
 
 pub fn keep_rolled() {}
@@ -115,9 +124,16 @@ fn on_bus<T>(access: impl FnOnce(&mut dyn Bus) -> T) -> T {
 
 pub fn device_fence() {}
 
+pub fn block_fence() {}
+
 pub unsafe fn device_acquire(from: *const u64) -> u64 {
     // SAFETY: the address is a valid, aligned word of device memory, and only one lane runs at a time.
     unsafe { *from }
+}
+
+pub unsafe fn device_load_pair(from: *const u64) -> [u64; 2] {
+    // SAFETY: the address is a valid, aligned pair of words of device memory, and only one lane runs at a time.
+    unsafe { from.cast::<[u64; 2]>().read() }
 }
 
 pub unsafe fn device_store_pair(to: *mut u64, words: [u64; 2]) {
@@ -148,6 +164,11 @@ pub unsafe fn bus_load(from: *const u64) -> u64 {
 pub unsafe fn bus_load_if(wanted: bool, from: *const u64, acquires: bool) -> u64 {
     // SAFETY: if it is wanted, the address is a valid, aligned word of host memory, as the bus requires.
     if wanted { on_bus(|bus| unsafe { bus.load(from, acquires) }) } else { 0 }
+}
+
+pub unsafe fn bus_load_pair(from: *const u64) -> [u64; 2] {
+    // SAFETY: the address is a valid, aligned pair of words of host memory.
+    unsafe { [bus_load(from), bus_load(from.add(1))] }
 }
 
 pub unsafe fn bus_load_half(from: *const u32) -> u32 {
@@ -197,6 +218,25 @@ pub unsafe fn fetch(to: *mut Chunk, from: *const Chunk) {
 }
 
 pub use fetch as stash;
+
+pub fn has_fetches() -> bool {
+    true
+}
+
+pub unsafe fn fetch_from_host_if(wanted: bool, to: *mut Chunk, from: *const u64) {
+    if wanted {
+        // SAFETY: the addresses are a valid chunk on chip, and a valid, aligned pair of words of host memory.
+        unsafe { to.cast::<[u64; 2]>().write(bus_load_pair(from)) }
+    }
+}
+
+pub unsafe fn acquire_landed(_word: *const u32) {
+    on_bus(|bus| bus.acquire());
+}
+
+pub fn commit_fetches() {}
+
+pub fn await_older_fetches<const LEFT: usize>() {}
 
 pub fn await_fetches() {}
 

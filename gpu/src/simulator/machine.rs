@@ -8,6 +8,7 @@ use std::{format, io, thread, vec::Vec};
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
+use dwell_shared::landing;
 use dwell_shared::mailbox::{LeaseParams, ServiceMailbox};
 use dwell_shared::manifest::Manifest;
 
@@ -167,6 +168,8 @@ pub struct Machine {
     state: MachineState,
     /// The bytes of each lane's stack.
     stack_bytes: usize,
+    /// The bytes of the service's landing area.
+    landing: usize,
 }
 
 impl Machine {
@@ -182,7 +185,7 @@ impl Machine {
         let sizes = (0..=workers).map(|_| service.lanes).chain([service.team.grid_lanes]);
         let blocks = sizes.map(SimulatedBlock::new).collect::<io::Result<Vec<_>>>()?;
         let state = MachineState::new(blocks.len(), seed, bus, reporter);
-        Ok(Self { blocks, state, stack_bytes: stacks::LEAST_BYTES })
+        Ok(Self { blocks, state, stack_bytes: stacks::LEAST_BYTES, landing: landing::bytes(service.methods) })
     }
 
     fn deepen_stacks(&mut self, bytes: usize) -> io::Result<()> {
@@ -203,12 +206,13 @@ impl Machine {
     pub unsafe fn run(&mut self, entry: unsafe fn(LeaseParams), lease: LeaseParams) -> io::Result<()> {
         self.deepen_stacks(stacks::size_for(lease.stack_bytes()))?;
         let _watch = stacks::OverflowWatch::new()?;
+        let on_chip = lease.on_chip as usize + if lease.watch & LeaseParams::OVERLAPS != 0 { self.landing } else { 0 };
         let Self { blocks, state, .. } = self;
         let grid_place = blocks.len() - 1;
         state.mailbox.set(lease.mailbox as *mut ServiceMailbox);
         for (number, block) in blocks[..grid_place].iter_mut().enumerate() {
             // SAFETY: `run` requires a lease that was made for this entry, and every lane of each block gets the same one.
-            block.start(number, lease.on_chip as usize, move || unsafe { entry(lease) });
+            block.start(number, on_chip, move || unsafe { entry(lease) });
         }
         state.enter(|| {
             loop {

@@ -1,7 +1,8 @@
 //! Finding pairs of accesses to one element that nothing orders, of which one is a `set` that changes it.
 //!
 //! Lanes take turns, so one counter can time every event. Two accesses are ordered if a barrier of their block or warp lies
-//! between them, or the end of the first one's child and then the launch of the second one's.
+//! between them, or the end of the first one's child and then the launch of the second one's, or if the second one's child
+//! waits for the first one's.
 
 use core::panic::Location;
 use std::{collections::HashMap, vec::Vec};
@@ -45,6 +46,8 @@ struct ChildHistory {
     launched_at: u64,
     /// When the supervisor saw it finish.
     finished_at: u64,
+    /// The child that it was launched to wait for.
+    awaited: Option<usize>,
 }
 
 pub struct Races {
@@ -75,10 +78,11 @@ impl Races {
         *warp.map_or(&mut block.synced_at, |warp| &mut block.warps_synced_at[warp]) = time;
     }
 
-    pub fn launched(&mut self, entry: usize) {
+    pub fn launched(&mut self, entry: usize, awaited: usize) {
         let launched_at = self.tick();
+        let awaited = (awaited != entry).then(|| self.entries[awaited]);
         self.entries[entry] = self.children.len();
-        self.children.push(ChildHistory { launched_at, finished_at: u64::MAX });
+        self.children.push(ChildHistory { launched_at, finished_at: u64::MAX, awaited });
     }
 
     pub fn running(&mut self, place: usize, entry: usize, index: u32) {
@@ -105,6 +109,12 @@ impl Races {
         }
         let published_at = earlier.part.map_or(earlier.time, |part| self.children[part.child].finished_at);
         published_at < later.part.map_or(later.time, |part| self.children[part.child].launched_at)
+            || earlier.part.zip(later.part).is_some_and(|(earlier, later)| self.waits_for(later.child, earlier.child))
+    }
+
+    fn waits_for(&self, later: usize, earlier: usize) -> bool {
+        let chain = core::iter::successors(Some(later), |&child| self.children[child].awaited);
+        chain.skip(1).take_while(|&child| child >= earlier).any(|child| child == earlier)
     }
 
     /// Notes an access, and gives an earlier one that it conflicts with.

@@ -28,6 +28,8 @@ pub struct Properties {
     /// Whether `compute-sanitizer` is watching. It lets a kernel reach only the memory that was there at
     /// its launch, so every service must leave the device for an allocation.
     pub sanitized: bool,
+    /// Whether asynchronous copies are known to see the host's writes, so that polls can overlap.
+    pub overlaps_polls: bool,
     /// On-chip bytes that a block may have.
     pub on_chip: usize,
     /// How many blocks all services may have between them.
@@ -143,8 +145,8 @@ pub trait ServiceResources: Send + Sync {
     /// # Safety
     ///
     /// `service` must come from this back end, and stay loaded until the lease has ended. `lease` must be the next in
-    /// order, with addresses and sizes that lie within these resources.
-    unsafe fn launch(&self, service: &Function, lease: LeaseParams) -> Result<()>;
+    /// order, with addresses and sizes that lie within these resources. `landing` must be the bytes of its landing area.
+    unsafe fn launch(&self, service: &Function, lease: LeaseParams, landing: usize) -> Result<()>;
 
     /// Whether every lease has ended. It fails if the context has died.
     fn is_idle(&self) -> Result<bool>;

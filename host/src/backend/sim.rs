@@ -30,6 +30,8 @@ impl Simulator {
             ordinal: None,
             launches_block: false,
             sanitized: false,
+            // Between them, the two simulators run both pollers.
+            overlaps_polls: seed.is_some(),
             on_chip: gpus::HOPPER.on_chip_kib << 10,
             blocks: 4,
             services: 4,
@@ -208,7 +210,7 @@ impl ServiceResources for SimulatedResources {
         self.addresses
     }
 
-    unsafe fn launch(&self, service: &Function, lease: LeaseParams) -> Result<()> {
+    unsafe fn launch(&self, service: &Function, lease: LeaseParams, _landing: usize) -> Result<()> {
         self.progress.unfinished.fetch_add(1, Ordering::Relaxed);
         let service = *service.downcast_ref().expect("the simulator loaded it");
         let ended = |_| Error::System { what: "launch a lease", reason: "the simulator's thread has ended".into() };

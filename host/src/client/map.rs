@@ -18,11 +18,11 @@ use crate::endpoint::{Batch, Decode, MOST_BATCHES, PackedRequest};
 const WINDOW: usize = dwell_shared::ring::RING_LINES;
 
 /// Collects the replies to the items, each of which `pack` writes as a request.
-#[inline]
+#[inline(always)]
 pub fn collect<I, R: Pod>(
     connection: &Arc<Connection>,
     route: Route,
-    mut items: impl Iterator<Item = I>,
+    items: impl Iterator<Item = I>,
     pack: impl Fn(I, &mut [u8]),
 ) -> Result<Vec<R>> {
     let timeout = connection.timeout();
@@ -34,7 +34,9 @@ pub fn collect<I, R: Pod>(
             0 => replies.resize(replies.len() + batch.len(), R::zeroed()),
             _ => replies.extend_from_slice(bytemuck::cast_slice(batch.replies())),
         };
-        by_batches(connection, route, timeout, |batch| batch.fill(items.by_ref(), &pack), take)?;
+        let mut rest = Some(items);
+        let fill = |batch: &mut Batch| rest = rest.take().map(|items| batch.fill(route.1.stride(), items, &pack));
+        by_batches(connection, route, timeout, fill, take)?;
     } else {
         let decode: Decode<R> = |reply| Ok(reply.value());
         by_packets(connection, route, timeout, items, pack, decode, |reply| replies.push(reply))?;
@@ -71,7 +73,7 @@ pub fn by_packets<I, R>(
 
 /// Has `fill` fill one batch while the device works on those before it, until it leaves one with room. It hands the
 /// answered batches to `take` in order. `timeout` is for each wait.
-#[inline]
+#[inline(always)]
 pub fn by_batches(
     connection: &Arc<Connection>,
     route: Route,

@@ -69,7 +69,7 @@ impl<S: Service> Transport for Handle<S> {
         request.submit()?.wait()
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn map<I, R: Pod>(
         &self,
         route: Route,

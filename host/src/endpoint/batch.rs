@@ -55,21 +55,25 @@ impl Batch {
         self.count == self.capacity
     }
 
-    /// Adds requests until the batch is full or the items end.
+    /// Adds requests until the batch is full or the items end, and gives back the rest. `stride` must be the method's. With that
+    /// as a constant, and the iterator in registers, the loop can use vector instructions.
     #[inline(always)]
-    pub fn fill<I>(&mut self, items: impl Iterator<Item = I>, pack: impl Fn(I, &mut [u8])) {
+    pub fn fill<I: Iterator>(&mut self, stride: usize, mut items: I, pack: impl Fn(I::Item, &mut [u8])) -> I {
+        assert_eq!(stride, self.stride);
         let start = self.memory.span().address as *mut u8;
-        let stride = self.stride;
         let mut count = self.count;
-        for item in items.take(self.capacity - count) {
+        let mut add = |item| {
             // SAFETY: the capacity keeps it within the first half.
             pack(item, unsafe { slice::from_raw_parts_mut(start.add(count * stride), stride) });
             count += 1;
-        }
+        };
+        items.by_ref().take(self.capacity - self.count).for_each(&mut add);
         self.count = count;
+        items
     }
 
     /// Adds as many of `wanted` requests as fit. Returns how many that is, and their bytes for the caller to write.
+    #[inline(always)]
     pub fn extend(&mut self, wanted: usize) -> (usize, &mut [u8]) {
         let count = wanted.min(self.capacity - self.count);
         let start = self.memory.span().address as usize + self.count * self.stride;

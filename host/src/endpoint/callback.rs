@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 use dwell_shared::callback::{self, ABANDONED, FAILED, MESSAGE_WORDS, PANICKED, VALUE};
+use dwell_shared::packet::LINE_WORDS;
 use dwell_shared::tagged::{self, TaggedWord};
 
+use super::rings::demote;
 use crate::backend::MemorySpace;
 use crate::driver::DeviceRef;
 use crate::memory::Memory;
@@ -104,6 +106,7 @@ impl<'a> HostCallback<'a> {
         for (word, payload) in answer[..self.answer_words].iter().zip(message) {
             word.store(TaggedWord::new(tag, payload).0, Ordering::Relaxed);
         }
+        answer[..self.answer_words].iter().step_by(LINE_WORDS).for_each(demote);
     }
 }
 

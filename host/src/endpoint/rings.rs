@@ -114,10 +114,10 @@ impl ClientRings {
     }
 }
 
-/// A hint, which processors that lack the instruction ignore.
+/// Moves a line from this core's cache to the shared one. It is a hint, which processors that lack the instruction ignore.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-fn demote<T>(place: &T) {
+pub fn demote<T>(place: &T) {
     // SAFETY: the instruction changes no memory, and never faults.
     #[cfg(target_arch = "x86_64")]
     unsafe {

@@ -2,6 +2,9 @@
 //!
 //! It sleeps on a timer and reads the mailbox. Waiting on a CUDA event instead would break a graph
 //! capture elsewhere in the process.
+//!
+//! A device synchronise waits for every lease that is queued at that moment. So the keeper queues the successor only in the
+//! second half of a lease. If it comes too late, that lease serves on until it has.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -24,10 +27,14 @@ struct Keeper {
     service: Arc<StartedService>,
     /// What every lease is launched with, apart from its number and the log's level.
     lease: LeaseParams,
+    /// The bytes of each block's landing area.
+    landing: usize,
     /// How many leases to have launched and not yet left.
     depth: u64,
     /// How long it sleeps while a lease is out.
     tick: Duration,
+    /// How long it lets a lease run before it queues the successor.
+    delay: Duration,
     park_after: Option<Duration>,
     /// The code of the leases that may not have ended.
     recent: VecDeque<Arc<LoadedCode>>,
@@ -41,14 +48,22 @@ struct Keeper {
 }
 
 /// Starts a service's keeper. `lease` must describe the service's resources.
-pub fn spawn(service: &Arc<StartedService>, lease: LeaseParams, park_after: Option<Duration>) -> Result<()> {
+pub fn spawn(
+    service: &Arc<StartedService>,
+    lease: LeaseParams,
+    landing: usize,
+    park_after: Option<Duration>,
+) -> Result<()> {
     let is_leased = !service.lifecycle.is_exclusive();
     let length = service.lifecycle.lease.unwrap_or(Duration::MAX);
     let mut keeper = Keeper {
         service: service.clone(),
         lease: LeaseParams { length: length.as_nanos().try_into().unwrap_or(u64::MAX), ..lease },
+        landing,
         depth: if is_leased { 2 } else { 1 },
-        tick: (length / 2).clamp(Duration::from_micros(10), WATCH),
+        tick: (length / 4).clamp(Duration::from_micros(10), WATCH),
+        // A raw kernel does not wait for its successor.
+        delay: if service.description.listing.is_raw() { Duration::ZERO } else { length / 2 },
         park_after: park_after.filter(|_| is_leased),
         recent: VecDeque::new(),
         left: 0,
@@ -77,11 +92,17 @@ impl Keeper {
             });
             self.observe(&mut control);
             let out = control.launched - self.left;
-            if lifecycle.may_run(&control) && out < self.depth {
+            let is_due = out == 0 || control.progress_at.elapsed() >= self.delay;
+            if lifecycle.may_run(&control) && out < self.depth && is_due {
                 self.launch(&mut control, out)?;
             } else if out == 0 && !control.is_paused && !service.endpoint.events.has_receiver() {
                 if !lifecycle.has_ended() {
                     lifecycle.changed.wait(&mut control);
+                }
+                // A caller is waiting, and everything else can follow the launch.
+                if lifecycle.may_run(&control) {
+                    self.active_at = Instant::now();
+                    self.launch(&mut control, 0)?;
                 }
             } else if control.progress_at.max(self.watched_at).elapsed() >= WATCH {
                 MutexGuard::unlocked(&mut control, || lifecycle.resources.is_idle())?;
@@ -130,8 +151,9 @@ impl Keeper {
         // The command may still say what held a moment ago.
         lifecycle.publish(control);
         // SAFETY: `start` sized the resources for the lease, which is the next in order, and `recent` keeps the code.
-        MutexGuard::unlocked(control, || unsafe { lifecycle.resources.launch(code.function(), lease) })?;
+        MutexGuard::unlocked(control, || unsafe { lifecycle.resources.launch(code.function(), lease, self.landing) })?;
         control.queued = control.launched;
+        self.service.mailbox.set_leases_queued(control.queued);
         // A lease has ended for certain once the one after it has left.
         self.recent.push_front(code);
         self.recent.truncate(self.depth as usize + 1);

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use dwell_shared::control_block::{ControlBlock, ControlFlags};
+use dwell_shared::control_block::ControlBlock;
+use dwell_shared::landing;
 use dwell_shared::mailbox::LeaseParams;
 use dwell_shared::manifest::{MAX_ALIGN, Method, Team};
 use dwell_shared::module::Listing;
@@ -40,15 +41,19 @@ pub fn start(device: &DeviceRef, options: Options, own: &Module, methods: &'stat
 
     let layout = SavedLayout::of(&listing, &options, workers);
     let resources = Arc::new(ReservedResources::take(device, layout.bytes())?);
-    let lease = layout.lease(resources.addresses(), &options);
+    let mut lease = layout.lease(resources.addresses(), &options);
+    let properties = device.properties();
+    let landing = Some(landing::bytes(methods))
+        .filter(|bytes| properties.overlaps_polls && !listing.is_raw() && layout.on_chip + bytes <= properties.on_chip);
+    lease.watch |= landing.map_or(0, |_| LeaseParams::OVERLAPS);
     // SAFETY: no other service has these resources, and they own the mailbox.
     let mailbox = unsafe { MailboxView::cleared(resources.addresses().mailbox, resources.clone()) };
     if layout.has_control_block {
         let owner = resources.clone();
         let clear = move |backend: &dyn Backend| {
             let _owner = owner;
-            // SAFETY: the flags are in the service's resources, which the job keeps, and no lease has been launched.
-            unsafe { backend.clear(lease.control_block, size_of::<ControlFlags>()) }
+            // SAFETY: the control block is in the service's resources, which the job keeps, and no lease has been launched.
+            unsafe { backend.clear(lease.control_block, size_of::<ControlBlock>()) }
         };
         device.copying_thread.submit(Scope::Exclusive, clear).wait("starting a service", options.timeout)?;
     }
@@ -70,7 +75,7 @@ pub fn start(device: &DeviceRef, options: Options, own: &Module, methods: &'stat
     });
     device.registry.add(service.lifecycle.clone())?;
     exit::stop_at_exit(Arc::<Lifecycle>::downgrade(&service.lifecycle));
-    keeper::spawn(&service, lease, park_after)?;
+    keeper::spawn(&service, lease, landing.unwrap_or(0), park_after)?;
 
     let owner = ServiceOwner(service.clone());
     let has_begun = || service.lifecycle.check().map(|()| service.mailbox.leases_entered() > 0);

@@ -5,7 +5,7 @@ pub mod atomic;
 use core::arch::asm;
 
 use super::keep::keep;
-use crate::primitives::{Chunk, Fold};
+use crate::primitives::{BufferUse, Chunk, Fold};
 
 /// The symbol of the intrinsic `llvm.NAME`.
 macro_rules! intrinsic {
@@ -79,6 +79,16 @@ pub const HAS_128_BITS: bool = false;
 #[inline(always)]
 pub fn may_have_used_arrays() -> bool {
     true
+}
+
+/// Marks the place after which [`buffer_use`] counts.
+#[inline(always)]
+pub fn count_buffer_use() {}
+
+/// What may have been done to buffers since that mark, which nothing here works out.
+#[inline(always)]
+pub fn buffer_use() -> BufferUse {
+    BufferUse::WRITTEN
 }
 
 /// Stands beside an `asm!` that all lanes of a warp must run together. A convergent intrinsic keeps both from being copied

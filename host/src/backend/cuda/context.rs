@@ -99,6 +99,7 @@ impl CudaContext {
             ordinal: Some(ordinal),
             launches_block,
             sanitized,
+            overlaps_polls: sm == 90 && std::env::var_os("DWELL_DIRECT_POLLS").is_none_or(|value| value != "1"),
             on_chip,
             blocks,
             services,

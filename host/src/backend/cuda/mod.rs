@@ -93,11 +93,16 @@ fn loaded(function: &Function) -> &LoadedKernel {
 }
 
 /// `lease` must be as the supervisor requires, and `stream` be of the service's context.
-unsafe fn launch_lease(service: &LoadedKernel, stream: RawHandle<CUstream>, mut lease: LeaseParams) -> Result<()> {
+unsafe fn launch_lease(
+    service: &LoadedKernel,
+    stream: RawHandle<CUstream>,
+    mut lease: LeaseParams,
+    landing: usize,
+) -> Result<()> {
     let shape = LaunchShape {
         grid: [1 + lease.workers as u32, 1, 1],
         block: [service.lanes, 1, 1],
-        on_chip: lease.on_chip as u32,
+        on_chip: lease.on_chip as u32 + landing as u32,
     };
     // SAFETY: a service's entry point takes one `LeaseParams`.
     unsafe { service.launch(stream, shape, &mut [(&raw mut lease).cast()]) }
@@ -125,7 +130,7 @@ impl Backend for Cuda {
             cuda.provide_stack(&loaded, &service.name, code.stack, stack)?;
             // A kernel's first launch can block, so it must not be the keeper's.
             // SAFETY: with no mailbox the kernel returns at once.
-            let launch = || unsafe { launch_lease(&loaded, cuda.launches, LeaseParams::zeroed()) };
+            let launch = || unsafe { launch_lease(&loaded, cuda.launches, LeaseParams::zeroed(), 0) };
             cuda.finish(cuda.launches, launch).map_err(lacking(code.cubin.len()))?;
             Ok(Box::new(loaded))
         }))
@@ -235,9 +240,9 @@ impl ServiceResources for CudaResources {
         self.addresses
     }
 
-    unsafe fn launch(&self, service: &Function, lease: LeaseParams) -> Result<()> {
+    unsafe fn launch(&self, service: &Function, lease: LeaseParams, landing: usize) -> Result<()> {
         // SAFETY: `ServiceResources::launch` requires a valid lease and this back end's code, whose context has the stream.
-        unsafe { launch_lease(loaded(service), self.stream, lease) }?;
+        unsafe { launch_lease(loaded(service), self.stream, lease, landing) }?;
         if self.context.properties.launches_block {
             // The driver's lock is not fair, and the keeper would take it straight back.
             std::thread::sleep(Duration::from_micros(200));

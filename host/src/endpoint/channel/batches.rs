@@ -30,7 +30,7 @@ impl Channel {
             return None;
         }
         let id = RequestId { slot: *slot, member: batch.len() as u32 };
-        batch.fill(std::iter::once(()), |(), place| place[..request.len()].copy_from_slice(request));
+        batch.extend(1).1[..request.len()].copy_from_slice(request);
         self.slots[id.slot].tickets += 1;
         self.counts().add_accepted(1);
         self.counts().add_queued(1);
