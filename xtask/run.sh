@@ -43,6 +43,10 @@ run_memcheck() {
         limited 60 "$tool" --tool memcheck --error-exitcode 1 --show-backtrace device \
             bin/$example | sed -n "/^=====/p" || status=1
     done
+    echo "teams and pipelines:"
+    for test in a_pipeline_brings a_teams_reductions signals_hand structs_of_slices; do
+        limited 60 "$tool" --tool memcheck --error-exitcode 1 bin/suite "gpu::$test" | sed -n "/^=====/p" || status=1
+    done
     return $status
 }
 
@@ -75,7 +79,8 @@ run_soak() {
     local names
     names=$(soaks)
     grep -qxF -- "$1" <<< "$names" || { echo "no soak is called '$1'; there are: ${names//$'\n'/ }" >&2; exit 2; }
-    DWELL_SOAK=1 limited 290 "$here/bin/suite" "gpu::soak_$1"
+    # One soak runs more services than there are hardware queues by default.
+    CUDA_DEVICE_MAX_CONNECTIONS=32 DWELL_SOAK=1 limited 290 "$here/bin/suite" "gpu::soak_$1"
 }
 
 case "${1:-} $#" in

@@ -7,15 +7,6 @@ constexpr int BLOCKS = 131, LANES = 256;
 // The turns of a loop.
 constexpr int TURNS = 2000;
 
-static __device__ u64 acquire(const u64 *at) {
-  u64 value;
-  asm volatile("ld.acquire.gpu.global.u64 %0,[%1];" : "=l"(value) : "l"(at) : "memory");
-  return value;
-}
-static __device__ void release_add(u64 *at) {
-  asm volatile("red.release.gpu.global.add.u64 [%0],1;" ::"l"(at) : "memory");
-}
-
 // Block 0 is the supervisor.
 __global__ void resident_workers(const u64 *request, u64 *reply, float *data, u64 *done) {
   long long born = clock64();

@@ -29,3 +29,13 @@ __device__ inline ulonglong2 load_pair_sys(const void *at) {
 __device__ inline void store_sys(u64 *at, u64 value) {
   asm volatile("st.relaxed.sys.global.u64 [%0],%1;" ::"l"(at), "l"(value) : "memory");
 }
+
+__device__ inline u64 acquire(const u64 *at) {
+  u64 value;
+  asm volatile("ld.acquire.gpu.global.u64 %0,[%1];" : "=l"(value) : "l"(at) : "memory");
+  return value;
+}
+
+__device__ inline void release_add(u64 *at) {
+  asm volatile("red.release.gpu.global.add.u64 [%0],1;" ::"l"(at) : "memory");
+}

@@ -11,7 +11,7 @@ int main(int argc, char **argv) {
   CHECK(cudaHostAlloc(&bus.reply, Bus::BYTES, cudaHostAllocMapped));
   CHECK(cudaStreamCreateWithFlags(&bus.stream, cudaStreamNonBlocking));
   bus.finish();
-  if (part == "flows") return report_children(bus), 0;
+  if (part == "flows") return report_children(bus), report_teams(bus), 0;
   report_calls(bus);
   report_streams(bus);
 }

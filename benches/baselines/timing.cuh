@@ -99,3 +99,4 @@ inline int attribute(cudaDeviceAttr which) {
 void report_calls(const Bus &bus);
 void report_streams(const Bus &bus);
 void report_children(const Bus &bus);
+void report_teams(const Bus &bus);

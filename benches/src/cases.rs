@@ -101,6 +101,13 @@ fn flows(setting: &Setting) -> Vec<Case<'_>> {
         case("fork_join_on_chip", 20_000, flows::fork_join_on_chip),
         case("loop_turn", 50, move |device| flows::loop_turn(device, steps)),
         case("chain_step", 50, move |device| flows::chain_step(device, steps)),
+        case("team_sync", 50, move |device| flows::team_step(device, |squad, steps| squad.syncs(steps), steps)),
+        case("team_sum", 50, move |device| flows::team_step(device, |squad, steps| squad.sums(steps), steps)),
+        case("team_gather", 50, move |device| flows::team_step(device, |squad, steps| squad.gathers(steps), steps)),
+        case("team_call", 20_000, |device| flows::team_call(device, |squad, value| squad.total(value))),
+        case("team_call_combined", 20_000, |device| {
+            flows::team_call(device, |squad, value| squad.total_for_caller(value))
+        }),
         case("child_grid", 20_000, |device| flows::child_grid(device, setting.size(131))),
         case("bulk", 10, |device| flows::bulk(device, setting.size(256 << 20))),
     ]

@@ -1,6 +1,6 @@
 //! Services for the cases with flows.
 
-use dwell_gpu::{Block, Callback, Cells, Flow, OnChip, Parent, Part, Slice, State};
+use dwell_gpu::{Block, Callback, Cells, Flow, OnChip, Parent, Part, Slice, State, Team};
 
 /// What the baselines' children do: each lane adds one to a float in device memory.
 fn bump(block: &mut Block, part: Part, values: Cells<f32>) {
@@ -102,5 +102,55 @@ impl Launcher {
     /// One grid, with a lane for each value.
     pub async fn launch(flow: Flow<'_, Self>, values: Cells<'_, f32>) {
         flow.run(Self::child().step(values).blocks(values.len() / 256).as_grid()).await;
+    }
+}
+
+/// The floats that a team gathers.
+pub const GATHERED: usize = 768;
+
+/// A team on every multiprocessor that is free.
+#[derive(State)]
+pub struct Squad {
+    values: OnChip<f32, GATHERED>,
+}
+
+#[dwell_gpu::service(lanes = 256, workers = all)]
+impl Squad {
+    fn init(block: &mut Block) -> Self {
+        Self { values: block.on_chip(|_| 0.0) }
+    }
+
+    /// Passes so many barriers.
+    #[team]
+    pub fn syncs(&mut self, block: &mut Block, team: &mut Team, steps: u32) -> u32 {
+        (0..steps).for_each(|_| team.sync(block));
+        steps
+    }
+
+    /// Takes so many sums, each of the one before, and returns how many were right.
+    #[team]
+    pub fn sums(&mut self, block: &mut Block, team: &mut Team, steps: u32) -> u32 {
+        let size = team.size() as f32;
+        (0..steps).fold(0, |right, _| right + u32::from(team.sum(block, right as f32) == size * right as f32))
+    }
+
+    /// Gathers the floats so many times, each from one of the step before, and returns by how much the last has grown.
+    #[team]
+    pub fn gathers(&mut self, block: &mut Block, team: &mut Team, steps: u32) -> u32 {
+        block.update(&mut self.values, |_, _| 0.0);
+        (0..steps).for_each(|_| team.all_gather(block, &mut self.values, |i, old| old[GATHERED - 1 - i] + 1.0));
+        self.values[GATHERED - 1] as u32
+    }
+
+    /// Every member learns the sum of a value from each.
+    #[team]
+    pub fn total(&mut self, block: &mut Block, team: &mut Team, value: u32) -> u32 {
+        team.sum(block, value)
+    }
+
+    /// Only the caller learns it.
+    #[team(sum)]
+    pub fn total_for_caller(&mut self, _: &mut Block, _: &mut Team, value: u32) -> u32 {
+        value
     }
 }

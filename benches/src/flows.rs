@@ -3,11 +3,11 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use dwell::{Cells, Device};
+use dwell::{Cells, Client, Device};
 use dwell_gpu::U8x16;
 use solve::{Matrix, Problem, Solver};
 
-use crate::fleet::{Fleet, Launcher};
+use crate::fleet::{Fleet, Launcher, Squad};
 use crate::setting::Skipped;
 use crate::timing::{Sampler, Tally, back_to_back, by_rounds};
 
@@ -88,6 +88,30 @@ pub fn loop_turn(device: &Device, turns: u32) -> Result<Sampler> {
 pub fn chain_step(device: &Device, steps: u32) -> Result<Sampler> {
     let fleet = device.start::<Fleet>()?;
     Ok(by_rounds(move |tally| time_steps(tally, steps, || fleet.chain(steps))))
+}
+
+/// A method of a team that takes a number, and gives one.
+pub type TeamMethod = fn(&Client<Squad>, u32) -> dwell::Result<u32>;
+
+/// A round is a team that takes so many steps, and counts those that were right.
+pub fn team_step(device: &Device, method: TeamMethod, steps: u32) -> Result<Sampler> {
+    let squad = device.start::<Squad>()?;
+    Ok(by_rounds(move |tally| {
+        let mut right = 0;
+        time_steps(tally, steps, || method(&squad, steps).map(|count| right = count))?;
+        ensure!(right == steps, "a wrong value");
+        Ok(())
+    }))
+}
+
+/// A request, a team on every worker that sums a value, and a reply.
+pub fn team_call(device: &Device, method: TeamMethod) -> Result<Sampler> {
+    let squad = device.start::<Squad>()?;
+    let members = squad.stats().workers as u32;
+    Ok(back_to_back(move || {
+        ensure!(method(&squad, 3)? == 3 * members, "a wrong sum");
+        Ok(())
+    }))
 }
 
 /// A round is a whole solve, whose time is divided by its iterations.

@@ -75,8 +75,8 @@ fn cpp(setting: &Setting, part: &str) -> Result<Figures> {
     require_nvcc(setting)?;
     let folder = tempfile::tempdir()?;
     let program = folder.path().join("baselines");
-    let sources =
-        ["main", "calls", "streams", "children"].map(|name| setting.root.join(format!("benches/baselines/{name}.cu")));
+    let sources = ["main", "calls", "streams", "children", "teams"]
+        .map(|name| setting.root.join(format!("benches/baselines/{name}.cu")));
     let flags = ["-O3", "-std=c++17", "-arch=native", "-rdc=true", "-Xcompiler=-march=native", "-lcudadevrt", "-o"];
     rows(limited(90, nvcc()).args(sources).args(flags).arg(&program))?;
     rows(on_same_gpu(limited(40, program).arg(part)))

@@ -10,7 +10,7 @@ use dwell::Device;
 pub enum Part {
     /// Calls, payloads and streams
     Calls,
-    /// Flows and children
+    /// Flows, children and teams
     Flows,
     /// The examples, beside PyTorch and the CPU
     Jobs,

@@ -163,7 +163,10 @@ impl Builder {
     /// Checks and repairs the PTX, from whichever compiler, and writes the module files.
     fn embed(&self, package: &str, out: &Path, home: &Home, ptx: &[String]) -> Result<()> {
         let mut module = ModuleFile::default();
-        for (image, services) in in_parallel(ptx, |text| ptx::finish(text)).with_context(|| cannot_run(package))? {
+        let for_hopper = ptx.last().and_then(|newest| ptx::hopper::derive(newest));
+        let texts = Vec::from_iter(ptx.iter().chain(&for_hopper));
+        for (image, services) in in_parallel(&texts, |text| ptx::finish(text)).with_context(|| cannot_run(package))? {
+            module.images.retain(|other| other.sm != image.sm);
             module.images.push(image);
             module.services = services;
         }
@@ -172,7 +175,8 @@ impl Builder {
         // Each service embeds a file of its own, so starting one compiles no other.
         let embedded = out.join("services");
         let _ = fs::remove_dir_all(&embedded);
-        for own in module.split() {
+        for mut own in module.split() {
+            ptx::hopper::drop_if_unused(&mut own);
             write(&embedded.join(format!("{}.dwell", own.services[0].entry)), &own)?;
         }
         let _ = fs::remove_file(lines::program_path(&home.module(package)));

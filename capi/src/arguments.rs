@@ -7,7 +7,7 @@ use std::sync::Arc;
 use dwell_shared::control_block::MAX_MESSAGE;
 use dwell_shared::manifest::{Field, Kind, Method};
 use dwell_shared::transport::Argument;
-use runtime::__private::{Memory, Untyped, UntypedCallback};
+use runtime::__private::{Memory, Untyped, UntypedCallback, UntypedStream};
 use smallvec::SmallVec;
 
 use crate::buffers::{Bytes, DwellBuffer, Hold};
@@ -15,7 +15,7 @@ use crate::handles;
 use crate::pointers::items;
 use crate::status::{Failure, Result, invalid};
 
-/// One argument of a call. Leave the fields that do not apply zero.
+/// One argument of a call. Leave the fields that do not apply zero, which for a `Sender` is all of them.
 #[repr(C)]
 pub struct DwellArgument {
     /// The bytes of a value or an inline slice, or a `DwellCallback`.
@@ -83,6 +83,7 @@ pub struct Checked<'a> {
     given: &'a [DwellArgument],
     buffers: Vec<Held>,
     pub callbacks: Vec<UntypedCallback>,
+    pub stream: Option<UntypedStream>,
 }
 
 impl<'a> Checked<'a> {
@@ -90,12 +91,18 @@ impl<'a> Checked<'a> {
     #[inline]
     pub unsafe fn new(client: &Untyped, method: &'static Method, given: &'a [DwellArgument]) -> Result<Self> {
         check_count(method, given.len())?;
-        let mut checked = Self { method, given, buffers: Vec::new(), callbacks: Vec::new() };
+        let mut checked = Self { method, given, buffers: Vec::new(), callbacks: Vec::new(), stream: None };
         for (given, field) in given.iter().zip(method.arguments) {
             match field.kind {
                 Kind::Value | Kind::Slice => check_inline(given, field),
                 // SAFETY: `new` requires valid data.
                 Kind::Callback => unsafe { prepare(client, given, field) }.map(|ready| checked.callbacks.push(ready)),
+                Kind::Stream if given.bytes > 0 || !given.buffer.is_null() => {
+                    Err(invalid("it is the flow's end of a stream, so it must be all zeros; read with `dwell_next`"))
+                }
+                Kind::Stream => {
+                    client.stream(field.size).map(|ready| checked.stream = Some(ready)).map_err(Failure::from)
+                }
                 _ => hold(given, field, &checked.buffers).map(|held| checked.buffers.push(held)),
             }
             .map_err(|failure| naming(method, field, failure))?;
@@ -113,6 +120,7 @@ impl<'a> Checked<'a> {
             let memory = match field.kind {
                 Kind::Value | Kind::Slice => None,
                 Kind::Callback => callbacks.next(),
+                Kind::Stream => self.stream.as_ref().map(AsRef::as_ref),
                 _ => buffers.next(),
             };
             list.push(match memory {

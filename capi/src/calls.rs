@@ -46,7 +46,7 @@ pub unsafe extern "C" fn dwell_call(
         // SAFETY: dwell.h requires that an argument's `data` has its `bytes`.
         let mut checked = unsafe { Checked::new(client, method, given) }?;
         check_room(method, reply.len())?;
-        if !checked.callbacks.is_empty() {
+        if !checked.callbacks.is_empty() || checked.stream.is_some() {
             let patience = Patience { for_room: client.timeout(), for_start: None };
             let pending = Pending::submit(client, route, checked, patience)?;
             pending.ticket.wait(client.timeout())?;

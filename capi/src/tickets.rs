@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 use std::time::Duration;
 
-use dwell_shared::manifest::Method;
+use dwell_shared::manifest::{Field, Kind, Method};
 use dwell_shared::transport::Route;
 use runtime::__private::{Patience, Untyped, UntypedReply, UntypedTicket};
 
@@ -12,7 +12,7 @@ use crate::handles::{self, Handle};
 use crate::pointers::{items, output, room, string};
 use crate::replies::{check_room, deliver_buffer, deliver_bytes};
 use crate::services::{DwellService, given_time};
-use crate::status::{DwellStatus, Failure, Result, guard};
+use crate::status::{DwellStatus, Failure, Result, guard, invalid};
 
 /// The claim to one reply.
 pub struct DwellTicket;
@@ -33,12 +33,13 @@ impl Pending {
     pub fn submit(client: &Untyped, route: Route, mut checked: Checked<'_>, patience: Patience) -> Result<Self> {
         let Route(_, method) = route;
         // SAFETY: everything has been checked against the manifest, and the buffers are held until they are on loan.
-        let Some(ticket) = unsafe { client.submit(route, &checked.list()?, patience) }? else {
+        let Some(mut ticket) = unsafe { client.submit(route, &checked.list()?, patience) }? else {
             let message = format!("`{}` finds no room until earlier requests or flows have finished", method.name);
             return Err(Failure { status: DwellStatus::DWELL_ERROR_FULL, message, never_ran: true });
         };
         checked.give_up_kept();
-        Ok(Self { ticket: ticket.with_callbacks(checked.callbacks), method, timeout: client.timeout() })
+        ticket.attach(checked.callbacks, checked.stream);
+        Ok(Self { ticket, method, timeout: client.timeout() })
     }
 
     /// Writes the reply, for which the ticket must have waited.
@@ -107,6 +108,37 @@ pub unsafe extern "C" fn dwell_wait(
     })
 }
 
+/// Waits up to `timeout_us`, which may be 0, for the next item that a flow sends through its `Sender`. A timeout leaves the flow as
+/// it is. `has_item` is false once the flow has ended, and `dwell_wait` then gives its reply.
+///
+/// The flow runs up to 64 items ahead. `dwell_wait` and `dwell_call` drop those that have not been read.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dwell_next(
+    ticket: *mut DwellTicket,
+    timeout_us: u64,
+    item: *mut c_void,
+    item_bytes: usize,
+    has_item: *mut bool,
+) -> DwellStatus {
+    guard(|| {
+        // SAFETY: dwell.h requires that `item` has `item_bytes`, and that `has_item` is null or can be written.
+        let (item, out) = unsafe { (room(item.cast(), item_bytes, "item")?, output(has_item, "has_item")?) };
+        let pending = handles::get(ticket)?;
+        let Method { name, arguments, .. } = pending.method;
+        let Some(&Field { ty, size, .. }) = arguments.iter().find(|field| field.kind == Kind::Stream) else {
+            return Err(invalid(format!("`{name}` has no `Sender`, and so no stream")));
+        };
+        if item.len() != size {
+            return Err(invalid(format!(
+                "an item of `{name}` is a `{ty}` of {size} bytes, and {item_bytes} were given"
+            )));
+        }
+        let busy = || Failure::new(DwellStatus::DWELL_ERROR_BUSY, "another thread is reading the stream");
+        out.write(pending.ticket.next(item, given_time(timeout_us).unwrap_or(pending.timeout)).ok_or_else(busy)??);
+        Ok(())
+    })
+}
+
 /// Says whether `dwell_wait` would return at once, with the reply or with an error. It waits up to `timeout_us` for that, which
 /// may be 0, and leaves the request as it is.
 #[unsafe(no_mangle)]
@@ -127,7 +159,7 @@ pub extern "C" fn dwell_cancel(ticket: *mut DwellTicket) -> DwellStatus {
     guard(|| handles::get(ticket).map(|pending| pending.ticket.cancel()))
 }
 
-/// Frees a ticket. Its request still runs, and the reply is discarded.
+/// Frees a ticket. Its request still runs, and the reply is discarded. Only a flow with a stream is cancelled.
 #[unsafe(no_mangle)]
 pub extern "C" fn dwell_discard(ticket: *mut DwellTicket) -> DwellStatus {
     guard(|| handles::remove(ticket).map(drop))

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use cargo_dwell::assembler::{self, Usage};
 use cargo_dwell::slow_lines::SlowLines;
 use dwell_builder::__private::with_lines;
-use dwell_shared::manifest::Team;
+use dwell_shared::manifest::Concurrency;
 use dwell_shared::module::{Listing, ModuleFile};
 use xshell::Shell;
 
@@ -76,10 +76,11 @@ fn slow_lines(
 }
 
 fn shape(service: &Listing) -> String {
-    let Team { flows, workers, grid_lanes } = service.team;
+    let Concurrency { flows, workers, grid_lanes } = service.concurrency;
     let mut parts = vec![format!("{} lanes", service.lanes), format!("{} bytes on chip", service.on_chip)];
     parts.extend(
-        (workers > 0).then(|| if workers == Team::ALL { "all workers".into() } else { format!("{workers} workers") }),
+        (workers > 0)
+            .then(|| if workers == Concurrency::ALL { "all workers".into() } else { format!("{workers} workers") }),
     );
     parts.extend((flows > 0).then(|| format!("{flows} flows at once")));
     parts.extend((grid_lanes > 0).then(|| format!("grids of {grid_lanes} lanes")));

@@ -53,6 +53,7 @@ pub mod raw;
 mod service;
 #[cfg(not(target_os = "cuda"))]
 mod simulator;
+mod team;
 
 pub use collectives::array::{Array, Inline, Kept, OnChip, Slice, SliceMut};
 pub use collectives::block::Block;
@@ -62,13 +63,14 @@ pub use collectives::loops::{rolled, unrolled};
 pub use collectives::number::{Integer, Number};
 pub use collectives::packed::{Bf16x8, F16x8, F32x4, HalfChunk, U8x16};
 pub use collectives::per_lane::{Lane, PerLane};
+pub use collectives::stages::{Pipeline, Stages};
 pub use collectives::state::State;
 pub use collectives::target::Target;
 pub use collectives::tile::{Accumulator, Tile};
 pub use collectives::top_k::TopK;
 pub use collectives::warp::Warp;
 pub use describe::Describe;
-pub use dwell_macros::{Describe, State, debug, error, info, service, trace, warn};
+pub use dwell_macros::{Describe, Portable, State, debug, error, info, service, trace, warn};
 pub use dwell_shared::checksummed;
 pub use endpoint::events::{Emits, Events};
 pub use endpoint::reply::{Replied, Reply};
@@ -76,20 +78,24 @@ pub use flow::arguments::Portable;
 pub use flow::callback::{Callback, CallbackError};
 pub use flow::child::{Child, Parent, Running};
 pub use flow::handle::Flow;
+pub use flow::sender::Sender;
 pub use flow::share::Part;
+pub use flow::shared_buffer::SharedBuffer;
 pub use half::{bf16, f16};
 pub use primitives::WARP;
 pub use service::{Instance, Service};
+pub use team::Team;
 
 /// What generated code and the host library use. It can change in any release.
 #[doc(hidden)]
 pub mod __private {
+    pub use bytemuck::Pod;
     pub use dwell_shared::fallible::Fallible;
     pub use dwell_shared::hash::Hash;
     pub use dwell_shared::interface::{Contents, FieldLayout, Interface, TypeArgument, TypeLayout, VariantLayout};
     pub use dwell_shared::journal::LogSite;
     pub use dwell_shared::mailbox::LeaseParams;
-    pub use dwell_shared::manifest::{Field, Kind, Manifest, Method, Team};
+    pub use dwell_shared::manifest::{Concurrency, Field, Kind, Manifest, Method};
     pub use dwell_shared::packet::{BATCHED, MAX_INLINE};
     pub use dwell_shared::transport::{Argument, Route, Transport};
 
@@ -100,7 +106,7 @@ pub mod __private {
     pub use crate::context::reports::panic;
     pub use crate::describe::{AsBytes, LayoutOf};
     pub use crate::endpoint::{call::Call, reply::serve_early};
-    pub use crate::flow::request::{callback, serve_control, start_flow, stash_slice, stashed_slice};
+    pub use crate::flow::request::{callback, sender, serve_control, start_flow, stash_slice, stashed_slice};
     pub use crate::flow::sizes::{ChildSizes, FlowSizes, task_words};
     pub use crate::flow::turn::{PollsFlows, Turn};
     pub use crate::flow::{arguments::Arguments, completion::RunsChildren, gather::Gather, share::Share};
@@ -113,4 +119,5 @@ pub mod __private {
     pub use crate::primitives::GridParams;
     pub use crate::raw::kernel::{serve_raw, shared_field};
     pub use crate::service::{InstanceNames, Message, bytes_of, bytes_of_slice, field, manifest, put, wrap_result};
+    pub use crate::team::run_member;
 }

@@ -5,10 +5,9 @@
 //! the build.
 #![allow(clippy::missing_panics_doc, reason = "the module's documentation has it")]
 
-use dwell_shared::control_block::{ChildResult, MAX_MESSAGE};
+use dwell_shared::control_block::{ChildResult, MAX_LONG_ARGUMENTS, MAX_MESSAGE};
 use dwell_shared::manifest::{Field, Kind, MAX_ALIGN, Method};
 use dwell_shared::packet::MAX_INLINE;
-use dwell_shared::task_queue::MAX_ARGUMENTS;
 use dwell_shared::text::Filler::{Figure, Words};
 use dwell_shared::text::require;
 
@@ -27,6 +26,9 @@ pub const fn check_method(name: &str, method: &Method) {
     let mut arguments = method.arguments;
     while let [argument, rest @ ..] = arguments {
         field(name, argument);
+        if let Kind::Stream = argument.kind {
+            at_most("an item of the stream", name, argument.size, MAX_MESSAGE, "send it in parts");
+        }
         arguments = rest;
     }
     field(name, &method.reply);
@@ -67,7 +69,7 @@ pub const fn check_flow(name: &str, sizes: &FlowSizes) {
 pub const fn check_child(name: &str, sizes: &ChildSizes) {
     aligned("an argument", name, sizes.arguments_align);
     aligned("the result", name, sizes.result.align());
-    at_most("the arguments", name, sizes.arguments, MAX_ARGUMENTS, "pass large data in a buffer, which takes 16");
+    at_most("the arguments", name, sizes.arguments, MAX_LONG_ARGUMENTS, "pass large data in a buffer, which takes 16");
     let to_cells = "write large data to a buffer, as `Cells<T>`";
     at_most("the result", name, sizes.result.size(), size_of::<ChildResult>(), to_cells);
 }
@@ -80,7 +82,7 @@ const fn field(name: &str, field: &Field) {
         &[Words(field.ty), Words(name), Figure(field.align), Figure(MAX_ALIGN)],
     );
     require(
-        field.size > 0 || matches!(field.kind, Kind::Value | Kind::Callback),
+        field.size > 0 || matches!(field.kind, Kind::Value | Kind::Callback | Kind::Stream),
         "`{}` in `{}` has no size, which the element of a slice or a buffer needs",
         &[Words(field.ty), Words(name)],
     );

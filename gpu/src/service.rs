@@ -8,7 +8,7 @@ use dwell_shared::fallible::{Failure, Fallible};
 use dwell_shared::hash::Hash;
 use dwell_shared::interface::{Interface, TypeLayout};
 use dwell_shared::mailbox::LeaseParams;
-use dwell_shared::manifest::{Field, Kind, Manifest, Method, Team};
+use dwell_shared::manifest::{Concurrency, Field, Kind, Manifest, Method};
 use dwell_shared::transport::Transport;
 
 use crate::collectives::{block::Block, state::State};
@@ -43,6 +43,10 @@ pub unsafe trait Service: State + 'static {
     /// The words in the task of its child with the most arguments.
     #[doc(hidden)]
     const TASK_WORDS: usize;
+
+    /// Whether any of its children is a team.
+    #[doc(hidden)]
+    const HAS_TEAMS: bool;
 
     /// A module file with this service alone, if a `build.rs` made one.
     #[doc(hidden)]
@@ -151,12 +155,15 @@ impl InstanceNames {
 
 /// Where each part of the on-chip memory of a service's blocks lies.
 pub const fn layout<S: Service>() -> Layout {
-    Layout::new(S::MANIFEST.lanes, S::MANIFEST.methods, S::MANIFEST.team.flows)
+    Layout {
+        has_teams: S::HAS_TEAMS,
+        ..Layout::new(S::MANIFEST.lanes, S::MANIFEST.methods, S::MANIFEST.concurrency.flows)
+    }
 }
 
 /// The same for the blocks of its child grids, which have no methods, flows or arrays.
 pub const fn grid_layout<S: Service>() -> Layout {
-    Layout::new(S::MANIFEST.team.grid_lanes, &[], 0)
+    Layout::new(S::MANIFEST.concurrency.grid_lanes, &[], 0)
 }
 
 /// Exports services from a `cdylib`, for C and Python to start: `export!(Scores)`, or `export!(Scores, Index)`.
@@ -224,10 +231,10 @@ pub const fn manifest<S: State>(
     lanes: usize,
     methods: &'static [Method],
     extras: &'static [Field],
-    team: Team,
+    concurrency: Concurrency,
     children: &'static [&'static str],
 ) -> Manifest {
-    let on_chip = Layout::new(lanes, methods, team.flows).pool + S::ON_CHIP;
+    let on_chip = Layout::new(lanes, methods, concurrency.flows).pool + S::ON_CHIP;
     Manifest {
         name,
         entry,
@@ -237,7 +244,7 @@ pub const fn manifest<S: State>(
         state: S::LAYOUT,
         methods,
         extras,
-        team,
+        concurrency,
         children,
         interface: Interface::EMPTY,
     }

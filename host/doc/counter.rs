@@ -1,4 +1,4 @@
-use dwell_gpu::{Block, Events, Flow, State};
+use dwell_gpu::{Block, Events, Flow, Sender, State};
 
 #[derive(State)]
 pub struct Counter {
@@ -21,6 +21,13 @@ impl Counter {
     /// Multiplies a number by the total.
     pub fn times(&self, factor: u64) -> u64 {
         self.total * factor
+    }
+
+    /// Sends the numbers from 1 to `last`.
+    pub async fn count_to(_: Flow<'_, Self>, last: u64, mut numbers: Sender<'_, u64>) {
+        for number in 1..=last {
+            numbers.send(number).await;
+        }
     }
 
     /// Runs until it is cancelled.

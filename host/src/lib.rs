@@ -66,7 +66,7 @@ mod wait;
 
 pub use buffer::Buffer;
 pub use cells::Cells;
-pub use client::{Client, Event, Handle, Overflow, Receiver, Request, Ticket, TrySubmitError};
+pub use client::{AsyncStream, Client, Event, Handle, Overflow, Receiver, Request, Stream, Ticket, TrySubmitError};
 pub use device::Device;
 pub use error::{Error, Panic, Result};
 pub use kernel::{Kernel, Launch};
@@ -84,6 +84,8 @@ pub mod __private {
     pub use crate::exported::Exported;
     pub use crate::fork::check as check_not_forked;
     pub use crate::memory::Memory;
-    pub use crate::untyped::{Patience, Untyped, UntypedCallback, UntypedReceiver, UntypedReply, UntypedTicket};
+    pub use crate::untyped::{
+        Patience, Untyped, UntypedCallback, UntypedReceiver, UntypedReply, UntypedStream, UntypedTicket,
+    };
     pub use crate::wait::{Watcher, set_watcher};
 }

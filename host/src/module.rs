@@ -159,7 +159,7 @@ impl Module {
         let new = self.service(running)?;
         let reason = if new.lanes != running.lanes {
             format!("it has {} lanes, and the running service has {}", new.lanes, running.lanes)
-        } else if new.team != running.team {
+        } else if new.concurrency != running.concurrency {
             "its `workers`, `flows` or `grid_lanes` differ from the running service's".into()
         } else if new.state != running.state || new.on_chip != running.on_chip || new.saved != running.saved {
             "its state layout differs from the running service's, in the fields' names, types or order".into()

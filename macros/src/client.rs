@@ -71,8 +71,9 @@ fn call_and_request(
 ) -> (TokenStream, TokenStream) {
     let Handler { name, docs, reply, .. } = handler;
     let route = route(&listed, index);
-    let parameters = handler.arguments.iter().map(|argument @ ParsedArgument { name, kind, ty }| match kind {
-        ArgumentKind::Value => quote!(#name: #ty),
+    let passed = handler.arguments.iter().filter(|argument| argument.kind != ArgumentKind::Stream);
+    let parameters = passed.map(|argument @ ParsedArgument { name, kind, ty }| match kind {
+        ArgumentKind::Value | ArgumentKind::Stream => quote!(#name: #ty),
         ArgumentKind::Reference => quote!(#name: &#ty),
         ArgumentKind::Slice => quote!(#name: &[#ty]),
         ArgumentKind::Read => quote!(#name: &#link::Buffer<#ty>),
@@ -92,7 +93,8 @@ fn call_and_request(
         | ArgumentKind::Write
         | ArgumentKind::Keep
         | ArgumentKind::Share
-        | ArgumentKind::Callback => {
+        | ArgumentKind::Callback
+        | ArgumentKind::Stream => {
             quote!(Buffer(::core::convert::AsRef::as_ref(&#name)))
         }
     });
@@ -116,6 +118,11 @@ fn call_and_request(
             Vec::from_iter(handler.arguments.iter().filter(|a| a.kind == ArgumentKind::Callback).map(|a| &a.name));
         let body = quote!(#(let #closures = self.0.callback(#closures)?;)* #link::finish_with(#request, &mut [#(#closures),*]));
         return (quote!(#head -> ::core::result::Result<#reply, #link::Error> { #body }), quote!());
+    }
+    if let Some(ParsedArgument { name, ty, .. }) = handler.arguments.iter().find(|a| a.kind == ArgumentKind::Stream) {
+        // A stream is its own ticket.
+        let body = quote!(let #name = self.0.ring::<#ty>()?; #link::stream(#request, #name));
+        return (quote!(#head -> ::core::result::Result<#link::Stream<#ty, #reply>, #link::Error> { #body }), quote!());
     }
     (
         quote!(#head -> ::core::result::Result<#reply, #link::Error> { #call }),

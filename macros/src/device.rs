@@ -18,6 +18,7 @@ pub fn generate(service: &ParsedService) -> TokenStream {
     });
     let flow_traits = flows::traits(service, &polls.collect::<Vec<_>>());
     let (kernel_items, kernels) = kernels::generate(service);
+    let has_teams = service.has_teams();
     let raw = Vec::from_iter(&service.options.raw);
     let emits = service.event().map(|event| {
         let emits = service.implement(quote!(::dwell_gpu::Emits));
@@ -39,6 +40,8 @@ pub fn generate(service: &ParsedService) -> TokenStream {
 
             const TASK_WORDS: usize =
                 ::dwell_gpu::__private::task_words(<Self as ::dwell_gpu::__private::RunsChildren>::CHILD_SIZES);
+
+            const HAS_TEAMS: bool = #has_teams;
 
             #kernel_items
 
@@ -115,6 +118,7 @@ fn values(listed: &TokenStream, handler: &Handler) -> Vec<TokenStream> {
             ArgumentKind::Keep => quote!(call.keep::<#ty>(#offset)),
             ArgumentKind::Share => quote!(call.cells::<#ty>(#offset)),
             ArgumentKind::Callback => quote!(::dwell_gpu::__private::callback(flow, call, #offset)),
+            ArgumentKind::Stream => quote!(::dwell_gpu::__private::sender::<Self, #ty>(flow, call, #offset)),
         }
     });
     values.collect()

@@ -1,6 +1,6 @@
 //! Writes what describes and runs children, and what polls flows.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Group, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote};
 use syn::{Type, parse_quote};
 
@@ -17,18 +17,20 @@ pub fn children(service: &ParsedService) -> TokenStream {
     let parent = service.implement(quote!(::dwell_gpu::Parent));
     let children = format_ident!("{}Children", service.name);
     let methods = service.children.iter().zip(0u16..).map(|(child, number)| {
-        let ParsedChild { name: method, has_state, result, .. } = child;
+        let ParsedChild { name: method, has_state, is_team, result, .. } = child;
+        let is_anywhere = !has_state && !is_team;
+        let team = is_team.then(|| quote!(.team()));
         let (names, types): (Vec<_>, Vec<_>) =
             child.arguments.iter().map(|(name, ty)| (name, with_lifetime(ty))).unzip();
         let all_types = list(&types);
         let all_names = list(&names);
         quote! {
             #[inline(always)]
-            fn #method<'a>(self, #(#names: #types),*) -> ::dwell_gpu::Child<#ty, #all_types, #result, { !#has_state }>
+            fn #method<'a>(self, #(#names: #types),*) -> ::dwell_gpu::Child<#ty, #all_types, #result, #is_anywhere>
             where
                 #(#types: ::dwell_gpu::Portable,)*
             {
-                unsafe { ::dwell_gpu::Child::new(#number, #all_names) }
+                unsafe { ::dwell_gpu::Child::new(#number, #all_names) }#team
             }
         }
     });
@@ -57,7 +59,7 @@ fn list(items: impl IntoIterator<Item: ToTokens>) -> TokenStream {
     items.into_iter().fold(quote!(()), |earlier, last| quote!((#earlier, #last)))
 }
 
-/// Gives a `Slice` or `Cells` the lifetime `'a`, whichever the source has or leaves out.
+/// Gives a type the lifetime `'a` in place of each that it has. A `Slice` or `Cells` may leave its own out.
 fn with_lifetime(ty: &Type) -> Type {
     let mut ty = ungrouped(ty).clone();
     if (is_named(&ty, "Slice") || is_named(&ty, "Cells"))
@@ -68,7 +70,20 @@ fn with_lifetime(ty: &Type) -> Type {
         let element = generics.args.last().cloned();
         generics.args = parse_quote!('a, #element);
     }
-    ty
+    Type::Verbatim(rename_lifetimes(ty.into_token_stream()))
+}
+
+fn rename_lifetimes(tokens: TokenStream) -> TokenStream {
+    let mut is_lifetime = false;
+    let rename = |token: TokenTree| {
+        let is_apostrophe = matches!(&token, TokenTree::Punct(mark) if mark.as_char() == '\'');
+        match (std::mem::replace(&mut is_lifetime, is_apostrophe), token) {
+            (true, _) => format_ident!("a").into(),
+            (_, TokenTree::Group(group)) => Group::new(group.delimiter(), rename_lifetimes(group.stream())).into(),
+            (_, other) => other,
+        }
+    };
+    tokens.into_iter().map(rename).collect()
 }
 
 /// The expression that measures a flow, through a closure that is never called.
@@ -85,16 +100,18 @@ fn flow_sizes(handler: &Handler) -> TokenStream {
 pub fn traits(service: &ParsedService, polls: &[TokenStream]) -> TokenStream {
     let numbered = || service.children.iter().zip(0u32..);
     let runs = numbered().map(|(child, number)| {
-        let ParsedChild { name, has_state, context, arguments, result, wraps, .. } = child;
+        let ParsedChild { name, has_state, is_team, context, arguments, result, wraps, .. } = child;
         let combiner = child.combiner();
         let locals = Vec::from_iter((0..arguments.len()).map(|i| format_ident!("argument_{i}")));
         // A buffer gets the share's lifetime, so a child that asks for a longer one does not compile.
         let types = arguments.iter().map(|(_, ty)| with_lifetime(ty));
-        let (pattern, state) = if *has_state { (quote!(Some(state)), quote!(state,)) } else { (quote!(_), quote!()) };
+        let pattern = if *has_state || *is_team { quote!(Some(state)) } else { quote!(_) };
+        let state = has_state.then(|| quote!(state,));
         let types = list(types);
         let all = list(&locals);
         let call = quote!(Self::#name(#state #context #(#locals),*));
         let call = if *wraps { quote!(<#result>::new(#call)) } else { call };
+        let call = if *is_team { quote!(::dwell_gpu::__private::run_member(block, part, |block, team| #call)) } else { call };
         quote!((#number, #pattern) => share.run::<#types, #result>(block, |block, part, #all| #call, Self::#combiner()),)
     });
     let gathers = numbered().map(|(child, number)| {

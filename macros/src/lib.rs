@@ -14,6 +14,7 @@ mod model;
 mod options;
 mod parse;
 mod parse_children;
+mod portable;
 mod state;
 mod syntax;
 
@@ -38,6 +39,7 @@ use syn::{DeriveInput, ItemImpl, parse_macro_input};
 /// | `SliceMut<T>` | `&mut Buffer<T>` | By address |
 /// | `Kept<T>` | `Buffer<T>` | By address, and changes owner |
 /// | `Cells<T>` | `&Cells<T>` | By address |
+/// | `Sender<T>`, in a flow | Nothing | The flow streams values to its caller |
 /// | `Events<T>` | Nothing | The handler emits events |
 /// | `Reply<T>`, last | Nothing | The handler replies early |
 ///
@@ -48,7 +50,8 @@ use syn::{DeriveInput, ItemImpl, parse_macro_input};
 /// takes and returns only values.
 ///
 /// A `pub async fn` is a *flow*, which launches `#[child]` functions and calls the host: see `dwell_gpu::Flow`.
-/// A `#[keyed]` handler runs on the worker that owns its first argument, a `u64`. These options serve them:
+/// A `#[keyed]` handler runs on the worker that owns its first argument, a `u64`. A `#[team]` handler and a
+/// `#[child(team)]` run on all the workers at once: see `dwell_gpu::Team`. These options serve them:
 ///
 /// | Option | Means | Default |
 /// |---|---|---|
@@ -86,6 +89,12 @@ pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_derive(State)]
 pub fn derive_state(item: TokenStream) -> TokenStream {
     state::derive(&parse_macro_input!(item as DeriveInput)).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Lets a struct be an argument of a child. Every field must be `Portable` too, and every type parameter `Pod`.
+#[proc_macro_derive(Portable)]
+pub fn derive_portable(item: TokenStream) -> TokenStream {
+    portable::derive(&parse_macro_input!(item as DeriveInput)).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 /// Puts a struct's fields, or an enum's variants, in the manifest of each service that it travels to or from. A field

@@ -23,9 +23,9 @@ fn options(service: &ParsedService, kernel: &Ident) -> TokenStream {
     let mut checks = TokenStream::new();
     for (count, value) in [
         (lanes, quote!(#manifest.lanes)),
-        (workers, quote!(#manifest.team.workers)),
-        (flows, quote!(#manifest.team.flows)),
-        (grid_lanes, quote!(#manifest.team.grid_lanes)),
+        (workers, quote!(#manifest.concurrency.workers)),
+        (flows, quote!(#manifest.concurrency.flows)),
+        (grid_lanes, quote!(#manifest.concurrency.grid_lanes)),
     ] {
         if let Count::Constant(expression, Rule { step, most, text }) = count {
             let holds = quote!(#step <= #value && #value <= #most && #value.is_multiple_of(#step));

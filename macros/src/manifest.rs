@@ -28,7 +28,7 @@ pub fn generate(service: &ParsedService, name: TokenStream, entry: TokenStream, 
             #lanes,
             const { &[#(#methods),*] },
             const { &[#(#extras),*] },
-            ::dwell_gpu::__private::Team { flows: #flows, workers: #workers, grid_lanes: #grid_lanes },
+            ::dwell_gpu::__private::Concurrency { flows: #flows, workers: #workers, grid_lanes: #grid_lanes },
             &[#(#children),*],
         )
     }
@@ -43,6 +43,7 @@ fn field(name: &str, ty: &Type, kind: ArgumentKind, spell: &mut Spell<'_>) -> To
         ArgumentKind::Write => quote!(Write),
         ArgumentKind::Keep => quote!(Keep),
         ArgumentKind::Share => quote!(Share),
+        ArgumentKind::Stream => quote!(Stream),
         ArgumentKind::Callback => {
             return quote!(::dwell_gpu::__private::Field::of::<#ty>(#name, #spelling, ::dwell_gpu::__private::Kind::Callback));
         }

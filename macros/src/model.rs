@@ -24,7 +24,7 @@ pub struct Handler {
     pub name: Ident,
     pub docs: Vec<Attribute>,
     pub per_lane: bool,
-    /// The `async fn` that serves it, if it is a flow or keyed.
+    /// The `async fn` that serves it, if it is a flow, or what stands for that if it is keyed or a team method.
     pub flow: Option<Ident>,
     pub takes_block: bool,
     /// The event type, and how many of `arguments` come before it.
@@ -56,6 +56,7 @@ pub enum ArgumentKind {
     Share,
     /// Its type is the tuple of question and answer.
     Callback,
+    Stream,
 }
 
 impl ParsedArgument {
@@ -71,7 +72,7 @@ impl Handler {
         self.arguments.iter().any(|argument| argument.kind == kind)
     }
 
-    /// Whether the user wrote it as a flow. A keyed method's flow is generated.
+    /// Whether the user wrote it as a flow. The flow of a keyed or a team method is generated.
     pub fn is_async(&self) -> bool {
         self.flow.as_ref() == Some(&self.name)
     }
@@ -89,7 +90,7 @@ impl Handler {
         if self.result.is_some() { quote!(<#reply>::new(#returned)) } else { returned }
     }
 
-    /// The same for its flow's future. A keyed method's child has already wrapped the result.
+    /// The same for its flow's future. A generated flow's child has already wrapped the result.
     pub fn wrap_future(&self, future: TokenStream) -> TokenStream {
         let wraps = self.result.is_some() && self.is_async();
         if wraps { quote!(::dwell_gpu::__private::wrap_result(#future)) } else { future }
@@ -100,6 +101,7 @@ impl Handler {
         !(self.has_buffers()
             || self.has(ArgumentKind::Slice)
             || self.has(ArgumentKind::Callback)
+            || self.has(ArgumentKind::Stream)
             || self.returns_buffer)
     }
 }
@@ -107,7 +109,8 @@ impl Handler {
 pub struct ParsedChild {
     pub name: Ident,
     pub has_state: bool,
-    /// What it takes before its own arguments, from `block` and `part`.
+    pub is_team: bool,
+    /// What it takes before its own arguments, from `block`, `part` and `team`.
     pub context: TokenStream,
     pub arguments: Vec<(Ident, Type)>,
     pub result: Type,
@@ -149,6 +152,10 @@ impl ParsedService {
 
     pub fn has_flows(&self) -> bool {
         self.handlers.iter().any(|handler| handler.flow.is_some())
+    }
+
+    pub fn has_teams(&self) -> bool {
+        self.children.iter().any(|child| child.is_team)
     }
 
     /// The type of its events, if it emits any.

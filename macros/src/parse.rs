@@ -8,7 +8,7 @@ use syn::{
 
 use crate::model::{ArgumentKind, Handler, ParsedArgument, ParsedChild, ParsedService};
 use crate::options::Count;
-use crate::syntax::{inlining, is_named, parameters, refuse, require_safe, ungrouped, wrapped};
+use crate::syntax::{has_lifetime, inlining, is_named, parameters, refuse, require_safe, ungrouped, wrapped};
 use crate::{generics, options, parse_children};
 
 pub const FLOWS_NEED_LANES: &str = "flows need `lanes = 64` or more: the second warp runs them";
@@ -40,6 +40,10 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<ParsedServic
             let mut handler = handler(function)?;
             glue.push(parse_children::keyed(function, &mut handler, &mut children)?);
             handlers.push(handler);
+        } else if let Some(attribute) = parse_children::take_attribute(function, "team") {
+            let mut handler = handler(&parse_children::without_team(function)?)?;
+            glue.push(parse_children::team_method(function, &attribute, &mut handler, &mut children)?);
+            handlers.push(handler);
         } else if options.raw.is_some() {
             if function.sig.ident == "run" {
                 require_safe(&function.sig, "a raw kernel's `run`")?;
@@ -61,6 +65,11 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<ParsedServic
         return refuse(&name, FLOWS_NEED_LANES);
     }
     let has_other_blocks = options.workers.is_given() || options.grid_lanes.is_given();
+    if let Some(team) = children.iter().find(|child| child.is_team)
+        && (!options.workers.is_given() || options.raw.is_some())
+    {
+        return refuse(&team.name, "a team needs `workers = N` or `workers = all`, in a service that is no raw kernel");
+    }
     if !children.is_empty() && !has_other_blocks {
         return refuse(&name, "children and keyed methods need `workers = N`, `workers = all` or `grid_lanes = N`");
     }
@@ -180,6 +189,7 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
                 .or_else(|| wrapped(ty, "SliceMut").map(|element| (ArgumentKind::Write, element)))
                 .or_else(|| wrapped(ty, "Kept").map(|element| (ArgumentKind::Keep, element)))
                 .or_else(|| wrapped(ty, "Cells").map(|element| (ArgumentKind::Share, element)))
+                .or_else(|| wrapped(ty, "Sender").filter(|_| has_lifetime(ty)).map(|item| (ArgumentKind::Stream, item)))
                 .or_else(|| {
                     parameters(ty, "Callback").map(|types| (ArgumentKind::Callback, parse_quote!((#(#types),*))))
                 })
@@ -200,16 +210,24 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
                 | ArgumentKind::Read
                 | ArgumentKind::Share
                 | ArgumentKind::Callback
+                | ArgumentKind::Stream
         )
     };
     if is_flow && (collective || handler.returns_buffer || !handler.arguments.iter().all(suits_flow)) {
         return refuse(
             signature,
-            "a flow takes values, `Inline<T>`, `Slice<T>`, `Cells<T>` and `Callback<Q, A>`, and returns a value",
+            "a flow takes values, `Inline<T>`, `Slice<T>`, `Cells<T>`, `Callback<Q, A>` and `Sender<T>`, and returns a value",
         );
     }
     if !is_flow && handler.has(ArgumentKind::Callback) {
         return refuse(signature, "only a flow can wait for a callback; make this an `async fn`");
+    }
+    let senders = handler.arguments.iter().filter(|argument| argument.kind == ArgumentKind::Stream).count();
+    if senders > 0 && (senders > 1 || !is_flow || handler.has(ArgumentKind::Callback)) {
+        return refuse(
+            signature,
+            "only a flow, which is an `async fn`, can take a `Sender`, and then no other and no callback",
+        );
     }
     if handler.per_lane && (collective || !handler.is_mappable()) {
         let message = "with `&self` this is a lane handler, which takes and returns only values; a block handler takes `&mut self`";

@@ -40,6 +40,11 @@ pub fn is_named(ty: &Type, name: &str) -> bool {
     matches!(ungrouped(ty), Type::Path(ty) if ty.path.segments.last().is_some_and(|last| last.ident == name))
 }
 
+/// Whether a type is written with a lifetime, which tells dwell's `Sender` from a value of the user's that has that name.
+pub fn has_lifetime(ty: &Type) -> bool {
+    spelling(ty).contains('\'')
+}
+
 /// The `T` of `wrapper<T>`.
 pub fn wrapped(ty: &Type, wrapper: &str) -> Option<Type> {
     parameters(ty, wrapper)?.into_iter().next()

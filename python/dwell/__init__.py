@@ -26,6 +26,7 @@ from ._logs import set_log_level
 from ._method import Method
 from ._native import Ticket
 from ._records import Struct, Value, Variant
+from ._stream import Stream
 
 __all__ = [
     "Buffer",
@@ -46,6 +47,7 @@ __all__ = [
     "Service",
     "Stats",
     "StoppedError",
+    "Stream",
     "Struct",
     "Ticket",
     "TimedOutError",

@@ -92,6 +92,11 @@ async def call(request: _native.Request, method: Hashable, name: str, timeout: f
     return await reply(ticket or await _send_in_turn(poller, request, method, name, timeout), timeout, poller)
 
 
+async def send(request: _native.Request, method: Hashable, name: str, timeout: float) -> _native.Ticket[Any]:
+    """Sends a request that has found the ring full."""
+    return await _send_in_turn(_poller(), request, method, name, timeout)
+
+
 async def _send_in_turn(
     poller: _Poller, request: _native.Request, method: Hashable, name: str, timeout: float
 ) -> _native.Ticket[Any]:

@@ -16,6 +16,7 @@ _FORMS = {
     "keep": "Kept<{}>",
     "share": "Cells<{}>",
     "callback": "Callback{}",
+    "stream": "Sender<{}>",
 }
 
 
@@ -46,6 +47,8 @@ class Signature:
     reply: Field = Field("", "value", Type.parse("()", 0))
     error: Type | None = None
     """The error of a `Result`, whose value is then the reply."""
+    sender: tuple[int, Field] | None = None
+    """A flow's end of its stream, and how many of the arguments come before it."""
 
     @functools.cached_property
     def for_inspect(self) -> inspect.Signature:
@@ -57,6 +60,8 @@ class Signature:
             for name, argument in zip(names, self.arguments, strict=True)
         ]
         reply = f"Result<{self.reply}, {self.error.spelling}>" if self.error else self.reply
+        if self.sender:
+            reply = f"Stream<{self.sender[1].type.spelling}, {reply}>"
         return inspect.Signature(parameters, return_annotation=Spelling(reply))
 
     def __str__(self) -> str:
@@ -103,7 +108,11 @@ def parse(text: str, as_first_release: bool = True) -> Manifest:
             case ["method" | "lane-method" | "flow", name]:
                 method = manifest.methods[name] = Signature(name)
             case ["argument", rest]:
-                method.arguments.append(manifest.field(*rest.split(" ", 1)))
+                argument = manifest.field(*rest.split(" ", 1))
+                if argument.kind == "stream":
+                    method.sender = len(method.arguments), argument
+                else:
+                    method.arguments.append(argument)
             case ["reply", rest]:
                 method.reply = manifest.field("", rest)
             case ["error", rest]:

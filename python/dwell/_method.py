@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Coroutine, Generator
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ._errors import HandlerError, naming
 from ._layouts import as_reply
 from ._manifest import Field, Signature
 from ._records import python_name
+from ._stream import Stream
 from ._types import Array, Type, count_items, flat_bytes
 
 
@@ -37,10 +38,13 @@ class Method(_native.Method):
     def _make(
         cls, service: Running, signature: Signature, timeout: float | None = None, expire_after: float | None = None
     ) -> Self:
-        parameters = [(sys.intern(python_name(own.name)), own.kind, _form(own)) for own in signature.arguments]
+        fields = list(signature.arguments)
+        if signature.sender:
+            fields.insert(*signature.sender)
+        parameters = [(sys.intern(python_name(own.name)), own.kind, _form(own)) for own in fields]
         reply = None if signature.reply.kind == "keep" else as_reply(signature.reply.type).form
         error = as_reply(signature.error).form if signature.error else None
-        method = cls(
+        method = (cast(type[Self], _StreamingMethod) if signature.sender else cls)(
             service.handle, signature.name, parameters, reply, error, (timeout, expire_after, service.hold_gil)
         )
         method._service, method._signature, method._expire_after = service, signature, expire_after
@@ -71,7 +75,8 @@ class Method(_native.Method):
         """
         signature = self._signature
         reply, error = signature.reply.type, signature.error
-        if others := [field for field in (*signature.arguments, signature.reply) if field.kind != "value"]:
+        senders = signature.sender[1:] if signature.sender else ()
+        if others := [field for field in (*signature.arguments, *senders, signature.reply) if field.kind != "value"]:
             raise TypeError(f"{signature} cannot be mapped, since `{others[0]}` is not a plain value")
         if self._expire_after is not None:
             raise TypeError("the items of `map` cannot expire")
@@ -133,3 +138,15 @@ class Method(_native.Method):
 
     def __repr__(self) -> str:
         return f"<dwell method {self._signature}>"
+
+
+class _StreamingMethod(Method):
+    """A flow that has a `Sender`. Calling it gives a `Stream`, and the other ways to call it drop the items."""
+
+    def __call__(self, /, *values: Any, **named: Any) -> Stream[Any, Any]:
+        assert self._signature.sender
+        item = as_reply(self._signature.sender[1].type).form
+        return Stream(self._prepare(*values, **named), item, self._queue, self._signature.name, self._timeout)
+
+    def call_async(self, /, *values: Any, **named: Any) -> Coroutine[Any, Any, Any]:
+        return self(*values, **named).finish_async()

@@ -202,7 +202,7 @@ class Type:
             raise TypeError(f"expected `{self.spelling}`, got Python objects")
         if self.record and not is_raw(dtype):
             self._check_fields(dtype)
-        elif self.has_numbers and not (self.was_bytes and self._takes_bits_of(dtype)):
+        elif self.has_numbers and not (self.was_bytes and self._takes_bits_of(dtype, shape, many)):
             if dtype != self.dtype:
                 raise TypeError(f"expected {self.dtype}, got {dtype}")
             return self._check_shape(shape, many)
@@ -214,10 +214,14 @@ class Type:
         if self.record and len(shape) > 1 and not is_raw(dtype) and self.dtype.itemsize not in row_sizes:
             raise ValueError(f"expected rows of {self.dtype.itemsize // dtype.itemsize} numbers, got shape {shape}")
 
-    def _takes_bits_of(self, dtype: np.dtype[Any]) -> bool:
+    def _takes_bits_of(self, dtype: np.dtype[Any], shape: tuple[int, ...], many: bool) -> bool:
         """Whether an array of this type can have been meant as the bits of these numbers."""
         kinds = "iu" if self.dtype.kind in "iu" else "u" if self.dtype == np.float16 else ""
         has_width = dtype.kind in kinds and dtype.isnative and dtype.itemsize == self.dtype.itemsize
+        # With another width, only a caller who has counted the bytes gets the size of one value right.
+        is_repacked = not many and dtype.itemsize != self.dtype.itemsize
+        if is_repacked and math.prod(shape) * dtype.itemsize == self.size:
+            return True
         return has_width or dtype == self.dtype or dtype == np.uint8 or dtype.kind in "VS"
 
     def _check_shape(self, shape: tuple[int, ...], many: bool) -> None:

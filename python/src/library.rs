@@ -7,6 +7,7 @@ pub type Status = u32;
 
 pub const OK: Status = 0;
 pub const BUSY: Status = 3;
+pub const TIMEOUT: Status = 7;
 pub const HANDLER: Status = 8;
 pub const FULL: Status = 14;
 
@@ -113,6 +114,7 @@ unsafe extern "C" {
         ticket: &mut Handle,
     ) -> Status;
     pub fn dwell_wait(ticket: Handle, timeout_us: u64, reply: *mut u8, reply_bytes: usize) -> Status;
+    pub fn dwell_next(ticket: Handle, timeout_us: u64, item: *mut u8, bytes: usize, has_item: &mut bool) -> Status;
     pub safe fn dwell_is_ready(ticket: Handle, timeout_us: u64, is_ready: &mut bool) -> Status;
     pub safe fn dwell_cancel(ticket: Handle) -> Status;
     pub safe fn dwell_discard(ticket: Handle) -> Status;

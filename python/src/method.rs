@@ -24,6 +24,8 @@ pub struct Method {
     pub service: Handle,
     pub name: CString,
     parameters: Vec<Parameter>,
+    /// The place of its `Sender` among its arguments. The caller passes nothing for that.
+    sender: Option<usize>,
     /// It is `None` if the method returns a buffer.
     reply: Option<Py<Form>>,
     error: Option<Py<Form>>,
@@ -50,7 +52,12 @@ impl Method {
         Ok(Self {
             service,
             name,
-            parameters: parameters.into_iter().map(|(name, kind, form)| Parameter::new(name, &kind, form)).collect(),
+            sender: parameters.iter().position(|(_, kind, _)| kind == "stream"),
+            parameters: parameters
+                .into_iter()
+                .filter(|(_, kind, _)| kind != "stream")
+                .map(|(name, kind, form)| Parameter::new(name, &kind, form))
+                .collect(),
             reply,
             error,
             timeout: microseconds(timeout)?,
@@ -145,6 +152,7 @@ impl Method {
             let (arguments, copy_back) = own.call_method("_convert", values, named)?.extract()?;
             *packed = Packed::of_converted(arguments, copy_back);
         }
+        own.get().sender.into_iter().for_each(|place| packed.insert_blank(place));
         Ok(())
     }
 

@@ -123,6 +123,11 @@ impl Packed {
         &mut self.bytes[start..]
     }
 
+    /// Puts an argument with no bytes among the others.
+    pub fn insert_blank(&mut self, place: usize) {
+        self.parts.insert(place.min(self.parts.len()), Part::Inline(0));
+    }
+
     pub fn of_converted(arguments: Vec<Converted<'_>>, copy_back: Option<Py<PyAny>>) -> Self {
         let mut packed = Self { copy_back, ..Self::default() };
         for argument in arguments {

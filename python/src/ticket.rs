@@ -5,8 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
+use smallvec::smallvec;
 
 use crate::callback::Conversation;
+use crate::form::{Form, Scratch};
 use crate::library::*;
 use crate::method::Method;
 use crate::packing::Packed;
@@ -35,13 +37,6 @@ impl Request {
     pub fn new(method: &Bound<'_, Method>, packed: Packed) -> Self {
         let expires_at = method.get().expire_after.and_then(|time| Instant::now().checked_add(time));
         Self { method: method.clone().unbind(), packed: Mutex::new(Some(packed)), expires_at }
-    }
-
-    /// Sends it, and waits for room if it must.
-    pub fn send(&self, py: Python<'_>) -> PyResult<Ticket> {
-        // With no time at all, the library would say only that the ring is full.
-        let sent = self.send_within(py, self.method.get().timeout.max(1))?;
-        Ok(sent.expect("only a timeout of 0 finds the ring full"))
     }
 
     fn send_within(&self, py: Python<'_>, timeout: u64) -> PyResult<Option<Ticket>> {
@@ -81,6 +76,13 @@ impl Request {
 
 #[pymethods]
 impl Request {
+    /// Sends it, and waits for room if it must.
+    pub fn send(&self, py: Python<'_>) -> PyResult<Ticket> {
+        // With no time at all, the library would say only that the ring is full.
+        let sent = self.send_within(py, self.method.get().timeout.max(1))?;
+        Ok(sent.expect("only a timeout of 0 finds the ring full"))
+    }
+
     /// Sends it, or gives `None` if the ring is full.
     pub fn try_send(&self, py: Python<'_>) -> PyResult<Option<Ticket>> {
         self.send_within(py, 0)
@@ -154,6 +156,22 @@ impl Ticket {
             match self.poll() {
                 false if start.elapsed() < hold => {}
                 is_ready => return is_ready,
+            }
+        }
+    }
+
+    /// The next item of its stream in a list, which is empty once the flow has ended. It gives `None` after the timeout.
+    fn _next(&self, py: Python<'_>, form: &Form, timeout: f64) -> PyResult<Option<Vec<Py<PyAny>>>> {
+        let timeout = microseconds(Some(timeout))?;
+        let mut item: Scratch = smallvec![0; form.size];
+        let mut has_item = false;
+        let gil = GilPolicy::holding_for(self.method.get().gil.hold.max(Duration::from_nanos(1)));
+        // SAFETY: the item has that much room, and is no Python object.
+        match unsafe { gil.run(py, || dwell_next(self.handle, timeout, item.as_mut_ptr(), form.size, &mut has_item)) }?
+        {
+            TIMEOUT => Ok(None),
+            status => {
+                check(py, status).and_then(|()| has_item.then(|| form.read(py, &item)).into_iter().collect()).map(Some)
             }
         }
     }

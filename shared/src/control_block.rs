@@ -1,8 +1,9 @@
 //! The control block: the device memory that all the blocks of one service share.
 
 use crate::journal::JournalCursor;
-use crate::packet::MAX_INLINE;
+use crate::packet::{MAX_INLINE, Span};
 use crate::task_queue::{ENTRIES, TASK_WORDS, Task};
+use crate::team::TeamArea;
 
 /// The most flows that a service runs at once.
 pub const MAX_FLOWS: usize = 32;
@@ -14,6 +15,11 @@ pub const MAX_SHARES: usize = 512;
 pub const MAX_BLOCKS: usize = (1 << 24) - 1;
 /// The most bytes in a flow's reply, or in a callback's question or answer.
 pub const MAX_MESSAGE: usize = 128;
+
+/// The most bytes in a child's arguments. Those that do not fit its task lie beside the queue.
+pub const MAX_LONG_ARGUMENTS: usize = 640;
+/// The most buffers that a service keeps for all its blocks to read.
+pub const MAX_SHARED_BUFFERS: usize = 256;
 
 /// The room for a child's result.
 pub type ChildResult = [u128; 2];
@@ -34,6 +40,12 @@ pub struct ControlBlock {
     pub results: [[ChildResult; MAX_SHARES]; ENTRIES],
     /// The same for small results, whose tag is the lap of their task.
     pub tagged_results: [[[u64; 2]; MAX_SHARES]; ENTRIES],
+    /// For each slot of each flow, the arguments that its child's task has no room for.
+    pub long_arguments: [[u128; MAX_LONG_ARGUMENTS / 16]; MAX_FLOWS * CHILDREN],
+    /// The buffers that every block can read, with their lengths in bytes.
+    pub shared_buffers: [Span; MAX_SHARED_BUFFERS],
+    /// What teams use.
+    pub team: TeamArea,
 }
 
 /// The words that blocks poll.

@@ -25,8 +25,10 @@ pub mod packet;
 pub mod relaxed;
 pub mod ring;
 pub mod steps;
+pub mod stream;
 pub mod tagged;
 pub mod task_queue;
+pub mod team;
 pub mod text;
 pub mod transport;
 

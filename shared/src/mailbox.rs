@@ -129,6 +129,8 @@ pub struct Awaiting {
 impl Awaiting {
     /// It waits for the host.
     pub const CALLBACK: u16 = u16::MAX;
+    /// Added to a child's number, it says that some of the service's workers are not on the GPU, so no team can start.
+    pub const LACKS_WORKERS: u16 = 1 << 14;
 }
 
 /// Where and why a lane panicked.

@@ -33,7 +33,7 @@ pub struct Manifest {
     /// Types that travel outside calls, named `event` or `shared`.
     pub extras: &'static [Field],
     /// Its flows and children.
-    pub team: Team,
+    pub concurrency: Concurrency,
     /// Its children's names, in the order that numbers them.
     pub children: &'static [&'static str],
     /// Its doc comments, and the layouts of its types.
@@ -42,16 +42,16 @@ pub struct Manifest {
 
 /// What a service needs for flows and children. All zeros is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Team {
+pub struct Concurrency {
     /// How many flows run at once.
     pub flows: usize,
-    /// Its worker blocks, or [`Team::ALL`].
+    /// Its worker blocks, or [`Concurrency::ALL`].
     pub workers: usize,
     /// The lanes in each block of a child grid.
     pub grid_lanes: usize,
 }
 
-impl Team {
+impl Concurrency {
     /// Asks for all the workers that fit.
     pub const ALL: usize = u32::MAX as usize;
 }
@@ -105,12 +105,14 @@ pub enum Kind {
     Share,
     /// The memory of a callback. The field describes its question and its answer together.
     Callback,
+    /// The memory of a stream of values to the caller. The field describes one of them.
+    Stream,
 }
 
 impl Kind {
     /// Every kind.
-    pub const ALL: [Self; 7] =
-        [Self::Value, Self::Slice, Self::Read, Self::Write, Self::Keep, Self::Share, Self::Callback];
+    pub const ALL: [Self; 8] =
+        [Self::Value, Self::Slice, Self::Read, Self::Write, Self::Keep, Self::Share, Self::Callback, Self::Stream];
 
     /// Its name in a manifest's text.
     pub const fn word(self) -> &'static str {
@@ -122,6 +124,7 @@ impl Kind {
             Self::Keep => "keep",
             Self::Share => "share",
             Self::Callback => "callback",
+            Self::Stream => "stream",
         }
     }
 }
@@ -138,7 +141,7 @@ impl Field {
         match self.kind {
             Kind::Value => (self.size, self.align),
             Kind::Slice => (0, self.align),
-            Kind::Read | Kind::Write | Kind::Keep | Kind::Share | Kind::Callback => {
+            Kind::Read | Kind::Write | Kind::Keep | Kind::Share | Kind::Callback | Kind::Stream => {
                 (size_of::<Span>(), align_of::<Span>())
             }
         }
@@ -239,9 +242,12 @@ impl Manifest {
         text.put("\nwire ").number(WIRE_VERSION as u64).put("\nlanes ").number(self.lanes as u64);
         text.put("\non-chip ").number(self.on_chip as u64).put("\nsaved ").number(self.saved as u64);
         text.put("\nstate ").number(self.state).put("\nlayout ").number(self.layout());
-        if self.team.flows > 0 {
-            text.put("\nflows ").number(self.team.flows as u64).put("\nworkers ").number(self.team.workers as u64);
-            text.put("\ngrid-lanes ").number(self.team.grid_lanes as u64);
+        if self.concurrency.flows > 0 {
+            text.put("\nflows ")
+                .number(self.concurrency.flows as u64)
+                .put("\nworkers ")
+                .number(self.concurrency.workers as u64);
+            text.put("\ngrid-lanes ").number(self.concurrency.grid_lanes as u64);
         }
         let mut methods = self.methods;
         while let [method, rest @ ..] = methods {

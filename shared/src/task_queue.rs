@@ -18,7 +18,7 @@ use crate::tagged::{self, PAYLOAD_BYTES, TaggedWord};
 pub const ENTRIES: usize = 32;
 /// Words in an entry.
 pub const TASK_WORDS: usize = size_of::<Task>() / PAYLOAD_BYTES;
-/// The most bytes in a child's arguments.
+/// The most bytes of a child's arguments that its task holds.
 pub const MAX_ARGUMENTS: usize = 112;
 
 /// What a child needs to run.
@@ -38,6 +38,10 @@ pub struct Task {
 }
 
 impl Task {
+    /// It is a [team](crate::team). Such a task awaits no other, so this flag and the next take bits of the [`Awaited`].
+    pub const TEAM: u32 = 1 << 9;
+    /// It is a team with members that the last one did not have.
+    pub const HAS_NEWCOMERS: u32 = 1 << 10;
     /// It has an [`Awaited`].
     pub const AWAITS: u32 = 1 << 14;
     /// It must not start, since it is about to be cancelled together with the child that it awaits.
@@ -97,8 +101,8 @@ impl Awaited {
 pub trait DeviceAtom: Atom {
     /// Writes it and the next word, each relaxed. It is the first of an aligned pair.
     fn store_pair(self, values: [u64; 2]);
-    /// Adds one, relaxed.
-    fn increment(self);
+    /// Adds to it, relaxed.
+    fn add(self, amount: u64);
 }
 
 /// A place in the queue, as the count of entries that have been published or skipped before it.
@@ -216,7 +220,7 @@ pub fn complete_share<A: DeviceAtom>(count: A, publishes: bool) {
         // Pairs with `read_completions`. A supervisor that sees the full count sees every share's writes.
         A::fence(Release);
     }
-    count.increment();
+    count.add(1);
 }
 
 const _: () = assert!(TASK_WORDS == 32 && ENTRIES == 32, "a lane has one word, and one entry");

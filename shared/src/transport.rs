@@ -36,6 +36,10 @@ pub trait Transport {
     type Cells<T: Pod>: AsRef<Self::Memory>;
     /// A closure that is ready for a flow to call.
     type Callback<'a>: AsRef<Self::Memory>;
+    /// The memory through which a flow sends values of type `T`.
+    type Ring<T: Pod>: AsRef<Self::Memory>;
+    /// The reader of such values, from a flow whose reply is an `R`.
+    type Stream<T: Pod, R>;
     /// A request that has not been sent, whose reply is an `R`.
     type Request<R>;
     /// Many replies.
@@ -52,6 +56,12 @@ pub trait Transport {
 
     /// Sends a request, and runs the closures that it names until its reply comes.
     fn finish_with<R>(request: Self::Request<R>, callbacks: &mut [Self::Callback<'_>]) -> Result<R, Self::Error>;
+
+    /// Prepares a stream's memory.
+    fn ring<T: Pod>(&self) -> Result<Self::Ring<T>, Self::Error>;
+
+    /// Sends a request that names this memory, and gives the reader of its values.
+    fn stream<T: Pod, R>(request: Self::Request<R>, ring: Self::Ring<T>) -> Result<Self::Stream<T, R>, Self::Error>;
 
     /// Makes a request.
     unsafe fn request<R: Pod>(&self, route: Route, arguments: &[Argument<'_, Self::Memory>]) -> Self::Request<R>;

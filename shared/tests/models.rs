@@ -13,6 +13,7 @@ use dwell_shared::ring::{PacketReader, PacketWriter, RingMemory};
 use dwell_shared::steps::{self, Atom};
 use dwell_shared::tagged::TaggedWord;
 use dwell_shared::task_queue::{self, DeviceAtom, Observation, QueuePosition, Task};
+use dwell_shared::team::{self, Gate};
 use loom::sync::atomic::{AtomicU64, fence};
 use loom::{sync::Arc, thread};
 
@@ -50,8 +51,33 @@ impl DeviceAtom for At<'_> {
         self.0.iter().zip(values).for_each(|(word, value)| word.store(value, Relaxed));
     }
 
-    fn increment(self) {
-        self.0[0].fetch_add(1, Relaxed);
+    fn add(self, amount: u64) {
+        self.0[0].fetch_add(amount, Relaxed);
+    }
+}
+
+impl At<'_> {
+    /// Changes the word in one atomic step, or in two where that is weakened.
+    fn change(self, change: impl Fn(u64) -> u64) -> u64 {
+        if as_weakened(ATOMIC) == ATOMIC {
+            return self.0[0].fetch_update(Relaxed, Relaxed, |word| Some(change(word))).expect("it always changes");
+        }
+        let was = self.load(Relaxed);
+        self.store(change(was));
+        was
+    }
+}
+
+/// In a site, it stands for a read-modify-write being one step. The protocol has no other use for this ordering.
+const ATOMIC: Ordering = Ordering::AcqRel;
+
+impl Gate for At<'_> {
+    fn set(self, bits: u32) -> u32 {
+        self.change(|word| word | u64::from(bits)) as u32
+    }
+
+    fn clear(self, bits: u32) {
+        self.change(|word| word & !u64::from(bits));
     }
 }
 
@@ -251,4 +277,31 @@ fn child_a_flow_sees_the_results_of_all_its_shares() {
     });
     let sites = [("first", Release), ("second", Release), ("flow", Acquire)];
     check([("first", share::<0>), ("second", share::<1>), flow], |[.., seen]| seen != 0, &sites);
+}
+
+/// A member that writes a word, arrives at the barrier on `LINE`, and gives the other's word if it has passed.
+fn member<const OWN: usize, const LINE: u32>(memory: &Memory) -> u64 {
+    let words: [_; 3] = memory.words();
+    words[OWN].store(1);
+    team::arrive(words[2], team::weight(LINE));
+    if team::have_arrived(words[2], 2 * team::weight(LINE)) { words[1 - OWN].load(Relaxed) } else { NOTHING }
+}
+
+#[test]
+fn team_a_member_that_passes_a_barrier_sees_what_the_others_wrote() {
+    let sites = [("first", Release), ("first", Acquire), ("second", Release), ("second", Acquire)];
+    let holds = |seen: [u64; 2]| !seen.contains(&0) && seen != [NOTHING; 2];
+    check([("first", member::<0, 7>), ("second", member::<1, 7>)], holds, &sites);
+}
+
+#[test]
+fn team_members_at_different_barriers_pass_neither() {
+    check([("first", member::<0, 7>), ("second", member::<1, 8>)], |seen| seen == [NOTHING; 2], &[]);
+}
+
+#[test]
+fn team_a_lease_never_ends_under_a_team() {
+    let scheduler: Role = ("scheduler", |memory| team::try_admit(memory.words::<1>()[0]).into());
+    let poller: Role = ("poller", |memory| team::try_close(memory.words::<1>()[0]).into());
+    check([scheduler, poller], |[launches, ends]| launches + ends == 1, &[("scheduler", ATOMIC), ("poller", ATOMIC)]);
 }

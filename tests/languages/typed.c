@@ -1,4 +1,4 @@
-// Uses tickets, batches, events, callbacks and the controls, through the header that `cargo dwell header` has written.
+// Uses tickets, batches, events, callbacks, streams and the controls, through the header that `cargo dwell header` has written.
 // Its arguments are the library of test services, and a copy of that.
 #define _POSIX_C_SOURCE 200809L
 #include <pthread.h>
@@ -161,6 +161,31 @@ static void a_flow_calls_back(DwellService *depot) {
     FAILS(CALL(depot, "survey", sum, VALUE(stops), VALUE(stops)), ARGUMENT, "must be a `DwellCallback`");
 }
 
+static void a_flow_streams(DwellService *depot) {
+    ticket_of_Depot_tour ticket;
+    Point point;
+    bool has_item;
+    uint32_t count = 0, reply = 0;
+    Refusal refusal;
+    WORKS(submit_Depot_tour(depot, 2, 100, DWELL_DEFAULT, DWELL_DEFAULT, &ticket));
+    FAILS(dwell_next(ticket.handle, 0, &point, 4, &has_item), ARGUMENT, "`Point` of 8 bytes");
+    for (;; count++) {
+        WORKS(next_Depot_tour(ticket, DWELL_DEFAULT, &point, &has_item));
+        if (!has_item) break;
+        HOLDS(point.x == count && point.y == 2 * count);
+    }
+    WORKS(wait_Depot_tour(ticket, DWELL_DEFAULT, &reply, &refusal));
+    HOLDS(count == 100 && reply == 100);
+
+    // Each of these would keep one of the two places for flows, were it not cancelled.
+    for (int i = 0; i < 3; i++) {
+        WORKS(submit_Depot_tour(depot, 2, UINT32_MAX, DWELL_DEFAULT, DWELL_DEFAULT, &ticket));
+        WORKS(dwell_discard(ticket.handle));
+    }
+    WORKS(Depot_tour(depot, 2, 300, &reply, &refusal));
+    HOLDS(reply == 300);
+}
+
 static void count_line(void *levels, const DwellLogLine *line) {
     HOLDS(strcmp(line->service, "Witness") == 0 && strstr(line->file, "witness.rs") && line->line > 0);
     HOLDS(line->level != 1 || strcmp(line->message, "no arguments, {braces}\nand two lines") == 0);
@@ -225,6 +250,7 @@ int main(int argc, char **argv) {
     a_batch_has_a_reply_for_each_item(depot);
     events_arrive_in_order(depot);
     a_flow_calls_back(depot);
+    a_flow_streams(depot);
     WORKS(dwell_stop(depot));
     tickets_are_taken_in_any_order();
     a_kept_buffer_stays_the_callers_until_it_is_sent();

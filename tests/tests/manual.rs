@@ -8,6 +8,7 @@ use dwell::{Buffer, Device, Event, Module, Options, Overflow};
 use dwell_gpu::raw::{Flag, Lease};
 use dwell_gpu::{Accumulator, F16x8, F32x4};
 use dwell_gpu::{Block, Callback, Cells, Events, Flow, OnChip, Parent, Part, Slice, SliceMut, State};
+use dwell_gpu::{Kept, Portable, Sender, SharedBuffer, Stages, Team};
 use hello::Scores;
 
 #[derive(State)]
@@ -211,6 +212,105 @@ fn a_flow_loops_until_its_child_says_so() -> Result<()> {
     let values = device.upload(&numbers)?.into_cells()?;
     halver.flatten(&values)?;
     assert_eq!(values.to_vec()?, [0; 3]);
+    Ok(())
+}
+
+const N: usize = 96;
+
+#[derive(State)]
+pub struct Power {
+    matrix: SharedBuffer<f32>,
+    stages: Stages<f32, N, 4>,
+    x: OnChip<f32, N>,
+    own: OnChip<f32, N>,
+}
+
+#[dwell_gpu::service(lanes = 64, workers = all)]
+impl Power {
+    fn init(block: &mut Block) -> Self {
+        let (x, own) = (block.on_chip(|_| 1.0), block.on_chip(|_| 0.0));
+        Self { matrix: block.shared_buffer(), stages: block.stages(), x, own }
+    }
+
+    pub fn load(&mut self, block: &mut Block, matrix: Kept<f32>) -> Kept<f32> {
+        self.matrix.replace(block, matrix)
+    }
+
+    #[team]
+    pub fn normalise(&mut self, block: &mut Block, team: &mut Team, values: Cells<'_, f32>) -> f32 {
+        let own = &values[team.share(values.len())];
+        let part = block.sum(own.len(), |i| own[i].get());
+        let total = team.sum(block, part);
+        block.for_each(own.len(), (), |i, ()| own[i].set(own[i].get() / total));
+        total
+    }
+
+    #[child(team)]
+    fn multiply(&mut self, block: &mut Block, team: &mut Team, most: u32) -> [f32; 2] {
+        let rows = team.share(N);
+        let own_rows = self.matrix.read().slice(rows.start * N..rows.end * N);
+        let pieces = (0..most).flat_map(|_| own_rows.pieces(N));
+        self.stages.stream(block, pieces, |block, pipeline| {
+            let (mut steps, mut largest) = (0, 0.0);
+            while steps < most {
+                for row in rows.clone() {
+                    let weights = pipeline.next(block).unwrap_or_default();
+                    let dot = block.sum(weights.len(), |i| weights[i] * self.x[i]);
+                    block.once(&mut self.own, |own| own.set(row, dot));
+                }
+                team.all_gather(block, &mut self.x, |row, _| self.own[row]);
+                largest = block.max(N, |i| self.x[i].abs());
+                block.update(&mut self.x, |_, x| x / largest);
+                steps += 1;
+                if team.should_yield(block) {
+                    break;
+                }
+            }
+            [steps as f32, largest]
+        })
+    }
+
+    pub async fn estimates(flow: Flow<'_, Self>, mut steps: u32, mut estimates: Sender<'_, f32>) {
+        while steps > 0 {
+            let [done, largest] = flow.run(Self::child().multiply(steps.min(10))).await;
+            steps -= done as u32;
+            estimates.send(largest).await;
+        }
+    }
+
+    #[child(sum)]
+    fn weigh(block: &mut Block, part: Part, layer: Layer<'_>) -> f32 {
+        let own = part.of(layer.weights.len());
+        block.sum(own.len(), |i| layer.weights[own.start + i] * layer.inputs.get(own.start + i) + layer.bias)
+    }
+
+    pub async fn weighted(flow: Flow<'_, Self>, weights: Slice<'_, f32>, inputs: Cells<'_, f32>) -> f32 {
+        flow.run(Self::child().weigh(Layer { weights, inputs, bias: 1.0 })).await
+    }
+}
+
+#[derive(Clone, Copy, Portable)]
+struct Layer<'a> {
+    weights: Slice<'a, f32>,
+    inputs: Cells<'a, f32>,
+    bias: f32,
+}
+
+#[test]
+fn a_team_finds_the_largest_eigenvalue_and_streams_its_estimates() -> Result<()> {
+    let device = Device::simulator()?;
+    let power = device.start::<Power>()?;
+    let values = device.upload(&[1.0, 3.0, 0.0, 4.0])?.into_cells()?;
+    assert_eq!((power.normalise(&values)?, values.to_vec()?), (8.0, vec![0.125, 0.375, 0.0, 0.5]));
+    assert_eq!(power.weighted(&device.upload(&[8.0; 4])?, &values)?, 12.0);
+
+    // Each row is `0, 1, 2, ..`, so the one eigenvalue that is not 0 is their sum.
+    let matrix = Vec::from_iter((0..N * N).map(|i| (i % N) as f32));
+    power.load(device.upload(&matrix)?)?;
+    for estimate in power.estimates(12)? {
+        assert_eq!(estimate?, 4560.0);
+    }
+    assert!(power.estimates(12)?.count() >= 2);
     Ok(())
 }
 

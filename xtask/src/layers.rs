@@ -11,9 +11,9 @@ use crate::imports::Sources;
 const HOST: &str = "gpus error fork wait exit log module exported options backend driver memory mailbox endpoint service \
                     buffer cells kernel client device untyped";
 /// Those of `dwell-gpu`.
-const GPU: &str = "primitives simulator hardware math context collectives describe log service endpoint flow limits kernel raw linked";
+const GPU: &str = "primitives simulator hardware math context collectives describe log service endpoint flow team limits kernel raw linked";
 /// Those of `dwell-macros`.
-const MACROS: &str = "syntax options generics model parse_children parse client flows describe interface manifest kernels device limits state log";
+const MACROS: &str = "syntax options generics model parse_children parse client flows describe interface manifest kernels device limits state portable log";
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")

@@ -15,6 +15,9 @@ pub const MARK: &str = "__dwell_count_buffer_use";
 /// Starts the `asm!` that gives an address on chip.
 const ON_CHIP: &str = "cvta.shared.u64";
 
+/// In an `asm!`, it says that any write is to the runtime's own memory.
+const WRITES_NO_BUFFER: &str = "// writes no buffer";
+
 /// The answers, numbered as `dwell-gpu` numbers them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Use {
@@ -63,6 +66,7 @@ fn use_by(instruction: Value<'_>) -> Use {
 /// PTX writes every address in brackets.
 fn use_by_assembly(text: &str) -> Use {
     let of_statement = |statement: &str| match statement.trim_start() {
+        _ if text.contains(WRITES_NO_BUFFER) => Use::Read,
         statement if statement.contains("call") => Use::Written,
         statement if !statement.contains('[') => Use::None,
         statement if statement.starts_with("ld") || statement.starts_with("cp.async.cg.shared") => Use::Read,

@@ -6,7 +6,8 @@ use dwell_shared::module::Listing;
 use dwell_shared::module::ptx::Ptx;
 
 pub fn insert(ptx: &mut Ptx, services: &[Listing]) -> Result<()> {
-    let grids = services.iter().filter_map(|service| Some((service.grid_entry()?, service.team.grid_lanes as u32)));
+    let grids =
+        services.iter().filter_map(|service| Some((service.grid_entry()?, service.concurrency.grid_lanes as u32)));
     for (entry, lanes) in services.iter().map(|service| (service.entry.clone(), service.lanes)).chain(grids) {
         let kernel = ptx.items.iter_mut().find(|item| item.name == entry && item.body.is_some());
         let kernel = kernel.with_context(|| format!("the PTX has no kernel `{entry}`"))?;

@@ -6,6 +6,7 @@ mod checks;
 mod control_flow;
 mod counters;
 mod failed_checks;
+pub mod hopper;
 mod launch_bounds;
 mod narrow_stores;
 mod negation;
@@ -66,6 +67,7 @@ pub fn finish(text: &str) -> Result<(Image, Vec<Listing>)> {
         narrow_stores::repair(body);
         negation::repair(body);
         rotations::repair(body);
+        hopper::linger_before_exits(body);
     }
     Ok((Image { sm, ptx: ptx.to_string() }, services))
 }

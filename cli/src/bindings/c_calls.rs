@@ -9,8 +9,8 @@ use super::catalog::{Catalog, Contents, Layout, Service};
 
 const HEAD: &str = r#"// Written by `cargo dwell header`. Write it again whenever a service's methods or types change.
 //
-// `Service_method` is `dwell_call`. `submit_`, `wait_` and `map_` before that name give `dwell_submit`, `dwell_wait` and
-// `dwell_map`. A method's `error` is written when the status is DWELL_ERROR_HANDLER.
+// `Service_method` is `dwell_call`. `submit_`, `wait_`, `next_` and `map_` before that name give `dwell_submit`, `dwell_wait`,
+// `dwell_next` and `dwell_map`. A method's `error` is written when the status is DWELL_ERROR_HANDLER.
 #pragma once
 
 #include <assert.h>
@@ -124,6 +124,12 @@ impl Wrappers<'_> {
         let first = [format!("ticket_of_{name} ticket, uint64_t timeout_us")];
         write_function(out, "", &format!("wait_{name}"), &[&first[..], &outputs].concat(), &body)?;
 
+        if let Some(&Field { ty, size, .. }) = self.method.arguments.iter().find(|field| field.kind == Kind::Stream) {
+            let rest = [format!("{}, bool *has_item", output(self.catalog, self.service.layout(ty), "item"))];
+            let body = format!("    return dwell_next(ticket.handle, timeout_us, item, {size}, has_item);\n");
+            write_function(out, "", &format!("next_{name}"), &[&first[..], &rest].concat(), &body)?;
+        }
+
         let is_mappable =
             self.method.arguments.iter().chain([&self.method.reply]).all(|field| field.kind == Kind::Value);
         if is_mappable { self.write_map(out, &name) } else { Ok(()) }
@@ -135,6 +141,7 @@ impl Wrappers<'_> {
             let name = identifier(field.name);
             let layout = || self.service.layout(ty);
             let (parameter, argument) = match kind {
+                Kind::Stream => (None, "{NULL, 0, NULL}".into()),
                 Kind::Value if size == 0 => (None, "{NULL, 0, NULL}".into()),
                 Kind::Value if matches!(layout().contents, Contents::Number { .. }) => {
                     (Some(declare(self.catalog, layout(), &name)), format!("{{&{name}, {size}, NULL}}"))

@@ -227,6 +227,9 @@ impl Stub<'_> {
             ("def submit", &parameters, format!("dwell.Ticket[{reply}]")),
             ("def try_submit", &parameters, format!("dwell.Ticket[{reply}] | None")),
         ];
+        if let Some(sender) = method.arguments.iter().find(|field| field.kind == Kind::Stream) {
+            ways[0].2 = format!("dwell.Stream[{}, {reply}]", self.given(service.layout(sender.ty)));
+        }
         let columns;
         if method.arguments.iter().chain([&method.reply]).all(|field| field.kind == Kind::Value) {
             let value = service.layout(service.value_of(method));
@@ -255,8 +258,9 @@ impl Stub<'_> {
                 fields.iter().map(|field| format!(", {}: {}", identifier(field.name), of_argument(field))),
             )
         };
-        let mut lists = vec![list(method.arguments)];
-        if let [others @ .., Field { kind: Kind::Value, ty, .. }] = method.arguments {
+        let passed = Vec::from_iter(method.arguments.iter().copied().filter(|field| field.kind != Kind::Stream));
+        let mut lists = vec![list(&passed)];
+        if let [others @ .., Field { kind: Kind::Value, ty, .. }] = &passed[..] {
             let members = Vec::from_iter(required(service.layout(ty)));
             let is_shadowed = |member: &&Member| method.arguments.iter().any(|field| field.name == member.name);
             if !members.is_empty() && !members.iter().any(is_shadowed) {

@@ -8,7 +8,9 @@ mod matrix;
 #[cfg(not(target_os = "cuda"))]
 mod problem;
 mod service;
+#[cfg(not(target_os = "cuda"))]
+mod strips;
 
-pub use service::{Outcome, Solver};
+pub use service::{Pair, Progress, Solver, Strip};
 #[cfg(not(target_os = "cuda"))]
 pub use {matrix::Matrix, problem::Problem, problem::Solution};

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use dwell::{Buffer, Client, Device};
 
 use crate::matrix::UNSUITABLE;
 use crate::service::vector;
-use crate::{Matrix, Solver};
+use crate::{Matrix, Pair, Solver, Strip, strips};
 
 /// The relative residual at which a solve stops.
 const TOLERANCE: f64 = 1e-8;
@@ -16,7 +16,7 @@ const TOLERANCE: f64 = 1e-8;
 pub struct Problem<'a> {
     device: Device,
     matrix: &'a Matrix,
-    starts: Buffer<u32>,
+    strips: Buffer<Strip>,
     columns: Buffer<u32>,
     values: Buffer<f64>,
 }
@@ -39,9 +39,9 @@ fn norm(values: impl Iterator<Item = f64>) -> f64 {
 impl<'a> Problem<'a> {
     /// Uploads the matrix.
     pub fn new(device: &Device, matrix: &'a Matrix) -> Result<Self> {
-        let starts = device.upload(&matrix.starts)?;
+        let strips = device.upload(&strips::of(matrix))?;
         let columns = device.upload(&matrix.columns)?;
-        Ok(Self { device: device.clone(), matrix, starts, columns, values: device.upload(&matrix.values)? })
+        Ok(Self { device: device.clone(), matrix, strips, columns, values: device.upload(&matrix.values)? })
     }
 
     /// Fails unless the matrix is positive definite. One right-hand side can miss the directions in
@@ -62,31 +62,29 @@ impl<'a> Problem<'a> {
         // A power of two changes no digit, and keeps squares within range.
         let scale = size.log2().round().exp2();
         let b = Vec::from_iter(b.iter().map(|value| value / scale));
-        let mut all = vec![0.0; vector::COUNT * n];
+        let mut all = vec![Pair(0.0, 0.0); vector::COUNT * n];
         for (row, b) in b.iter().enumerate() {
-            let diagonal = self.matrix.get(row, row);
-            all[vector::DIAGONAL * n + row] = diagonal;
-            all[vector::Z * n + row] = b / diagonal;
+            all[vector::Z_W * n + row].0 = b / self.matrix.get(row, row);
         }
         let all = self.device.upload(&all)?.into_cells()?;
         let length = norm(b.iter().copied());
 
         let goal = (TOLERANCE * length).powi(2);
         let start = Instant::now();
-        let outcome = solver.solve(&self.starts, &self.columns, &self.values, &all, goal, 10 * n as u64 + 100)?;
+        let limit = (10 * n + 100).try_into().unwrap_or(u32::MAX);
+        let progress = solver.solve(&self.strips, &self.columns, &self.values, &all, goal, limit)?;
         let took = start.elapsed();
-        let iterations = outcome.iterations;
-        ensure!(
-            outcome.curvature > 0.0 || outcome.squared_residual <= goal,
-            "{UNSUITABLE}: p·Ap is {:e} in iteration {}",
-            outcome.curvature,
-            iterations + 1
-        );
-        ensure!(
-            outcome.squared_residual <= goal,
-            "{UNSUITABLE}, or is too ill-conditioned: {iterations} iterations did not converge"
-        );
-        let product = self.matrix.times(&all.to_vec()?[vector::X * n..][..n]);
+        let iterations = progress.iterations.into();
+        if progress.has_converged == 0 {
+            ensure!(
+                progress.curvature > 0.0,
+                "{UNSUITABLE}: p·Ap is {:e} in iteration {iterations}",
+                progress.curvature
+            );
+            bail!("{UNSUITABLE}, or is too ill-conditioned: {iterations} iterations did not converge");
+        }
+        let x = Vec::from_iter(all.to_vec()?[vector::P_X * n..][..n].iter().map(|&Pair(_, x)| x));
+        let product = self.matrix.times(&x);
         Ok(Solution { iterations, residual: norm(b.iter().zip(product).map(|(b, ax)| b - ax)) / length, took })
     }
 }

@@ -1,44 +1,94 @@
-//! The service. An iteration is one child, which ends in the sums that the flow needs for the next.
+//! The service. The whole loop is a team, and an iteration takes one reduction, which is also its barrier.
 //!
-//! The textbook form takes two, since the new direction needs the new `r·z`. This is Meurant's form (1987):
-//! that product is foretold from the last iteration's sums, and then computed afresh for all other uses.
-
-use core::iter::zip;
+//! The textbook form takes two and a barrier. Here the new `r·z` is foretold from the last iteration's sums (Meurant, 1987), and
+//! the matrix times the direction follows a recurrence (Chronopoulos and Gear, 1989).
 
 use bytemuck::{Pod, Zeroable};
-use dwell_gpu::{Block, Cells, Flow, Parent, Part, Slice, State, unrolled};
+use dwell_gpu::{Block, Cell, Cells, Flow, Parent, PerLane, Portable, Slice, State, Team, WARP, unrolled};
 
 const LANES: usize = 512;
-/// Entries of a row whose loads are in flight together.
-const DEPTH: usize = 5;
+/// The entries of a row that a lane keeps in registers, and whose loads are in flight together.
+pub const DEPTH: usize = 5;
+/// A team asks whether it should yield after about this many strips for each lane.
+const STRIPS_PER_QUESTION: usize = 64;
 
-/// The vectors, which lie one after another in one buffer. The last three have two places, used in turn.
+/// The vectors, which lie one after another in one buffer, two to each [`Pair`].
 pub mod vector {
-    pub const X: usize = 0;
-    pub const DIAGONAL: usize = 1;
-    /// The residual, over the diagonal.
-    pub const Z: usize = 2;
-    /// The direction.
-    pub const P: usize = 4;
-    /// The matrix times the direction, over the diagonal.
-    pub const W: usize = 6;
-    pub const COUNT: usize = 8;
+    /// The direction `p`, and the solution `x`.
+    pub const P_X: usize = 0;
+    /// The residual `z` and the matrix times the direction `w`, both over the diagonal. They have two places, used in turn.
+    pub const Z_W: usize = 1;
+    pub const COUNT: usize = 3;
 }
-use vector::{DIAGONAL, P, W, X, Z};
+use vector::{P_X, Z_W};
 
-/// How a solve ended.
+/// Two numbers that move in one instruction.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(16))]
+pub struct Pair(pub f64, pub f64);
+
+/// One lane's part of a row. A row has `width` neighbouring lanes, and all the rows of a warp have the same width.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(16))]
+pub struct Strip {
+    /// Its first entries. Where it has fewer, the rest are zeros.
+    pub values: [f64; DEPTH],
+    /// The row's entry on the diagonal in its first lane, and 0 in the others.
+    pub diagonal: f64,
+    /// The columns of those first entries.
+    pub columns: [u32; DEPTH],
+    /// The row.
+    pub row: u32,
+    /// The lanes that the row has, which is a power of two.
+    pub width: u32,
+    /// Its further entries in the matrix's compressed rows, which only a very long row has.
+    pub rest: [u32; 2],
+    /// Unused.
+    pub _padding: [u32; 3],
+}
+
+/// How far a solve has come.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Outcome {
+pub struct Progress {
     /// The iterations done.
-    pub iterations: u64,
-    /// The squared norm of the residual, as the iteration has updated it.
-    pub squared_residual: f64,
+    pub iterations: u32,
+    /// 1 once the residual is small enough, and otherwise 0.
+    pub has_converged: u32,
     /// The last `p·Ap`, which is positive for a positive definite matrix.
     pub curvature: f64,
+    /// How far the next iteration moves along the direction.
+    alpha: f64,
+    /// How much of that direction it keeps.
+    beta: f64,
 }
 
-/// It has no state: each solve brings its own buffers, so several run at once.
+#[derive(Clone, Copy, Portable)]
+struct System<'a> {
+    strips: Slice<'a, Strip>,
+    columns: Slice<'a, u32>,
+    values: Slice<'a, f64>,
+    vectors: Cells<'a, Pair>,
+    goal: f64,
+    limit: u32,
+}
+
+impl System<'_> {
+    fn is_over(self, progress: Progress) -> bool {
+        !(progress.has_converged == 0 && progress.curvature > 0.0 && progress.iterations < self.limit)
+    }
+
+    /// A strip's part of the matrix times the new `z`, which is worked out afresh from the old vectors.
+    fn product(self, strip: &Strip, old: &[Cell<Pair>], alpha: f64) -> f64 {
+        let term = |value: f64, Pair(z, w): Pair| value * (z - alpha * w);
+        let near: [Pair; DEPTH] = unrolled(|k| old[strip.columns[k] as usize].get());
+        let near: f64 = unrolled::<DEPTH, _>(|k| term(strip.values[k], near[k])).into_iter().sum();
+        let rest = dwell_gpu::rolled(strip.rest[0]..strip.rest[1]);
+        rest.fold(near, |sum, at| sum + term(self.values[at], old[self.columns[at] as usize].get()))
+    }
+}
+
+/// It has no state: each solve brings its own buffers, so several take turns.
 #[derive(State)]
 pub struct Solver;
 
@@ -52,77 +102,101 @@ impl Solver {
         Self
     }
 
-    /// Moves `x` and `z` by `alpha` along the direction, turns that by `beta`, and multiplies it by the
-    /// matrix. Returns `r·r`, `r·z`, `p·Ap` and `w·Ap`. Other rows' new `p` is worked out afresh from the
-    /// old vectors, so no block waits for another.
-    #[child(reduce = add)]
-    fn iterate(
-        block: &mut Block,
-        part: Part,
-        starts: Slice<u32>,
-        columns: Slice<u32>,
-        values: Slice<f64>,
-        all: Cells<f64>,
-        step: [f64; 3],
-    ) -> [f64; 4] {
-        let [alpha, beta, turn] = step;
-        let vectors = all.rows(starts.len() - 1);
-        let [old, new] =
-            if turn == 0.0 { [0, 1] } else { [1, 0] }.map(|turn| [Z, P, W].map(|vector| &vectors[vector + turn]));
-        let load = |row: usize| old.map(|vector| vector[row].get());
-        let moved = |[z, p, w]: [f64; 3]| [z - alpha * w, z - alpha * w + beta * p];
-        let rows = part.of(vectors.width());
-        let each = |i| {
-            let row = rows.start + i;
-            let own = load(row);
-            let diagonal = vectors[DIAGONAL][row].get();
-            let entries = starts[row]..starts[row + 1];
-            let (columns, values) = (&columns[entries.clone()], &values[entries]);
-            let mut q = 0.0;
-            for first in (0..columns.len()).step_by(DEPTH) {
-                // Past the row's end, a zero on the diagonal adds nothing.
-                let entry = |at: usize| if at < columns.len() { (columns[at], values[at]) } else { (row as u32, 0.0) };
-                let terms =
-                    unrolled::<DEPTH, _>(|k| entry(first + k)).map(|(column, value)| (load(column as usize), value));
-                q = terms.into_iter().fold(q, |q, (other, value)| q + value * moved(other)[1]);
+    /// Iterates until the solve is over, or the team should yield.
+    #[child(team)]
+    fn iterate(block: &mut Block, team: &mut Team, system: System<'_>, mut progress: Progress) -> Progress {
+        let own = team.share(system.strips.len() / WARP);
+        let strips = &system.strips[own.start * WARP..own.end * WARP];
+        let first = block.each_lane((), |lane, ()| strips.get(lane.index()).copied().unwrap_or(Strip::zeroed()));
+        let between_questions = (STRIPS_PER_QUESTION * LANES * team.size() / system.strips.len()).max(1);
+        loop {
+            for _ in 0..between_questions {
+                let sums = Self::step(block, system, strips, &first, progress);
+                let [squared_residual, rz, curvature, wq] = team.reduce(block, sums, [0.0; 4], add);
+                let has_converged = u32::from(squared_residual <= system.goal);
+                let inverse = 1.0 / curvature;
+                let alpha = rz * inverse;
+                let iterations = progress.iterations + 1 - has_converged;
+                progress = Progress { iterations, has_converged, curvature, alpha, beta: alpha * wq * inverse - 1.0 };
+                if system.is_over(progress) {
+                    return progress;
+                }
             }
-            let [z, p] = moved(own);
-            let w = q / diagonal;
-            vectors[X][row].fetch_add(alpha * own[1]);
-            zip(new, [z, p, w]).for_each(|(vector, value)| vector[row].set(value));
-            let r = z * diagonal;
-            [r * r, r * z, p * q, w * q]
-        };
-        block.reduce(rows.len(), [0.0; 4], each, add)
+            if team.should_yield(block) {
+                return progress;
+            }
+        }
     }
 
-    /// Iterates until the squared residual is at most `goal`, the curvature is not positive, or `limit` is
-    /// reached. The matrix is in compressed rows. All vectors start as zeros, but the first `Z` and the diagonal.
+    /// Moves `x` and `z` along the direction in these strips' rows, and turns that. Returns their parts of `r·r`, `r·z`, `p·Ap`
+    /// and `w·Ap`. Each lane has its `first` strip in registers.
+    fn step(
+        block: &mut Block,
+        system: System<'_>,
+        strips: &[Strip],
+        first: &PerLane<Strip>,
+        progress: Progress,
+    ) -> [f64; 4] {
+        let Progress { alpha, beta, iterations, .. } = progress;
+        let vectors = system.vectors.rows(system.vectors.len() / vector::COUNT);
+        let turn = iterations as usize % 2;
+        let (old, new, own) = (&vectors[Z_W + turn], &vectors[Z_W + 1 - turn], &vectors[P_X]);
+        let mut sums = PerLane::splat([0.0; 4]);
+        block.warps(&mut sums, |warp| {
+            for group in dwell_gpu::rolled(warp.stride(strips.len() / WARP)) {
+                let is_first = group == warp.index();
+                let strip =
+                    warp.each_lane(
+                        |lane, _| if is_first { first.get(lane) } else { strips[group * WARP + lane.in_warp()] },
+                    );
+                let before = warp.each_lane(|lane, _| match strip.get(lane) {
+                    Strip { row, diagonal, .. } if diagonal > 0.0 => {
+                        [old, own].map(|vector| vector[row as usize].get())
+                    }
+                    _ => Zeroable::zeroed(),
+                });
+                let mut product = warp.each_lane(|lane, _| system.product(&strip.get(lane), old, alpha));
+                let mut far = 1;
+                while warp.any(|lane| far < strip.get(lane).width as usize) {
+                    let other = warp.shuffle(&product, |lane| lane.in_warp() ^ far);
+                    product = warp.each_lane(|lane, _| product.get(lane) + other.get(lane));
+                    far *= 2;
+                }
+                warp.each_lane(|lane, sums| {
+                    let Strip { row, diagonal, .. } = strip.get(lane);
+                    if diagonal > 0.0 {
+                        let [Pair(z, w), Pair(p, x)] = before.get(lane);
+                        let (z, x) = (z - alpha * w, x + alpha * p);
+                        let (p, w) = (z + beta * p, product.get(lane) / diagonal + beta * w);
+                        new[row as usize].set(Pair(z, w));
+                        own[row as usize].set(Pair(p, x));
+                        let (r, q) = (z * diagonal, w * diagonal);
+                        *sums = add(*sums, [r * r, r * z, p * q, w * q]);
+                    }
+                });
+            }
+        });
+        block.reduce_lanes(&sums, [0.0; 4], add)
+    }
+
+    /// Iterates until the squared residual is at most `goal`, the curvature is not positive, or `limit` is reached. All vectors
+    /// start as zeros, but the first `z`.
     pub async fn solve(
         flow: Flow<'_, Self>,
-        starts: Slice<'_, u32>,
+        strips: Slice<'_, Strip>,
         columns: Slice<'_, u32>,
         values: Slice<'_, f64>,
-        all: Cells<'_, f64>,
+        vectors: Cells<'_, Pair>,
         goal: f64,
-        limit: u64,
-    ) -> Outcome {
-        let n = all.len() / vector::COUNT;
-        // Large problems get many short blocks, so that other solves and hand-offs get their turns.
-        let blocks = n.div_ceil(LANES).min(flow.workers().max(n.div_ceil(16 * LANES)));
-        let mut iterations = 0;
-        let mut alpha = 0.0;
-        let mut beta = 0.0;
-        loop {
-            let child = Self::child().iterate(starts, columns, values, all, [alpha, beta, (iterations % 2) as f64]);
-            let [squared_residual, rz, curvature, wq] = flow.run(child.blocks(blocks)).await;
-            if !(squared_residual > goal && curvature > 0.0 && iterations < limit) {
-                return Outcome { iterations, squared_residual, curvature };
-            }
-            let inverse = 1.0 / curvature;
-            alpha = rz * inverse;
-            iterations += 1;
-            beta = alpha * wq * inverse - 1.0;
+        limit: u32,
+    ) -> Progress {
+        let system = System { strips, columns, values, vectors, goal, limit };
+        // A member with less than a strip for each lane would only make the reduction slower.
+        let members = strips.len().div_ceil(LANES);
+        let mut progress = Progress { curvature: 1.0, ..Progress::zeroed() };
+        while !system.is_over(progress) {
+            progress = flow.run(Self::child().iterate(system, progress).blocks(members)).await;
         }
+        progress
     }
 }

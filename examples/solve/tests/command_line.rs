@@ -67,3 +67,15 @@ fn an_unsuitable_matrix_or_a_bad_file_is_named() {
         assert!(errors.contains(cause), "{text}: {errors}");
     }
 }
+
+#[test]
+fn rows_of_every_length_are_solved() {
+    // Row `i` meets those before it whose number divides its own, so the first row is full and most are short.
+    let n = 400;
+    let pairs = Vec::from_iter((1..=n).flat_map(|i| (1..i).filter(move |j| i % j == 0).map(move |j| (i, j))));
+    let diagonal =
+        (1..=n).map(|i| format!("{i} {i} {}\n", 2 + i % 7 + pairs.iter().filter(|&&(a, b)| a == i || b == i).count()));
+    let entries = String::from_iter(diagonal.chain(pairs.iter().map(|(i, j)| format!("{i} {j} -1\n"))));
+    let iterations = solve_file(&format!("coordinate real symmetric\n{n} {n} {}\n{entries}", n + pairs.len())).unwrap();
+    assert!((5..40).contains(&iterations[0]), "{iterations:?}");
+}

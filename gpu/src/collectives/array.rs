@@ -4,13 +4,13 @@
 //! barrier on each side. So while any lane reads plainly, none writes, and each handle can dereference to a slice.
 
 use core::marker::PhantomData;
-use core::ops::Deref;
+use core::ops::{Deref, Range};
 
 use bytemuck::{Pod, Zeroable};
 use dwell_shared::packet::Span;
 
 use super::cells::Cells;
-use super::index::{ArrayIndex, Rows, indexable, slice_of};
+use super::index::{self, ArrayIndex, Rows, indexable, slice_of};
 use super::state::{self, State, Store};
 use crate::context::on_chip::{ChangedBytes, SIZE_BITS};
 use crate::hardware;
@@ -100,6 +100,31 @@ impl<T> Slice<'_, T> {
     }
 }
 
+impl<'a, T: Pod> Slice<'a, T> {
+    /// A part of it that is still a `Slice`, and so can go to a child or through [`Stages`](crate::Stages).
+    ///
+    /// # Panics
+    ///
+    /// If the range is out of bounds.
+    #[inline(always)]
+    #[track_caller]
+    pub fn slice(self, range: Range<impl ArrayIndex>) -> Self {
+        Self(index::run(self.0, range.start, range.end))
+    }
+
+    /// Its parts of `len` elements, in order. The last may be shorter.
+    ///
+    /// # Panics
+    ///
+    /// If `len` is 0.
+    #[inline(always)]
+    #[track_caller]
+    pub fn pieces(self, len: usize) -> impl Iterator<Item = Self> {
+        assert!(len > 0, "a piece needs at least one element");
+        self.0.chunks(len).map(Self)
+    }
+}
+
 /// A buffer in device memory that a handler may write. The host passes `&mut Buffer<T>`.
 pub struct SliceMut<'a, T> {
     /// Every lane has this handle, so it cannot be a `&mut [T]`.
@@ -128,6 +153,9 @@ impl<T> SliceMut<'_, T> {
 ///
 /// The host passes a `Buffer<T>` by value. A handler that returns a `Kept<T>` gives that buffer back.
 /// One that is dropped on the device is freed when the service ends.
+///
+/// Each block has its own state, so workers do not see what a handler has kept. They do see a
+/// [`SharedBuffer`](crate::SharedBuffer).
 pub struct Kept<T> {
     pub(crate) span: Span,
     element: PhantomData<*mut T>,
@@ -178,7 +206,7 @@ unsafe impl<T: Pod> State for Kept<T> {
 }
 
 macro_rules! readable {
-    ($([$($generics:tt)*] $handle:ty;)*) => {$(
+    ($([$($generics:tt)*] $handle:ty, $find:ident;)*) => {$(
         impl<$($generics)*> $handle {
             /// The number of elements.
             #[inline(always)]
@@ -226,15 +254,15 @@ macro_rules! readable {
             }
         }
 
-        indexable!([$($generics)*] $handle => T);
+        indexable!([$($generics)*] $handle => T, $find);
     )*};
 }
 
 readable! {
-    [T: Pod, const N: usize] OnChip<T, N>;
-    [T: Pod] Slice<'_, T>;
-    [T: Pod] SliceMut<'_, T>;
-    [T: Pod] Kept<T>;
+    [T: Pod, const N: usize] OnChip<T, N>, element;
+    [T: Pod] Slice<'_, T>, element;
+    [T: Pod] SliceMut<'_, T>, element;
+    [T: Pod] Kept<T>, kept_element;
 }
 
 /// An array that collectives can write: [`OnChip`], [`SliceMut`] or [`Kept`].

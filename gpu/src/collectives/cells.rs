@@ -59,7 +59,7 @@ impl<T: Pod> Deref for Cells<'_, T> {
     }
 }
 
-indexable!([T: Pod] Cells<'_, T> => Cell<T>);
+indexable!([T: Pod] Cells<'_, T> => Cell<T>, element);
 
 impl<'a, T: Pod> Cells<'a, T> {
     /// The elements must be valid, and read plainly by no lane, for the handle's life.

@@ -49,6 +49,21 @@ pub(super) fn element<T>(items: &[T], index: impl ArrayIndex) -> &T {
     &items[index]
 }
 
+/// The same for a `Kept`, which is often empty because another block's state has the buffer.
+#[inline(always)]
+#[track_caller]
+pub(super) fn kept_element<T>(items: &[T], index: impl ArrayIndex) -> &T {
+    let index = index.to_usize();
+    if index >= items.len() {
+        assert!(
+            !items.is_empty(),
+            "index out of bounds: this block's `Kept` is empty; for a buffer that all blocks read, use `SharedBuffer`"
+        );
+        panic!("index out of bounds");
+    }
+    &items[index]
+}
+
 /// A run of `items`.
 #[inline(always)]
 #[track_caller]
@@ -60,10 +75,10 @@ pub(super) fn run<T>(items: &[T], start: impl ArrayIndex, end: impl ArrayIndex) 
 
 /// Lets a handle that dereferences to a slice be indexed by any [`ArrayIndex`], or by a range of them.
 macro_rules! indexable {
-    ([$($generics:tt)*] $handle:ty => $element:ty) => {
+    ([$($generics:tt)*] $handle:ty => $element:ty, $find:ident) => {
         $crate::collectives::index::indexable! {
             [$($generics)*] $handle, items, at;
-            [I: $crate::collectives::index::ArrayIndex] I => $element { element(items, at) }
+            [I: $crate::collectives::index::ArrayIndex] I => $element { $find(items, at) }
             [I: $crate::collectives::index::ArrayIndex] core::ops::Range<I> => [$element] { run(items, at.start, at.end) }
             [I: $crate::collectives::index::ArrayIndex] core::ops::RangeFrom<I> => [$element] { run(items, at.start, items.len()) }
             [I: $crate::collectives::index::ArrayIndex] core::ops::RangeTo<I> => [$element] { run(items, 0, at.end) }

@@ -8,6 +8,7 @@ pub mod loops;
 pub mod number;
 pub mod packed;
 pub mod per_lane;
+pub mod stages;
 pub mod state;
 pub mod target;
 pub mod tile;

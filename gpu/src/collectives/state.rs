@@ -9,9 +9,8 @@ use crate::hardware;
 /// What a service can keep between calls. Derive it for the service's struct.
 ///
 /// A field is `Pod`, an [`OnChip`](crate::OnChip) array, a [`PerLane`](crate::PerLane) value, a
-/// [`Kept`](crate::Kept) buffer, or a
-/// struct that derives `State`. References and function pointers would not survive a hand-off or an
-/// upgrade.
+/// [`Kept`](crate::Kept) or [shared](crate::SharedBuffer) buffer, [`Stages`](crate::Stages), or a struct that derives `State`.
+/// References and function pointers would not survive a hand-off or an upgrade.
 ///
 /// # Safety
 ///

@@ -2,9 +2,10 @@
 
 use core::ptr::NonNull;
 
-use dwell_shared::control_block::{CHILDREN, ChildResult, ControlBlock, MAX_FLOWS, MAX_SHARES};
+use dwell_shared::control_block::{CHILDREN, ChildResult, ControlBlock, MAX_FLOWS, MAX_SHARED_BUFFERS, MAX_SHARES};
 use dwell_shared::journal::JournalCursor;
 use dwell_shared::task_queue::{ENTRIES, TASK_WORDS, Task};
+use dwell_shared::team::EXCHANGE_WORDS;
 
 use crate::hardware::OnDevice;
 use crate::hardware::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
@@ -95,8 +96,16 @@ impl ControlBlockRef {
     #[inline(always)]
     pub(super) fn claim_fault(self) -> bool {
         let faulted = place!(self.flags.faulted);
-        // SAFETY: the word is live, and this swap is the only access to it.
+        // SAFETY: the word is live, and this swap is the only write to it.
         unsafe { AtomicU32::from_ptr(faulted) }.swap(1, Relaxed) == 0
+    }
+
+    /// Whether any block has claimed a fault.
+    #[inline(always)]
+    pub fn has_faulted(self) -> bool {
+        let faulted = place!(self.flags.faulted);
+        // SAFETY: the word is live, and PTX treats volatile as relaxed.
+        unsafe { faulted.read_volatile() != 0 }
     }
 
     #[inline(always)]
@@ -108,6 +117,18 @@ impl ControlBlockRef {
     #[inline(always)]
     pub fn waiting_task(self, slot: u32) -> *mut Task {
         place!(self.waiting[slot as usize % (MAX_FLOWS * CHILDREN)])
+    }
+
+    /// The room for the arguments of a slot's child, if its task has none.
+    #[inline(always)]
+    pub fn long_arguments(self, slot: u32) -> *mut u8 {
+        place!(self.long_arguments[slot as usize % (MAX_FLOWS * CHILDREN)]).cast()
+    }
+
+    /// The first of the two words of a buffer that every block can read.
+    #[inline(always)]
+    pub fn shared_buffer(self, number: u32) -> OnDevice {
+        self.word(place!(self.shared_buffers[number as usize % MAX_SHARED_BUFFERS].address))
     }
 
     /// The room for a flow's inline slice.
@@ -126,5 +147,68 @@ impl ControlBlockRef {
     #[inline(always)]
     pub fn tagged_result(self, entry: u32, share: u32) -> OnDevice {
         self.word(place!(self.tagged_results[entry as usize % ENTRIES][share as usize % MAX_SHARES][0]))
+    }
+}
+
+/// The words of the [`TeamArea`](dwell_shared::team::TeamArea), which has the documentation of each.
+impl ControlBlockRef {
+    #[inline(always)]
+    pub fn arrivals(self, step: u32) -> OnDevice {
+        self.word(place!(self.team.arrivals[step as usize % 2][0]))
+    }
+
+    #[inline(always)]
+    pub fn exchange(self, step: u32, word: u32) -> OnDevice {
+        self.word(place!(self.team.exchanges[step as usize % 2][word as usize % EXCHANGE_WORDS]))
+    }
+
+    #[inline(always)]
+    pub fn signals(self, member: u32) -> OnDevice {
+        self.word(place!(self.team.signals[member as usize % MAX_SHARES][0]))
+    }
+
+    #[inline(always)]
+    pub fn wait_of(self, member: u32) -> OnDevice {
+        self.word(place!(self.team.waits[member as usize % MAX_SHARES]))
+    }
+
+    #[inline(always)]
+    pub fn progress(self, word: usize) -> OnDevice {
+        self.word(place!(self.team.progress[word.min(2)]))
+    }
+
+    #[inline(always)]
+    pub fn roll(self) -> OnDevice {
+        self.word(place!(self.team.roll))
+    }
+
+    /// Raises the roll to `empty` if it is an earlier lease's, and counts one more worker.
+    #[inline(always)]
+    pub fn enlist(self, empty: u64) {
+        let roll = place!(self.team.roll);
+        // SAFETY: the word is live, and every access to it is relaxed or atomic.
+        let roll = unsafe { AtomicU64::from_ptr(roll) };
+        roll.fetch_max(empty, Relaxed);
+        roll.fetch_add(1, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn closing(self) -> OnDevice {
+        self.word(place!(self.team.closing))
+    }
+
+    #[inline(always)]
+    pub fn crowded(self) -> OnDevice {
+        self.word(place!(self.team.crowded))
+    }
+
+    #[inline(always)]
+    pub fn probe(self) -> OnDevice {
+        self.word(place!(self.team.probe))
+    }
+
+    #[inline(always)]
+    pub fn verdicts(self) -> OnDevice {
+        self.word(place!(self.team.verdicts))
     }
 }

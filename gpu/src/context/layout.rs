@@ -34,6 +34,8 @@ pub const fn scratch_bytes(lanes: usize) -> usize {
 pub struct Layout {
     /// How many flows have records.
     pub flows: usize,
+    /// Whether any child is a team.
+    pub has_teams: bool,
     pub times: usize,
     pub scratch: usize,
     pub request: usize,
@@ -56,7 +58,15 @@ impl Layout {
         }
         let request = scratch + 2 * scratch_bytes(lanes);
         let reply = request + request_lines * LINE_PAYLOAD;
-        Self { flows, times, scratch, request, reply, pool: reply + packet::lines(longest_reply) * LINE_PAYLOAD }
+        Self {
+            flows,
+            has_teams: false,
+            times,
+            scratch,
+            request,
+            reply,
+            pool: reply + packet::lines(longest_reply) * LINE_PAYLOAD,
+        }
     }
 
     #[inline(always)]

@@ -165,6 +165,12 @@ impl Consent {
         self.started_at.set(now);
     }
 
+    /// When the running logical block started.
+    #[inline(always)]
+    pub fn started_at(&self) -> u64 {
+        self.started_at.get()
+    }
+
     #[inline(always)]
     pub fn note_end(&self, now: u64) {
         self.longest.update(|longest| longest.max(now.saturating_sub(self.started_at.get())));

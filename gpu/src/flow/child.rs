@@ -5,8 +5,8 @@ use core::pin::Pin;
 use core::task::{Context, Poll};
 
 use bytemuck::{Pod, Zeroable};
-use dwell_shared::control_block::{CHILDREN, ChildResult, MAX_BLOCKS};
-use dwell_shared::task_queue::{MAX_ARGUMENTS, Task};
+use dwell_shared::control_block::{CHILDREN, ChildResult, MAX_BLOCKS, MAX_LONG_ARGUMENTS};
+use dwell_shared::task_queue::Task;
 
 use super::arguments::Arguments;
 use super::completion;
@@ -39,6 +39,8 @@ enum Placement {
     Grid,
     /// The worker that owns the key.
     Owner,
+    /// The first so many workers, all at the same time.
+    Team,
 }
 
 const ONE_FOR_EACH_WORKER: u32 = u32::MAX;
@@ -68,7 +70,7 @@ impl<S: Service, A: Arguments, R: Pod, const ANYWHERE: bool> Child<S, A, R, ANYW
     #[inline(always)]
     pub unsafe fn new(number: u16, arguments: A) -> Self {
         // `#[service]` has checked these at the user's own line.
-        const { assert!(A::BYTES <= MAX_ARGUMENTS && align_of::<A>() <= align_of::<Task>()) };
+        const { assert!(A::BYTES <= MAX_LONG_ARGUMENTS && align_of::<A>() <= align_of::<Task>()) };
         const { assert!(size_of::<R>() <= size_of::<ChildResult>() && align_of::<R>() <= align_of::<ChildResult>()) };
         Self {
             arguments,
@@ -85,6 +87,8 @@ impl<S: Service, A: Arguments, R: Pod, const ANYWHERE: bool> Child<S, A, R, ANYW
     /// Runs it over this many logical blocks, from 1 to 2²⁴ − 1. The default is one for each worker.
     ///
     /// Workers take turns among children and leave for hand-offs between logical blocks, so keep each short.
+    ///
+    /// For a [`Team`](crate::Team) it is the number of members, or that of the workers if they are fewer.
     #[inline(always)]
     #[doc(alias = "gridDim")]
     pub fn blocks(self, blocks: usize) -> Self {
@@ -112,6 +116,13 @@ impl<S: Service, A: Arguments, R: Pod, const ANYWHERE: bool> Child<S, A, R, ANYW
         Self { blocks: 1, placement: Placement::Owner, owner, ..self }
     }
 
+    /// Runs it as a team.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn team(self) -> Self {
+        Self { placement: Placement::Team, ..self }
+    }
+
     /// Gives it a free slot of the flow's, or gives a handle to no child if there is none. It is launched now if `AT_ONCE` and
     /// if it can be, and otherwise waits its turn.
     ///
@@ -135,7 +146,7 @@ impl<S: Service, A: Arguments, R: Pod, const ANYWHERE: bool> Child<S, A, R, ANYW
         let unfinished = record.unfinished.get_volatile();
         let method = field!(&record.request, method).get_volatile();
         let is_private = record.is_private.get_volatile();
-        let has_written = record.has_written.get_volatile();
+        let has_written = record.has_written.get_volatile() | A::ARE_LONG;
         if held | unfinished == ALL_SLOTS {
             assert!(held != ALL_SLOTS, "a flow holds eight children at most");
             hardware::count_buffer_use();
@@ -144,8 +155,16 @@ impl<S: Service, A: Arguments, R: Pod, const ANYWHERE: bool> Child<S, A, R, ANYW
         let free = (held | unfinished).trailing_ones();
         let slot = flow.slot(free);
         let is_grid = self.placement == Placement::Grid;
-        assert!(const { S::MANIFEST.team.workers > 0 } || is_grid, "the service has no workers; give it `workers = N`");
+        assert!(
+            const { S::MANIFEST.concurrency.workers > 0 } || is_grid,
+            "the service has no workers; give it `workers = N`"
+        );
         let mut task = self.task(launcher.workers, free + flow.number());
+        if A::ARE_LONG {
+            record.has_written.set(true);
+        }
+        // SAFETY: `new` has checked that the arguments fit. The slot's last child has finished with the room beside the queue.
+        unsafe { self.arguments.put_in(&mut task, scheduler.control_block().long_arguments(slot.number())) };
         task.name |= method;
         task.first |= if is_private { 0 } else { Task::FENCED };
 
@@ -172,21 +191,20 @@ impl<S: Service, A: Arguments, R: Pod, const ANYWHERE: bool> Child<S, A, R, ANYW
         unsafe { Running::new(scheduler, slot) }
     }
 
-    /// Its task, but for what depends on its flow. Children with different `spread` start on different workers if they are
+    /// Its task, but for its arguments and what depends on its flow. Children with different `spread` start on different workers if they are
     /// small, so that they run side by side.
     #[inline(always)]
     fn task(&self, workers: u32, spread: u32) -> Task {
         let blocks = if self.blocks == ONE_FOR_EACH_WORKER { workers.max(1) } else { self.blocks };
         assert!((1..=MAX_BLOCKS as u32).contains(&blocks), "a child has from 1 to 16,777,215 logical blocks");
+        let blocks = if self.placement == Placement::Team { blocks.min(workers) } else { blocks };
         let first = match self.placement {
+            Placement::Team => Task::TEAM,
             Placement::Owner => self.owner,
             _ if blocks < workers && spread > 0 => spread * blocks % workers,
             _ => 0,
         };
-        let mut task = Task { name: (self.number + 1) << 16, blocks, first, ..Task::zeroed() };
-        // SAFETY: `new` has checked that the arguments fit, and a task is aligned to 16 bytes.
-        unsafe { self.arguments.put((&raw mut task.arguments).cast()) };
-        task
+        Task { name: (self.number + 1) << 16, blocks, first, ..Task::zeroed() }
     }
 }
 
@@ -195,7 +213,7 @@ impl<S: Service, A: Arguments, R: Pod> Child<S, A, R, true> {
     #[inline(always)]
     #[doc(alias = "dynamic parallelism", alias = "grid")]
     pub fn as_grid(self) -> Self {
-        const { assert!(S::MANIFEST.team.grid_lanes > 0, "child grids need `#[service(grid_lanes = N)]`") };
+        const { assert!(S::MANIFEST.concurrency.grid_lanes > 0, "child grids need `#[service(grid_lanes = N)]`") };
         Self { placement: Placement::Grid, ..self }
     }
 }

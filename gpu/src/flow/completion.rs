@@ -13,6 +13,7 @@ use super::ids::{ChildSlot, ChildSummary, FlowSet, bits};
 use super::share::Share;
 use super::sizes::ChildSizes;
 use super::state::{Asking, SchedulerWarp};
+use super::teams;
 use crate::collectives::block::Block;
 use crate::context::SchedulerRole;
 use crate::endpoint::profile;
@@ -104,6 +105,9 @@ impl CompletionWatch {
             if self.scheduler.is_first_lane {
                 let role = self.scheduler.role;
                 finish(role, entry, child.slot(), still_busy);
+                if S::HAS_TEAMS {
+                    teams::note_end(role, entry);
+                }
                 if self.has_timeline {
                     cold_path();
                     let span =
@@ -131,7 +135,7 @@ pub fn has_lone_child(scheduler: SchedulerRole) -> bool {
 /// Waits a while, inside its flow's turn, for an unfinished child that has no result, and returns whether it has finished.
 /// The flow then goes on at once, which saves the half microsecond that it takes to resume it.
 ///
-/// It waits only if that child is all that anything waits for.
+/// It waits only if that child is all that anything waits for. A team is never given such a turn.
 #[inline(always)]
 pub fn wait_in_turn(scheduler: SchedulerRole, slot: ChildSlot) -> bool {
     const POLLS: u32 = 128;

@@ -7,6 +7,7 @@ use dwell_shared::task_queue::{Awaited, ENTRIES, QueuePosition, TASK_WORDS, Task
 
 use super::ids::{ChildSlot, ChildSummary, FlowId, bits};
 use super::state::{ChildId, UNLAUNCHED};
+use super::teams;
 use crate::context::on_chip::Volatile;
 use crate::context::{self, ControlBlockRef, SchedulerRole};
 use crate::endpoint::profile;
@@ -45,7 +46,7 @@ impl Launcher {
     }
 
     /// Launches a slot's child, to start `after` another if there is one. It does not if the task queue is full, if the device
-    /// runtime has no room for a grid, or if the workers cannot wait for that other child themselves.
+    /// runtime has no room for a grid, if a team cannot start yet, or if the workers cannot wait for that other child themselves.
     ///
     /// `has_written` says that its flow may have written buffers since its last fence.
     ///
@@ -65,8 +66,9 @@ impl Launcher {
         let schedule = scheduler.schedule();
         let earlier = after.filter(|&earlier| !has_finished(scheduler, earlier));
         let earlier = earlier.map(|earlier| scheduler.child(earlier.slot).entry.get());
+        let is_team = S::HAS_TEAMS && task.first & Task::TEAM != 0;
         // A timeline would show the child as running while it waits.
-        if earlier.is_some_and(|entry| entry == UNLAUNCHED || is_grid || profile::has_timeline()) {
+        if earlier.is_some_and(|entry| entry == UNLAUNCHED || is_grid || is_team || profile::has_timeline()) {
             return false;
         }
         if (busy | awaited) >> position.entry() & 1 != 0 {
@@ -83,6 +85,10 @@ impl Launcher {
             }
         }
         let entry = position.entry();
+        if S::HAS_TEAMS && !teams::admit(scheduler, task, entry) {
+            schedule.next_task.set(position);
+            return false;
+        }
         let shares = task.blocks.min(if is_grid { MAX_SHARES as u32 } else { workers });
         let earlier = earlier.map(u32::from);
         if let Some(earlier) = earlier {
@@ -105,13 +111,13 @@ impl Launcher {
                     tag: position.lap(),
                     task: *task,
                 };
-                let (lanes, on_chip) = const { (S::MANIFEST.team.grid_lanes, grid_layout::<S>().pool) };
+                let (lanes, on_chip) = const { (S::MANIFEST.concurrency.grid_lanes, grid_layout::<S>().pool) };
                 // SAFETY: the kernel, its lanes, its memory and the task's length are all those of `S`.
                 if !unsafe { hardware::launch_grid(kernel, lanes, on_chip, grid, S::TASK_WORDS) } {
                     schedule.next_task.set(position);
                     return false;
                 }
-                if const { S::MANIFEST.team.workers > 0 } {
+                if const { S::MANIFEST.concurrency.workers > 0 } {
                     position.skip(control_block.task_word(entry, 0));
                 }
             }
@@ -151,6 +157,7 @@ pub fn defer<S: Service>(scheduler: SchedulerRole, slot: ChildSlot, task: &Task)
 /// `S` must be the running service.
 #[inline(always)]
 pub unsafe fn launch_waiting<S: Service>(scheduler: SchedulerRole) {
+    let has_all_workers = S::HAS_TEAMS && teams::call_roll(scheduler);
     scheduler.schedule().remove_waiting(|slot| {
         let child = scheduler.child(slot);
         let after = child.after();
@@ -166,6 +173,9 @@ pub unsafe fn launch_waiting<S: Service>(scheduler: SchedulerRole) {
         // SAFETY: the task is that of a child of the running service.
         unsafe { Launcher::new(scheduler).launch::<S>(slot, &mut task, child.is_grid.get(), Some(after), has_written) }
     });
+    if has_all_workers {
+        teams::note_full_roll(scheduler);
+    }
 }
 
 /// Drops a flow's waiting children, and has the workers leave out what is left of its running ones.

@@ -11,8 +11,9 @@ use dwell_shared::packet::{CANCEL, EXPIRED, MAX_IDS, Span};
 use super::callback::Callback;
 use super::handle::Flow;
 use super::ids::{FlowId, FlowSet};
+use super::sender::Sender;
 use super::state::{Asking, FUTURE_BYTES, FlowStage};
-use super::{launch, turn};
+use super::{launch, teams, turn};
 use crate::collectives::{array::Slice, block::Block};
 use crate::context::on_chip::{self, field};
 use crate::context::{self, SchedulerRole, UNPACED};
@@ -81,7 +82,7 @@ pub unsafe fn start_flow<'a, S: 'a, F: Future>(
             record.future.get().cast::<F>().write(make(Flow::new(scheduler, id), &call));
             turn::poll_future::<F>(record, core::ptr::from_ref(service).cast());
         }
-        schedule.may_wait_in_turn.set(live.is_empty());
+        schedule.may_wait_in_turn.set(live.is_empty() && !(call.layout.has_teams && teams::is_running(scheduler)));
         schedule.reads_in_turn.set(0);
     }
     block.sync();
@@ -129,6 +130,17 @@ pub unsafe fn callback<'a, S, Q: Message, A: Message>(
 ) -> Callback<'a, Q, A> {
     // SAFETY: a callback travels as the span of its memory, which the host keeps until the reply.
     unsafe { Callback::new(flow.scheduler, flow.id, call.value::<Span>(offset).address) }
+}
+
+/// The flow's end of a stream.
+///
+/// # Safety
+///
+/// `flow` must be the one that this call starts, with a stream of `T` at this offset.
+#[inline(always)]
+pub unsafe fn sender<'a, S, T: Message>(flow: Flow<'a, S>, call: &Call<'a>, offset: usize) -> Sender<'a, T> {
+    // SAFETY: a stream travels as the span of its memory, which the host keeps until the reply.
+    unsafe { Sender::new(flow.scheduler, flow.id, call.value::<Span>(offset).address) }
 }
 
 /// Answers a packet that is for no handler: a cancellation, or a request that has expired.

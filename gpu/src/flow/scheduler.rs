@@ -10,9 +10,9 @@ use dwell_shared::steps::Atom;
 
 use super::completion::{CompletionWatch, has_lone_child};
 use super::ids::{FlowId, FlowSet, bits};
-use super::state::{Asking, FlowStage, SchedulerWarp};
+use super::state::{Asking, FlowStage, SchedulerWarp, UNLAUNCHED};
 use super::turn::{self, PollsFlows};
-use super::{callback, launch};
+use super::{callback, launch, teams};
 use crate::context::{self, CurrentRequest, Layout, MailboxRef};
 use crate::endpoint::profile;
 use crate::hardware;
@@ -103,7 +103,7 @@ impl<S: PollsFlows> Scheduler<'_, S> {
         let role = self.warp.role;
         let position = role.schedule().next_task.get().0 as u32;
         let has_launched = core::mem::replace(&mut self.last_launch, position) != position;
-        let is_quiet = self.due.union(self.asking).is_empty();
+        let is_quiet = self.due.union(self.asking).is_empty() & !(S::HAS_TEAMS && teams::is_running(role));
         let may_wait = has_launched & has_lone_child(role) & is_quiet & !role.request_waits() & !context::has_faulted();
         if hardware::ballot(!may_wait) != 0 {
             return false;
@@ -139,9 +139,10 @@ impl<S: PollsFlows> Scheduler<'_, S> {
                 return true;
             }
             // Only a turn or a child's end frees a waiting child, but a grid that the device runtime had no room for is tried
-            // at every poll.
-            let has_grids = const { S::MANIFEST.team.grid_lanes > 0 };
-            if has_waiting && (core::mem::take(&mut is_after_turns) || !resumable.is_empty() || has_grids) {
+            // at every poll, and so is a team whose workers have not all come.
+            let is_tried_again = const { S::MANIFEST.concurrency.grid_lanes > 0 }
+                || S::HAS_TEAMS && hardware::ballot(teams::lacks_workers(role)) != 0;
+            if has_waiting && (core::mem::take(&mut is_after_turns) || !resumable.is_empty() || is_tried_again) {
                 hardware::warp_barrier();
                 if self.warp.is_first_lane {
                     // SAFETY: `S` is the running service.
@@ -150,6 +151,9 @@ impl<S: PollsFlows> Scheduler<'_, S> {
                 hardware::warp_barrier();
                 watch = CompletionWatch::new(self.warp);
                 has_waiting = role.schedule().waiting_count.get() != 0;
+            }
+            if S::HAS_TEAMS {
+                teams::watch(self.warp);
             }
             if self.quiet_polls == QUIET_POLLS {
                 report_waits(self.warp, self.mailbox, self.layout);
@@ -203,7 +207,11 @@ pub fn report_waits(warp: SchedulerWarp, mailbox: MailboxRef, layout: Layout) {
     let CurrentRequest { id, client, .. } = record.request.get();
     let what = match bits(record.unfinished.get()).next() {
         _ if record.question.stage.get() == Asking::Sent => Awaiting::CALLBACK,
-        Some(first) => warp.role.child(flow.slot(first)).number.get() + 1,
+        Some(first) => {
+            let child = warp.role.child(flow.slot(first));
+            let lacks_workers = layout.has_teams && child.entry.get() == UNLAUNCHED && teams::lacks_workers(warp.role);
+            child.number.get() + 1 + if lacks_workers { Awaiting::LACKS_WORKERS } else { 0 }
+        }
         None => 0,
     };
     mailbox.awaited_by(flow.number()).store(bytemuck::cast(Awaiting { id, client, what }));

@@ -135,7 +135,7 @@ impl Share<'_> {
         hardware::running(self.assignment.entry, self.assignment.part.index);
         hardware::count_buffer_use();
         // SAFETY: the flow put arguments of these types into the task.
-        let arguments = unsafe { A::take(self.task().arguments.as_ptr().cast()) };
+        let arguments = unsafe { A::take_from(self.task()) };
         let mut result = child(block, self.assignment.part, arguments);
         block.converge();
         let may_have_written = hardware::buffer_use() == BufferUse::WRITTEN;

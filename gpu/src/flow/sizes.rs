@@ -2,7 +2,7 @@
 
 use core::alloc::Layout;
 
-use dwell_shared::task_queue::Task;
+use dwell_shared::task_queue::{MAX_ARGUMENTS, Task};
 
 use super::arguments::Arguments;
 
@@ -36,11 +36,12 @@ impl ChildSizes {
     }
 }
 
-/// The words in a task that has room for the arguments of any of these children.
+/// The words in a task that has room for the arguments of any of these children, or for their address.
 pub const fn task_words(mut children: &[ChildSizes]) -> usize {
     let mut most = 0;
     while let [child, rest @ ..] = children {
-        most = if child.arguments > most { child.arguments } else { most };
+        let bytes = if child.arguments > MAX_ARGUMENTS { size_of::<u64>() } else { child.arguments };
+        most = if bytes > most { bytes } else { most };
         children = rest;
     }
     Task::words(most)

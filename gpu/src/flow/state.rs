@@ -58,10 +58,20 @@ pub struct Schedule {
     pub may_wait_in_turn: Cell<bool>,
     /// How often this turn has read the service's state. It is zero between turns.
     pub reads_in_turn: Cell<u8>,
-    _gap: [Cell<u8>; 6],
+    /// How many members the last team of this lease had, or 0.
+    pub team_size: Cell<u16>,
+    /// The [gate](dwell_shared::team::Gate) for teams. The poller shares it, and every access is atomic or volatile.
+    pub gate: Cell<u32>,
     /// A bit for each entry that a running child may be waiting for. It can have more, and then a launch works it out afresh.
     pub awaited: Cell<u32>,
-    _long_gap: [Cell<u32>; 2],
+    /// The low half of the roll once every worker has begun this lease, or 0 once that has been seen.
+    pub full_roll: Cell<u32>,
+    /// The rounds for which the poller may still hold the lease open for a waiting team. Only the poller writes it.
+    pub grace: Cell<u16>,
+    /// The entry of the team that is running, or [`UNLAUNCHED`].
+    pub team_entry: Cell<u8>,
+    /// The scheduler's polls since it last asked whether that team is stuck.
+    pub polls_since_probe: Cell<u8>,
     pub running: [RunningChild; ENTRIES],
     /// When each entry's child was launched, for the timeline.
     pub launched_at: [Cell<u64>; ENTRIES],

@@ -22,7 +22,13 @@ pub struct WorkerState {
     pub next_task: Cell<QueuePosition>,
     /// A bit for each entry whose child this worker has logical blocks left of.
     pub unfinished: Cell<u32>,
-    _gap: [Cell<u32>; 9],
+    /// The number of the next step of a team, as far as this worker has taken part.
+    pub step: Cell<u32>,
+    /// The counts of arrivals at teams' barriers, for even steps and for odd ones, as far as it has.
+    pub arrivals: [Cell<u32>; 2],
+    /// The signals that it has given in its team. Only the first lane uses it.
+    pub signals: Cell<u32>,
+    _gap: [Cell<u32>; 5],
     /// For each such entry, the next of those logical blocks. A child that has none yet awaits another, which follows.
     next_blocks: [[Cell<u32>; 2]; ENTRIES],
     _long_gap: [Cell<u32>; 280],

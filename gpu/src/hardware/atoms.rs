@@ -27,6 +27,20 @@ impl OnDevice {
         self.load(Ordering::Relaxed)
     }
 
+    /// Reads the word, relaxed or acquiring, in a way that lets a run of such loads overlap.
+    #[inline(always)]
+    pub fn poll(self, acquires: bool) -> u64 {
+        // SAFETY: an `OnDevice` points to a valid word of device memory.
+        unsafe { if acquires { super::device_acquire(self.0) } else { super::device_load(self.0) } }
+    }
+
+    /// Writes the word, relaxed, without that counting as a write to a buffer.
+    #[inline(always)]
+    pub fn post(self, value: u64) {
+        // SAFETY: an `OnDevice` points to a valid word of device memory.
+        unsafe { super::device_store(self.0, value) }
+    }
+
     /// Reads it and the next word, each relaxed. It is the first of an aligned pair.
     #[inline(always)]
     pub fn read_pair(self) -> [u64; 2] {
@@ -89,9 +103,9 @@ impl DeviceAtom for OnDevice {
     }
 
     #[inline(always)]
-    fn increment(self) {
+    fn add(self, amount: u64) {
         // SAFETY: an `OnDevice` points to a valid word of device memory.
-        unsafe { super::device_increment(self.0) }
+        unsafe { super::device_add(self.0, amount) }
     }
 }
 

@@ -13,7 +13,7 @@ pub fn has_fetches() -> bool {
 
 /// The short form of an address on chip. Only the start is converted, which the compilers then do once.
 #[inline(always)]
-fn shared_address<T>(pointer: *const T) -> u32 {
+pub(super) fn shared_address<T>(pointer: *const T) -> u32 {
     let start: u64;
     // SAFETY: the instruction writes its result, no more.
     unsafe { asm!("cvta.to.shared.u64 {}, {};", out(reg64) start, in(reg64) on_chip(), options(pure, nomem, nostack)) };
@@ -70,6 +70,30 @@ pub fn await_older_fetches<const LEFT: usize>() {
     if has_fetches() {
         // SAFETY: waiting touches no memory.
         unsafe { asm!("cp.async.wait_group {};", const LEFT, options(nostack)) }
+    }
+}
+
+/// Waits for the oldest of this lane's newest `STAGES - 1` groups, and for all before it.
+#[inline(always)]
+pub fn await_oldest_stage<const STAGES: usize>() {
+    if has_fetches() {
+        // SAFETY: waiting touches no memory.
+        unsafe { asm!("cp.async.wait_group {};", const STAGES.saturating_sub(2), options(nostack)) }
+    }
+}
+
+/// Starts this lane's part of a copy of `bytes` from device memory to on-chip memory, by [`fetch`]. It moves the whole chunks
+/// that they lie in, to chunks from `to` on. All those must be valid until it has been awaited.
+#[inline(always)]
+pub unsafe fn fetch_bytes(to: *mut Chunk, from: *const u8, bytes: u32, lane: u32, lanes: u32) {
+    let skew = from.addr() % size_of::<Chunk>();
+    let from = from.wrapping_sub(skew).cast::<Chunk>();
+    let chunks = (skew as u32 + bytes).div_ceil(size_of::<Chunk>() as u32);
+    let mut i = lane;
+    while i < chunks {
+        // SAFETY: the chunk is one of those that must be valid.
+        unsafe { fetch(to.add(i as usize), from.add(i as usize)) };
+        i += lanes;
     }
 }
 

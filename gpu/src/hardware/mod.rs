@@ -5,6 +5,8 @@
 #[cfg(target_os = "cuda")]
 mod arithmetic;
 mod atoms;
+#[cfg(target_os = "cuda")]
+mod bulk;
 #[cfg(all(target_os = "cuda", not(target_feature = "compute_70")))]
 #[path = "rustc.rs"]
 mod compiler;

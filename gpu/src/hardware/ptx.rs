@@ -7,6 +7,7 @@
 use core::arch::asm;
 
 pub use super::arithmetic::*;
+pub use super::bulk::*;
 use super::compiler::{barrier_sync, intrinsic, redux, sm};
 pub use super::compiler::{
     begin, buffer_use, count_buffer_use, in_buffer, may_have_used_arrays, on_chip, on_chip_arrays,
@@ -199,11 +200,30 @@ pub unsafe fn device_store_pair(to: *mut u64, [first, second]: [u64; 2]) {
     }
 }
 
-/// Adds one to a word of device memory, relaxed, without waiting. `to` must be valid and aligned.
+/// Adds to a word of device memory, relaxed, without waiting. `to` must be valid and aligned.
 #[inline(always)]
-pub unsafe fn device_increment(to: *mut u64) {
+pub unsafe fn device_add(to: *mut u64, amount: u64) {
     // SAFETY: the instruction changes only the word at `to`, which is valid and aligned.
-    unsafe { asm!("red.relaxed.gpu.global.add.u64 [{}], 1;", in(reg64) to, options(nostack)) }
+    unsafe { asm!("red.relaxed.gpu.global.add.u64 [{}], {};", in(reg64) to, in(reg64) amount, options(nostack)) }
+}
+
+/// Reads a word of device memory, relaxed. `from` must be valid and aligned.
+#[inline(always)]
+pub unsafe fn device_load(from: *const u64) -> u64 {
+    let word;
+    // SAFETY: the instruction reads only the word at `from`, which is valid and aligned.
+    unsafe { asm!("ld.relaxed.gpu.global.u64 {}, [{}];", out(reg64) word, in(reg64) from, options(nostack)) };
+    word
+}
+
+/// Writes one of the runtime's words of device memory, relaxed. The comment keeps it out of [`buffer_use`]. `to` must be
+/// valid and aligned.
+#[inline(always)]
+pub unsafe fn device_store(to: *mut u64, word: u64) {
+    // SAFETY: the instruction writes only the word at `to`, which is valid and aligned.
+    unsafe {
+        asm!("st.relaxed.gpu.global.u64 [{}], {}; // writes no buffer", in(reg64) to, in(reg64) word, options(nostack))
+    }
 }
 
 /// Reads a word of host memory, relaxed. `from` must be valid and aligned.

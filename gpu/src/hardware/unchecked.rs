@@ -33,3 +33,23 @@ pub fn running(_entry: u32, _index: u32) {}
 /// Notes that the supervisor has seen that child finish.
 #[inline(always)]
 pub fn finished(_entry: u32) {}
+
+/// Notes that this member of a team enters a step, after a barrier of its block.
+#[inline(always)]
+pub fn entered_step(_step: u32) {}
+
+/// Notes that it has seen all of so many members enter that step.
+#[inline(always)]
+pub fn passed_step(_step: u32, _members: u32) {}
+
+/// Notes that it gives its signal with this number, from 1, after a barrier of its block.
+#[inline(always)]
+pub fn signalled(_count: u32) {}
+
+/// Notes that it has seen so many signals of that member.
+#[inline(always)]
+pub fn saw_signals(_member: u32, _count: u32) {}
+
+/// Notes that it still waits at this probe, in a team of so many. If the team is stuck, the simulator says where each member is.
+#[inline(always)]
+pub fn still_waits(_probe: u64, _members: u32) {}

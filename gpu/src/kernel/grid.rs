@@ -17,7 +17,7 @@ use crate::service::grid_layout;
 pub unsafe fn run_grid<S: RunsChildren>(grid: GridParams) {
     hardware::begin();
     let layout = const { grid_layout::<S>() };
-    let mut block = Block::new(const { S::MANIFEST.team.grid_lanes }, layout);
+    let mut block = Block::new(const { S::MANIFEST.concurrency.grid_lanes }, layout);
     if hardware::lane() == 0 {
         // SAFETY: the other lanes wait at the barrier, and the scheduler gave its own service's addresses.
         unsafe { header::set_up_grid(&grid, layout.pool) };

@@ -37,7 +37,9 @@ pub unsafe fn enter<S: Service>(block: &mut Block, lease: &LeaseParams, layout: 
             unsafe { header::set_up(lease, layout.pool) };
         }
         hardware::barrier();
+        block.shared_buffers = 0;
         let service = S::start(block);
+        block.shared_buffers = u32::MAX;
         block.converge();
         service
     } else {

@@ -24,7 +24,7 @@ pub unsafe fn run<S: Dispatch>(mut lease: LeaseParams) {
     hardware::begin();
     let layout = const { layout::<S>() };
     let mut block = Block::new(const { S::MANIFEST.lanes }, layout);
-    let is_worker = const { S::MANIFEST.team.workers > 0 } && hardware::block() > 0;
+    let is_worker = const { S::MANIFEST.concurrency.workers > 0 } && hardware::block() > 0;
     if is_worker {
         lease.saved += hardware::block() as u64 * lease.stride;
     }

@@ -1,7 +1,7 @@
 //! loom runs a real lease, with the poller and the dispatch that ship, against the host's real writer of packets.
 //!
 //! One of loom's threads is the host. The other runs the simulator, whose bus here leads to loom's atomics, so the poller's
-//! lanes meet every interleaving and every stale read. The lease polls once, since its command is already to leave. Each model
+//! lanes meet every interleaving and every stale read. The lease polls as little as it can, since its command is already to leave. Each model
 //! is run again with one ordering made relaxed, and must then fail.
 
 use core::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release};
@@ -140,6 +140,12 @@ impl Bus for ModelBus {
             fence(AcqRel);
         }
     }
+
+    fn acquire(&mut self) {
+        if WEAKENED.get() != Some(Side::Device) {
+            fence(Acquire);
+        }
+    }
 }
 
 /// A device, and the memory that every run uses again.
@@ -149,17 +155,19 @@ struct Bench {
     mailbox: Box<ServiceMailbox>,
     control_block: Box<ControlBlock>,
     saved: std::vec::Vec<Chunk>,
+    /// The flags of each lease.
+    watch: u64,
 }
 
 thread_local!(static BENCH: Cell<Option<Bench>> = const { Cell::new(None) });
 
 impl Bench {
-    fn new<S: Dispatch>() -> Self {
+    fn new<S: Dispatch>(watch: u64) -> Self {
         let bus = ModelBus::default();
         let machine = Machine::new(&S::MANIFEST, 0, None, Box::new(bus.clone()), fault::raise_for_simulator).unwrap();
         // SAFETY: both are all numbers.
         let (mailbox, control_block) = unsafe { (Box::new_zeroed().assume_init(), Box::new_zeroed().assume_init()) };
-        Self { machine, bus, mailbox, control_block, saved: std::vec![Chunk(0); 1024] }
+        Self { machine, bus, mailbox, control_block, saved: std::vec![Chunk(0); 1024], watch }
     }
 
     /// Runs a first lease beside a host that sends one request, and gives the reply if the lease took that.
@@ -181,6 +189,7 @@ impl Bench {
             saved: self.saved.as_mut_ptr() as u64,
             on_chip: S::MANIFEST.on_chip as u64,
             control_block: &raw mut *self.control_block as u64,
+            watch: self.watch,
             ..bytemuck::Zeroable::zeroed()
         };
         // SAFETY: the machine is this service's, and the lease's memory is as large as its manifest says.
@@ -196,10 +205,10 @@ impl Bench {
 }
 
 /// Explores every run, and returns in how many the request was served.
-fn explore<S: Dispatch>(weakened: Option<Side>) -> usize {
+fn explore<S: Dispatch>(watch: u64, weakened: Option<Side>) -> usize {
     thread_local!(static SERVED: Cell<usize> = const { Cell::new(0) });
     WEAKENED.set(weakened);
-    BENCH.set(Some(Bench::new::<S>()));
+    BENCH.set(Some(Bench::new::<S>(watch)));
     loom::model(|| {
         let device = loom::thread::Builder::new().stack_size(1 << 17).spawn(|| {
             let mut bench = BENCH.take().expect("the last run put it back");
@@ -215,10 +224,11 @@ fn explore<S: Dispatch>(weakened: Option<Side>) -> usize {
     SERVED.take()
 }
 
-fn check<S: Dispatch>() {
-    assert!(explore::<S>(None) > 0, "no run served the request");
+fn check<S: Dispatch>(watch: u64) {
+    assert!(explore::<S>(watch, None) > 0, "no run served the request");
     for side in [Side::Host, Side::Device] {
-        let failure = panic::catch_unwind(|| explore::<S>(Some(side))).expect_err("it passed with a relaxed ordering");
+        let failure =
+            panic::catch_unwind(|| explore::<S>(watch, Some(side))).expect_err("it passed with a relaxed ordering");
         assert!(
             failure.downcast_ref::<String>().is_some_and(|message| message.contains("the model is broken")),
             "{side:?}"
@@ -228,10 +238,20 @@ fn check<S: Dispatch>() {
 
 #[test]
 fn a_handler_gets_its_whole_request_and_sees_its_buffer() {
-    check::<WithHandler>();
+    check::<WithHandler>(0);
 }
 
 #[test]
 fn a_flow_gets_its_whole_request_and_sees_its_buffer_with_no_fence() {
-    check::<WithFlow>();
+    check::<WithFlow>(0);
+}
+
+#[test]
+fn overlapped_polls_bring_a_handler_its_whole_request_and_its_buffer() {
+    check::<WithHandler>(LeaseParams::OVERLAPS);
+}
+
+#[test]
+fn overlapped_polls_bring_a_flow_its_whole_request_and_its_buffer() {
+    check::<WithFlow>(LeaseParams::OVERLAPS);
 }

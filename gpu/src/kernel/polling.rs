@@ -5,7 +5,7 @@ use dwell_shared::mailbox::{LEAVE, LeaseParams, RUN};
 use crate::context::{self, EndpointRole, Layout, MailboxRef, UNPACED};
 use crate::endpoint::direct::{DirectPoller, Heard, Signal};
 use crate::endpoint::overlapped::OverlappedPoller;
-use crate::flow::agreement;
+use crate::flow::{agreement, teams};
 use crate::hardware;
 
 /// A reply within this fraction of a lease's end ends the lease. Its client is then the least likely to be waiting through
@@ -47,16 +47,22 @@ impl LeaseEnd {
         (now >= self.latest) | (now >= self.due) & queued.is_some_and(|queued| queued != self.unfollowed)
     }
 
-    /// Whether a supervisor that should stop may leave now: it has been told to, or its workers have agreed. If not they
-    /// wait for the lease to end, so from now on it must, even if the host takes its command back.
+    /// Whether a supervisor that should stop may leave now: it has been told to, or its workers have agreed, and no team is
+    /// running. If not they wait for the lease to end, so from now on it must, even if the host takes its command back.
     #[inline(always)]
     fn may_leave(&mut self, endpoint: EndpointRole, layout: Layout, is_told_to: bool) -> bool {
-        if !layout.has_flows() || hardware::ballot(is_told_to) != 0 {
+        let first_lane_finds = |step: fn(_) -> bool| {
+            hardware::ballot(hardware::lane() == 0 && context::control_block().is_none_or(step)) != 0
+        };
+        if !layout.has_flows() || !layout.has_teams && hardware::ballot(is_told_to) != 0 {
             return true;
         }
         *self = Self { due: 0, latest: 0, ..*self };
         endpoint.set_deadline(0);
-        hardware::ballot(hardware::lane() == 0 && context::control_block().is_none_or(agreement::is_reached)) != 0
+        if layout.has_teams && !first_lane_finds(teams::may_end_lease) {
+            return false;
+        }
+        layout.has_teams && hardware::ballot(is_told_to) != 0 || first_lane_finds(agreement::is_reached)
     }
 }
 

@@ -7,10 +7,10 @@ use dwell_shared::mailbox::LeaseParams;
 
 use super::polling;
 use crate::collectives::block::Block;
-use crate::context::{ControlBlockRef, EndpointRole, LEAVING, MailboxRef};
+use crate::context::{ControlBlockRef, EndpointRole, LEAVING, MailboxRef, SchedulerRole};
 use crate::endpoint::call::Call;
 use crate::endpoint::{overlapped::OverlappedPoller, profile};
-use crate::flow::{agreement, scheduler, state::SchedulerWarp, turn::PollsFlows};
+use crate::flow::{agreement, scheduler, state::SchedulerWarp, teams, turn::PollsFlows};
 use crate::hardware;
 use crate::primitives::WARP;
 use crate::service::layout;
@@ -42,6 +42,13 @@ pub unsafe trait Dispatch: PollsFlows {
         if layout.has_flows() && hardware::lane() == 0 {
             // SAFETY: the lease of a service with flows has a control block.
             agreement::begin(unsafe { ControlBlockRef::new_unchecked(lease.control_block) }, lease.number);
+        }
+        if layout.has_teams {
+            if hardware::lane() == 0 {
+                // SAFETY: a service with teams has children, and the other lanes wait at the barrier.
+                teams::begin(unsafe { SchedulerRole::assume() }, lease.number);
+            }
+            hardware::barrier();
         }
         if hardware::lane() < WARP && polling::overlaps(lease) {
             // SAFETY: this is the first warp, and the lease has a landing area after its on-chip memory.

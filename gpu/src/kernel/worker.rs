@@ -1,7 +1,7 @@
 //! A worker: a resident block that runs its share of each child, one logical block at a time.
 //!
 //! No block waits for one that has not begun, so the blocks need not be resident together. A worker that comes late finds its
-//! shares still in the task queue.
+//! shares still in the task queue, and no team starts without it.
 
 use dwell_shared::mailbox::LeaseParams;
 
@@ -10,7 +10,7 @@ use crate::collectives::block::Block;
 use crate::context::{ControlBlockRef, WorkerRole};
 use crate::flow::completion::RunsChildren;
 use crate::flow::share::{Assignment, Share};
-use crate::flow::worker_state::NONE;
+use crate::flow::{teams, worker_state::NONE};
 use crate::hardware;
 use crate::primitives::WARP;
 
@@ -32,6 +32,9 @@ pub unsafe fn work<S: RunsChildren>(worker: WorkerRole, service: &mut S, block: 
     if hardware::lane() == 0 {
         worker.set_deadline(hardware::now().saturating_add(lease.length).saturating_add(GRACE));
         state.consent.arrive(control_block);
+        if S::HAS_TEAMS {
+            teams::enlist(control_block, lease.number);
+        }
     }
     loop {
         hardware::hoist_nothing();

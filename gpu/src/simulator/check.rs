@@ -62,7 +62,7 @@ pub fn access<T>(address: *mut T, access: Access<'_>) -> *mut T {
     address
 }
 
-fn with_races(note: impl FnOnce(&mut Races)) {
+pub fn with_races(note: impl FnOnce(&mut Races)) {
     stacks::ensure_headroom();
     current().races.borrow_mut().as_mut().map(note);
 }

@@ -13,6 +13,7 @@ pub use super::check::{access, collective, finished, launched, running, taken};
 use super::stacks;
 pub use super::state::GridEntry;
 use super::state::{PendingGrid, Suspension, current, in_lane};
+pub use super::teams::{entered_step, passed_step, saw_signals, signalled, still_waits};
 use crate::primitives::{BufferUse, Chunk, Fold, GridParams, WARP};
 
 pub fn lane() -> usize {
@@ -141,9 +142,16 @@ pub unsafe fn device_store_pair(to: *mut u64, words: [u64; 2]) {
     unsafe { to.cast::<[u64; 2]>().write(words) }
 }
 
-pub unsafe fn device_increment(to: *mut u64) {
+pub use device_acquire as device_load;
+
+pub unsafe fn device_store(to: *mut u64, word: u64) {
     // SAFETY: the address is a valid, aligned word of device memory, and only one lane runs at a time.
-    unsafe { *to += 1 }
+    unsafe { *to = word }
+}
+
+pub unsafe fn device_add(to: *mut u64, amount: u64) {
+    // SAFETY: the address is a valid, aligned word of device memory, and only one lane runs at a time.
+    unsafe { *to = (*to).wrapping_add(amount) }
 }
 
 pub fn bus_fence() {
@@ -239,6 +247,29 @@ pub fn commit_fetches() {}
 pub fn await_older_fetches<const LEFT: usize>() {}
 
 pub fn await_fetches() {}
+
+pub fn await_oldest_stage<const STAGES: usize>() {}
+
+pub unsafe fn fetch_bytes(to: *mut Chunk, from: *const u8, bytes: u32, lane: u32, _lanes: u32) {
+    if lane == 0 {
+        // SAFETY: the bytes are valid, and so are the chunks on chip that they fall in.
+        unsafe { to.cast::<u8>().add(from.addr() % size_of::<Chunk>()).copy_from_nonoverlapping(from, bytes as usize) }
+    }
+}
+
+pub fn has_bulk_copies() -> bool {
+    false
+}
+
+pub unsafe fn open_bulk_barrier(_barrier: *mut u64) {}
+
+pub use open_bulk_barrier as close_bulk_barrier;
+
+pub unsafe fn fetch_in_bulk(_to: *mut Chunk, _from: *const u8, _bytes: u32, _barrier: *mut u64) {}
+
+pub unsafe fn has_bulk_landed(_barrier: *mut u64, _parity: u32) -> bool {
+    true
+}
 
 /// What the macros below expand to.
 pub mod exports {

@@ -182,7 +182,7 @@ impl Machine {
         reporter: FaultReporter,
     ) -> io::Result<Self> {
         panics::install_hook();
-        let sizes = (0..=workers).map(|_| service.lanes).chain([service.team.grid_lanes]);
+        let sizes = (0..=workers).map(|_| service.lanes).chain([service.concurrency.grid_lanes]);
         let blocks = sizes.map(SimulatedBlock::new).collect::<io::Result<Vec<_>>>()?;
         let state = MachineState::new(blocks.len(), seed, bus, reporter);
         Ok(Self { blocks, state, stack_bytes: stacks::LEAST_BYTES, landing: landing::bytes(service.methods) })

@@ -12,4 +12,5 @@ mod panics;
 mod races;
 mod stacks;
 mod state;
+mod teams;
 mod turns;

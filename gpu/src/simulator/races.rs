@@ -2,7 +2,7 @@
 //!
 //! Lanes take turns, so one counter can time every event. Two accesses are ordered if a barrier of their block or warp lies
 //! between them, or the end of the first one's child and then the launch of the second one's, or if the second one's child
-//! waits for the first one's.
+//! waits for the first one's. Within a team they are also ordered by a collective, or by a chain of signals.
 
 use core::panic::Location;
 use std::{collections::HashMap, vec::Vec};
@@ -40,6 +40,12 @@ struct BlockHistory {
     /// When the block, and each of its warps, last passed a barrier.
     synced_at: u64,
     warps_synced_at: [u64; 32],
+    /// When it entered a team's latest even step, and its latest odd one.
+    entered_at: [u64; 2],
+    /// For each place, the time before which this block has seen that one's accesses, through its team.
+    seen_until: Vec<u64>,
+    /// What it had seen at each signal that it has given in its team.
+    signals: Vec<Vec<u64>>,
 }
 
 struct ChildHistory {
@@ -62,7 +68,7 @@ pub struct Races {
 
 impl Races {
     pub fn new(places: usize) -> Self {
-        let places = std::vec![BlockHistory::default(); places];
+        let places = std::vec![BlockHistory { seen_until: std::vec![0; places], ..BlockHistory::default() }; places];
         Self { time: 0, places, children: Vec::new(), entries: [0; _], touches: HashMap::new() }
     }
 
@@ -89,6 +95,31 @@ impl Races {
         self.places[place].part = Some(LogicalBlock { child: self.entries[entry], index });
     }
 
+    pub fn entered_step(&mut self, place: usize, step: u32) {
+        let block = &mut self.places[place];
+        block.entered_at[step as usize % 2] = block.synced_at;
+    }
+
+    pub fn passed_step(&mut self, place: usize, step: u32, members: impl Iterator<Item = usize>) {
+        for member in members {
+            self.places[place].seen_until[member] = self.places[member].entered_at[step as usize % 2];
+        }
+    }
+
+    pub fn signalled(&mut self, place: usize, count: usize) {
+        let block = &mut self.places[place];
+        block.signals.truncate(count.saturating_sub(1));
+        block.seen_until[place] = block.synced_at;
+        block.signals.push(block.seen_until.clone());
+    }
+
+    pub fn saw_signals(&mut self, place: usize, from: usize, count: usize) {
+        let theirs = count.checked_sub(1).and_then(|last| self.places[from].signals.get(last)).cloned();
+        for (own, theirs) in self.places[place].seen_until.iter_mut().zip(theirs.unwrap_or_default()) {
+            *own = theirs.max(*own);
+        }
+    }
+
     pub fn finished(&mut self, entry: usize) {
         self.children[self.entries[entry]].finished_at = self.tick();
     }
@@ -108,7 +139,8 @@ impl Races {
             return earlier.lane == later.lane || earlier.time < block.synced_at || in_warp;
         }
         let published_at = earlier.part.map_or(earlier.time, |part| self.children[part.child].finished_at);
-        published_at < later.part.map_or(later.time, |part| self.children[part.child].launched_at)
+        siblings && earlier.time < self.places[later.place].seen_until[earlier.place]
+            || published_at < later.part.map_or(later.time, |part| self.children[part.child].launched_at)
             || earlier.part.zip(later.part).is_some_and(|(earlier, later)| self.waits_for(later.child, earlier.child))
     }
 

@@ -5,7 +5,7 @@ use core::ops::Range;
 use core::ptr;
 use std::boxed::Box;
 use std::collections::VecDeque;
-use std::thread_local;
+use std::{thread_local, vec::Vec};
 
 use corosensei::Yielder;
 use dwell_shared::mailbox::ServiceMailbox;
@@ -61,6 +61,8 @@ pub struct MachineState {
     /// These two make a machine strict.
     pub races: RefCell<Option<Races>>,
     pub turns: RefCell<Option<Turns>>,
+    /// For each member of a team, the last probe that it answered, and the collective in which it did.
+    pub team_waits: RefCell<Vec<(u64, Option<SourceLocation>)>>,
     pub bus: RefCell<Box<dyn Bus>>,
     pub grids: RefCell<VecDeque<PendingGrid>>,
     pub mailbox: Cell<*mut ServiceMailbox>,
@@ -99,6 +101,7 @@ impl MachineState {
             exchanged: Default::default(),
             races: seed.map(|_| Races::new(places)).into(),
             turns: seed.map(|seed| Turns::new(seed, places)).into(),
+            team_waits: std::vec![(0, None); places].into(),
             bus: bus.into(),
             grids: RefCell::default(),
             mailbox: Cell::default(),

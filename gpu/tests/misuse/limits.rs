@@ -11,7 +11,7 @@ impl S {
     }
 
     #[child]
-    fn wide_arguments(_: &mut Block, _: Part, _words: [u32; 29]) {}
+    fn wide_arguments(_: &mut Block, _: Part, _words: [u32; 161]) {}
 
     #[child(reduce = |a, _| a)]
     fn wide_result(_: &mut Block, _: Part) -> [u32; 9] {
@@ -19,7 +19,7 @@ impl S {
     }
 
     pub async fn children(flow: Flow<'_, Self>) {
-        flow.run(Self::child().wide_arguments([0; 29])).await;
+        flow.run(Self::child().wide_arguments([0; 161])).await;
         flow.run(Self::child().wide_result()).await;
     }
 

@@ -1,4 +1,4 @@
-//! The handles through which a program calls a service: clients, requests, tickets and receivers.
+//! The handles through which a program calls a service: clients, requests, tickets, streams and receivers.
 
 pub(crate) mod call;
 mod connection;
@@ -6,6 +6,7 @@ mod events;
 mod handle;
 pub(crate) mod map;
 mod request;
+mod stream;
 mod ticket;
 mod transport;
 mod waker;
@@ -14,4 +15,5 @@ pub(crate) use self::connection::Connection;
 pub use self::events::{Event, Overflow, Receiver};
 pub use self::handle::{Client, Handle};
 pub use self::request::{Request, TrySubmitError};
+pub use self::stream::{AsyncStream, Stream};
 pub use self::ticket::Ticket;

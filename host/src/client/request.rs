@@ -209,18 +209,25 @@ impl<R> Request<R> {
     pub async fn reply(mut self) -> Result<R> {
         let start = Instant::now();
         loop {
-            self = match self.try_submit() {
+            self = match self.try_submit_since(start) {
                 Ok(ticket) => return ticket.await,
                 Err(TrySubmitError::Failed(error)) => return Err(error),
                 Err(TrySubmitError::Full(request)) => request,
             };
-            let after = self.connection.timeout();
-            if start.elapsed() >= after {
-                let method = self.packed?.route.1;
-                let error = Error::timeout(self.connection.describe(method), after);
-                return Err(self.connection.explain_unsent(method, error));
-            }
             yield_now().await;
+        }
+    }
+
+    /// As `try_submit`, for a caller that has been trying since `start`. It fails once the client's timeout is up.
+    pub(super) fn try_submit_since(self, start: Instant) -> Result<Ticket<R>, TrySubmitError<R>> {
+        match self.try_submit() {
+            Err(TrySubmitError::Full(Self { connection, packed: Ok(packed), .. }))
+                if start.elapsed() >= connection.timeout() =>
+            {
+                let error = Error::timeout(connection.describe(packed.route.1), connection.timeout());
+                Err(TrySubmitError::Failed(connection.explain_unsent(packed.route.1, error)))
+            }
+            other => other,
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use dwell_shared::manifest::Method;
 
 use super::connection::Connection;
-use crate::endpoint::{Channel, ChannelGuard, Decode, RequestId};
+use crate::endpoint::{Channel, ChannelGuard, Decode, RequestId, StreamRing};
 use crate::{Error, Result};
 
 /// The claim to one reply. [`wait`](Self::wait) for it, or `.await` it under any executor.
@@ -17,7 +17,7 @@ use crate::{Error, Result};
 /// Tickets can be collected in any order and on any thread. Dropping one does not cancel its request;
 /// the reply is discarded.
 pub struct Ticket<R> {
-    connection: Arc<Connection>,
+    pub(super) connection: Arc<Connection>,
     /// Its request, until the reply has been taken.
     id: Option<RequestId>,
     method: &'static Method,
@@ -123,6 +123,43 @@ impl<R> Ticket<R> {
         self.connection.explain(error, self.id.expect(TAKEN))
     }
 
+    /// Has a task woken once the request is decided or `stream` has an item. It fails if the task has waited for the client's
+    /// timeout.
+    pub(super) fn wake_later(&self, context: &Context<'_>, stream: Option<Arc<StreamRing>>) -> Result<()> {
+        let connection = &self.connection;
+        let now = Instant::now();
+        let after = connection.timeout();
+        let waker = context.waker().clone();
+        let (deadline, _earlier_waker) =
+            connection.channel()?.set_waker(self.id.expect(TAKEN), waker, now.checked_add(after), stream);
+        if deadline.is_some_and(|deadline| now >= deadline) {
+            return Err(self.explain(Error::timeout(connection.describe(self.method), after)));
+        }
+        connection.waker.watch(connection.client)
+    }
+
+    /// Has the timeout of a task's next wait start afresh.
+    pub(super) fn forget_task(&self) -> Result<()> {
+        let _waker = self.connection.channel()?.forget_task(self.id.expect(TAKEN));
+        Ok(())
+    }
+
+    /// Fills `value` with the next item of the flow's stream, if that has come. It gives false once the flow has ended, and its
+    /// last item has been taken.
+    pub(super) fn try_take_item(&self, ring: &StreamRing, value: &mut [u8]) -> Result<Option<bool>> {
+        self.connection.live_service()?;
+        if ring.take(value) {
+            return Ok(Some(true));
+        }
+        // Every item comes before the reply.
+        Ok(self.connection.channel()?.is_decided(self.id.expect(TAKEN)).then(|| ring.take(value)))
+    }
+
+    /// Waits until `try_take_item` gives something. A timeout leaves the flow as it is.
+    pub(crate) fn await_item(&self, ring: &StreamRing, value: &mut [u8], timeout: Duration) -> Result<bool> {
+        self.connection.wait(timeout, || self.connection.describe(self.method), || self.try_take_item(ring, value))
+    }
+
     /// Returns the outcome and gives up the claim to it, if the request is decided.
     #[inline]
     fn try_take(&self, id: RequestId) -> Result<Option<Result<R>>> {
@@ -153,16 +190,8 @@ impl<R> Future for Ticket<R> {
             self.id = None;
             return Poll::Ready(reply);
         }
-        let connection = &self.connection;
-        may_go_on.map_err(|error| connection.explain(error, id))?;
-        let now = Instant::now();
-        let after = connection.timeout();
-        let waker = context.waker().clone();
-        let (deadline, _earlier_waker) = connection.channel()?.set_waker(id, waker, now.checked_add(after));
-        if deadline.is_some_and(|deadline| now >= deadline) {
-            return Poll::Ready(Err(connection.explain(Error::timeout(connection.describe(self.method), after), id)));
-        }
-        connection.waker.watch(connection.client)?;
+        may_go_on.map_err(|error| self.explain(error))?;
+        self.wake_later(context, None)?;
         Poll::Pending
     }
 }

@@ -7,6 +7,7 @@ use dwell_shared::transport::{Argument, Route, Transport};
 
 use super::handle::Handle;
 use super::request::{self, Request};
+use super::stream::{Stream, TypedRing};
 use super::{call, map};
 use crate::endpoint::HostCallback;
 use crate::memory::Memory;
@@ -20,6 +21,8 @@ impl<S: Service> Transport for Handle<S> {
     type Buffer<T: Pod> = Buffer<T>;
     type Cells<T: Pod> = Cells<T>;
     type Callback<'a> = HostCallback<'a>;
+    type Ring<T: Pod> = TypedRing<T>;
+    type Stream<T: Pod, R> = Stream<T, R>;
     type Request<R> = Request<R>;
     type List<R> = Vec<R>;
 
@@ -63,6 +66,14 @@ impl<S: Service> Transport for Handle<S> {
 
     fn finish_with<R>(request: Request<R>, callbacks: &mut [HostCallback<'_>]) -> Result<R> {
         request.submit()?.wait_serving(|| callbacks.iter_mut().any(HostCallback::serve))
+    }
+
+    fn ring<T: Pod>(&self) -> Result<TypedRing<T>> {
+        TypedRing::new(&self.connection)
+    }
+
+    fn stream<T: Pod, R>(request: Request<R>, ring: TypedRing<T>) -> Result<Stream<T, R>> {
+        Stream::new(request, ring)
     }
 
     fn finish<R>(request: Request<R>) -> Result<R> {

@@ -15,6 +15,7 @@ mod packed;
 mod ports;
 mod rings;
 mod slots;
+mod stream;
 
 pub use self::batch::Batch;
 pub use self::callback::HostCallback;
@@ -24,3 +25,4 @@ pub use self::lock::ChannelGuard;
 pub use self::packed::{CallArguments, PackedRequest, PackingSpace};
 pub use self::ports::Endpoint;
 pub use self::slots::{DIRECT, Decode, RequestId};
+pub use self::stream::StreamRing;

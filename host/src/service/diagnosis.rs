@@ -47,6 +47,10 @@ pub fn awaited_by(description: &Description, mailbox: &MailboxView, client: usiz
     let is_it = |flow: &Awaiting| usize::from(flow.client) == client && flow.id % MAX_IDS as u32 == id;
     match mailbox.flows().find(|flow| is_it(flow) && flow.what != 0)?.what {
         Awaiting::CALLBACK => Some("a callback".into()),
+        child if child & Awaiting::LACKS_WORKERS != 0 => {
+            let name = description.child_name(child - Awaiting::LACKS_WORKERS)?;
+            Some(format!("child `{name}`, and no team can start until all the workers have found room on the GPU"))
+        }
         child => Some(format!("child `{}`", description.child_name(child)?)),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dwell_shared::control_block::ControlBlock;
 use dwell_shared::landing;
 use dwell_shared::mailbox::LeaseParams;
-use dwell_shared::manifest::{MAX_ALIGN, Method, Team};
+use dwell_shared::manifest::{Concurrency, MAX_ALIGN, Method};
 use dwell_shared::module::Listing;
 
 use super::description::Description;
@@ -28,14 +28,15 @@ pub fn start(device: &DeviceRef, options: Options, own: &Module, methods: &'stat
     let options = if device.properties().launches_block { options.residency(Residency::default()) } else { options };
     let listing = module.service(own.chosen_listing())?;
     check_fits(&listing, &options, device.properties())?;
-    if listing.team.grid_lanes > 0 && options.residency == Residency::Exclusive {
+    if listing.concurrency.grid_lanes > 0 && options.residency == Residency::Exclusive {
         let reason = "it launches child grids, which need leases; it cannot be exclusive";
         return Err(module.mismatch(&listing, reason.into()));
     }
-    let workers = match options.workers.filter(|_| listing.team.workers > 0).unwrap_or(listing.team.workers) {
-        Team::ALL => device.registry.spare_workers().max(1),
-        workers => workers,
-    };
+    let workers =
+        match options.workers.filter(|_| listing.concurrency.workers > 0).unwrap_or(listing.concurrency.workers) {
+            Concurrency::ALL => device.registry.spare_workers().max(1),
+            workers => workers,
+        };
     device.registry.check_room(&listing.name, workers)?;
     let code = LoadedCode::load(device, |backend| backend.compile_service(&module, &listing, options.stack_size))?;
 
@@ -60,7 +61,8 @@ pub fn start(device: &DeviceRef, options: Options, own: &Module, methods: &'stat
 
     // dwell cannot see a raw kernel's traffic, so it cannot tell when one is idle.
     let park_after = options.park_after.filter(|_| !listing.is_raw());
-    let endpoint = Arc::new(Endpoint::new(listing.name.clone(), device.clone(), mailbox.clone(), listing.team.flows));
+    let endpoint =
+        Arc::new(Endpoint::new(listing.name.clone(), device.clone(), mailbox.clone(), listing.concurrency.flows));
     let description = Arc::new(Description::new(listing, methods, workers, options.clone()));
     let lifecycle =
         Lifecycle::new(description.clone(), endpoint.clone(), mailbox.clone(), resources, code, options.residency);
@@ -111,7 +113,7 @@ impl SavedLayout {
     fn of(listing: &Listing, options: &Options, workers: usize) -> Self {
         let on_chip = (listing.on_chip + options.spare_on_chip).next_multiple_of(MAX_ALIGN);
         let stride = (on_chip + listing.saved).next_multiple_of(align_of::<ControlBlock>());
-        Self { workers, on_chip, stride, has_control_block: listing.team.flows > 0 }
+        Self { workers, on_chip, stride, has_control_block: listing.concurrency.flows > 0 }
     }
 
     fn state_bytes(&self) -> usize {

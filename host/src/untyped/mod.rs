@@ -8,4 +8,4 @@ mod ticket;
 
 pub use self::client::Untyped;
 pub use self::receiver::UntypedReceiver;
-pub use self::ticket::{Patience, UntypedCallback, UntypedReply, UntypedTicket};
+pub use self::ticket::{Patience, UntypedCallback, UntypedReply, UntypedStream, UntypedTicket};

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use dwell_shared::control_block::MAX_MESSAGE;
 use dwell_shared::manifest::Kind;
 use dwell_shared::transport::Route;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::client::Untyped;
-use crate::endpoint::{CallArguments, Decode, HostCallback};
+use crate::endpoint::{CallArguments, Decode, HostCallback, StreamRing};
 use crate::memory::Memory;
 use crate::{Error, Request, Result, Ticket, TrySubmitError};
 
@@ -41,11 +42,31 @@ impl AsRef<Memory> for UntypedCallback {
     }
 }
 
+/// The memory of a flow's stream.
+pub struct UntypedStream(StreamRing);
+
+impl AsRef<Memory> for UntypedStream {
+    fn as_ref(&self) -> &Memory {
+        self.0.memory()
+    }
+}
+
 /// A [`Ticket`] that threads can share. It keeps its slot until it is dropped.
 pub struct UntypedTicket {
     ticket: Ticket<UntypedReply>,
     /// Whoever waits or polls runs them.
     callbacks: Mutex<Vec<UntypedCallback>>,
+    /// One thread at a time reads it.
+    stream: Option<Mutex<StreamRing>>,
+}
+
+/// A flow would wait for the reader of its stream for ever.
+impl Drop for UntypedTicket {
+    fn drop(&mut self) {
+        if self.stream.is_some() {
+            self.cancel();
+        }
+    }
 }
 
 impl Untyped {
@@ -59,6 +80,12 @@ impl Untyped {
         let device = &self.connection.service.device;
         let timeout = self.connection.allocation_timeout();
         HostCallback::of_bytes(device, timeout, question_bytes, answer_bytes, closure).map(UntypedCallback)
+    }
+
+    /// Prepares the memory for a stream whose items have this size.
+    pub fn stream(&self, item_bytes: usize) -> Result<UntypedStream> {
+        let device = &self.connection.live_service()?.device;
+        StreamRing::new(device, item_bytes, self.connection.allocation_timeout()).map(UntypedStream)
     }
 
     /// Sends a request. It gives `None` if the ring is full and there is no time to wait for room.
@@ -86,14 +113,21 @@ impl Untyped {
             Err(TrySubmitError::Full(_)) if patience.for_room.is_zero() => return Ok(None),
             Err(TrySubmitError::Full(request)) => request.submit_within(patience.for_room)?,
         };
-        Ok(Some(UntypedTicket { ticket, callbacks: Mutex::default() }))
+        Ok(Some(UntypedTicket { ticket, callbacks: Mutex::default(), stream: None }))
     }
 }
 
 impl UntypedTicket {
-    /// Gives it the callbacks that were among its request's arguments.
-    pub fn with_callbacks(self, callbacks: Vec<UntypedCallback>) -> Self {
-        Self { callbacks: Mutex::new(callbacks), ..self }
+    /// Gives it the callbacks and the stream that were among its request's arguments.
+    pub fn attach(&mut self, callbacks: Vec<UntypedCallback>, stream: Option<UntypedStream>) {
+        self.callbacks = Mutex::new(callbacks);
+        self.stream = stream.map(|stream| Mutex::new(stream.0));
+    }
+
+    /// Waits for the next item of its stream, which `value` must be as long as, or gives false if the flow has ended. A timeout
+    /// leaves the flow as it is. It gives `None` if there is no stream, or another thread is reading it.
+    pub fn next(&self, value: &mut [u8], timeout: Duration) -> Option<Result<bool>> {
+        Some(self.ticket.await_item(&*self.stream.as_ref()?.try_lock()?, value, timeout))
     }
 
     /// Answers a question if one has come, and returns whether it did. A callback that polls its own ticket is not run again.
@@ -115,9 +149,17 @@ impl UntypedTicket {
         !matches!(self.await_decision(patience), Err(Error::Timeout { .. }))
     }
 
-    /// As [`Ticket::wait`], but it leaves the result to [`outcome`](Self::outcome).
+    /// As [`Ticket::wait`], but it leaves the result to [`outcome`](Self::outcome). It drops the items of a stream.
     pub fn wait(&self, timeout: Duration) -> Result<()> {
-        self.await_decision(timeout).map_err(|error| self.ticket.explain(error))
+        let mut item = [0; MAX_MESSAGE];
+        let waited = match &self.stream {
+            None => self.await_decision(timeout),
+            Some(ring) => {
+                let drop_item = || ring.try_lock().is_some_and(|ring| ring.take(&mut item[..ring.item_bytes()]));
+                self.ticket.await_decision(timeout, Some(drop_item))
+            }
+        };
+        waited.map_err(|error| self.ticket.explain(error))
     }
 
     /// The result of a request for which `wait` has succeeded. A returned buffer is given only once.

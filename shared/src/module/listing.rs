@@ -6,7 +6,7 @@ use core::fmt;
 use super::FormatError;
 use crate::hash::Hash;
 use crate::interface::UNKNOWN;
-use crate::manifest::{Field, Kind, Manifest, Method, SYMBOL_PREFIX, Team};
+use crate::manifest::{Concurrency, Field, Kind, Manifest, Method, SYMBOL_PREFIX};
 
 /// What a module says about one service. The fields are those of [`Manifest`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub struct Listing {
     pub saved: usize,
     pub state: u64,
     pub layout: u64,
-    pub team: Team,
+    pub concurrency: Concurrency,
     /// The names of its children, in the order that numbers them.
     pub children: Vec<String>,
     /// The text form, which module files store.
@@ -116,7 +116,11 @@ impl Listing {
             saved: size("saved")? as usize,
             state: number("state")?,
             layout: number("layout")?,
-            team: Team { flows: optional("flows"), workers: optional("workers"), grid_lanes: optional("grid-lanes") },
+            concurrency: Concurrency {
+                flows: optional("flows"),
+                workers: optional("workers"),
+                grid_lanes: optional("grid-lanes"),
+            },
             children,
             text: text.into(),
             methods,
@@ -159,14 +163,14 @@ impl Listing {
 
     /// The symbol of the kernel that runs its child grids, if it has any.
     pub fn grid_entry(&self) -> Option<String> {
-        (self.team.grid_lanes > 0).then(|| format!("grid_of_{}", self.entry))
+        (self.concurrency.grid_lanes > 0).then(|| format!("grid_of_{}", self.entry))
     }
 
     /// The most registers that a lane can have in every one of its kernels. The assembler must be told, since it does
     /// not apply a kernel's block size to a function whose address is taken.
     pub fn max_registers(&self) -> u32 {
         // A multiprocessor has four parts, each with 16,384 registers for a quarter of the warps, handed out in eights.
-        let warps_in_a_part = self.lanes.max(self.team.grid_lanes as u32).div_ceil(4 * 32).max(1);
+        let warps_in_a_part = self.lanes.max(self.concurrency.grid_lanes as u32).div_ceil(4 * 32).max(1);
         (16_384 / 32 / warps_in_a_part / 8 * 8).min(255)
     }
 
@@ -247,6 +251,7 @@ fn spell(kind: Kind, ty: &str) -> String {
         Kind::Write => format!("SliceMut<{ty}>"),
         Kind::Keep => format!("Kept<{ty}>"),
         Kind::Share => format!("Cells<{ty}>"),
+        Kind::Stream => format!("Sender<{ty}>"),
         Kind::Callback => format!("Callback<{}>", ty.get(1..ty.len().saturating_sub(1)).unwrap_or(ty)),
     }
 }

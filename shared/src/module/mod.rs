@@ -150,7 +150,7 @@ mod tests {
 
     use super::*;
     use crate::interface::Interface;
-    use crate::manifest::{Field, Kind, Manifest, Method, Team};
+    use crate::manifest::{Concurrency, Field, Kind, Manifest, Method};
 
     const SAMPLE: Manifest = Manifest {
         name: "Scores",
@@ -168,7 +168,7 @@ mod tests {
             is_flow: false,
         }],
         extras: &[],
-        team: Team { flows: 0, workers: 0, grid_lanes: 0 },
+        concurrency: Concurrency { flows: 0, workers: 0, grid_lanes: 0 },
         children: &[],
         interface: Interface::EMPTY,
     };
@@ -176,7 +176,7 @@ mod tests {
     #[test]
     fn the_larger_block_of_a_service_decides_its_registers() {
         for (lanes, grid_lanes, registers) in [(32, 0, 255), (288, 0, 168), (768, 64, 80), (64, 1024, 64)] {
-            let manifest = Manifest { lanes, team: Team { flows: 1, workers: 0, grid_lanes }, ..SAMPLE };
+            let manifest = Manifest { lanes, concurrency: Concurrency { flows: 1, workers: 0, grid_lanes }, ..SAMPLE };
             assert_eq!(Listing::of(&manifest).max_registers(), registers);
         }
     }

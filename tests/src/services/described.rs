@@ -1,7 +1,7 @@
 //! A service whose types are in its manifest, for the tests of Python and C.
 
 use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
-use dwell_gpu::{Block, Callback, CallbackError, Describe, Events, F32x4, Flow, Slice, SliceMut, State, f16};
+use dwell_gpu::{Block, Callback, CallbackError, Describe, Events, F32x4, Flow, Sender, Slice, SliceMut, State, f16};
 
 /// A place in the plane.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable, Describe)]
@@ -180,6 +180,19 @@ impl Depot {
             stop += 1;
         }
         Ok(sum)
+    }
+
+    /// Sends so many points of a line, and replies with their number. It refuses to send none.
+    pub async fn tour(
+        _: Flow<'_, Self>,
+        slope: f32,
+        mut points: Sender<'_, Point>,
+        count: u32,
+    ) -> Result<u32, Refusal> {
+        for i in 0..count {
+            points.send(Point { x: i as f32, y: slope * i as f32 }).await;
+        }
+        if count == 0 { Err(Refusal::None) } else { Ok(count) }
     }
 
     /// Replies once the tariff is 0.

@@ -3,6 +3,7 @@
 pub mod astray;
 pub mod collectives;
 pub mod counter;
+pub mod crew;
 pub mod deep;
 pub mod described;
 pub mod echo;

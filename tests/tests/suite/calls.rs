@@ -3,9 +3,10 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::array::from_fn;
 use std::cell::Cell;
+use std::collections::VecDeque;
 
 use anyhow::Result;
-use dwell::{Client, Device};
+use dwell::{Client, Device, Ticket};
 use dwell_tests::services::echo::{Echo, weight};
 
 use crate::rig::{Rig, Test, assert_says, leased, on_threads};
@@ -13,6 +14,8 @@ use crate::rig::{Rig, Test, assert_says, leased, on_threads};
 pub const TESTS: &[Test] = crate::tests![
     hello_keeps_its_table_between_calls,
     soak_calls_of_mixed_sizes_are_never_lost_or_torn,
+    soak_billion_requests_from_eight_threads_each_run_once,
+    no_client_is_starved_by_others_that_fill_their_rings,
     every_slice_length_arrives_and_a_longer_one_is_refused,
     concurrent_clients_get_their_own_replies,
     clones_have_their_own_rings_up_to_64_and_then_share,
@@ -80,6 +83,90 @@ fn soak_calls_of_mixed_sizes_are_never_lost_or_torn(rig: &Rig) -> Result<()> {
     mixed_calls(&echo, 1, count)?;
     assert_eq!(echo.calls()?, count);
     rig.report(format_args!("{count} calls of mixed sizes were checked, over {} leases", echo.stats().leases));
+    Ok(())
+}
+
+/// A request in flight, and the reply that it must get.
+enum Expected {
+    Line(Ticket<[u32; 8]>, [u32; 8]),
+    FiveLines(Ticket<[u32; 40]>, Box<[u32; 40]>),
+    Digest(Ticket<u64>, u64),
+}
+
+impl Expected {
+    /// Sends a request with random contents, which is usually short and can have any length.
+    fn submit(echo: &Client<Echo>, rng: &mut fastrand::Rng) -> Result<Self> {
+        Ok(match rng.u8(..16) {
+            0 => {
+                let words = from_fn(|_| rng.u32(..));
+                Self::FiveLines(echo.request().five_lines(&words).submit()?, words.into())
+            }
+            1..4 => {
+                let longest = 2 << rng.u8(..11);
+                let bytes = &mut [0; 2048][..rng.usize(..=longest)];
+                rng.fill(bytes);
+                Self::Digest(echo.request().digest(bytes).submit()?, digest(bytes))
+            }
+            _ => {
+                let words = from_fn(|_| rng.u32(..));
+                Self::Line(echo.request().line(words).submit()?, words)
+            }
+        })
+    }
+
+    fn check(self) -> Result<()> {
+        match self {
+            Self::Line(ticket, words) => assert_eq!(ticket.wait()?, words),
+            Self::FiveLines(ticket, words) => assert_eq!(ticket.wait()?, *words),
+            Self::Digest(ticket, digest) => assert_eq!(ticket.wait()?, digest),
+        }
+        Ok(())
+    }
+}
+
+/// One service would take twenty minutes. So there are several, and every thread calls each.
+fn soak_billion_requests_from_eight_threads_each_run_once(rig: &Rig) -> Result<()> {
+    let services = match (rig.device.is_simulator(), rig.soak) {
+        (true, _) => 2,
+        (false, true) => 25,
+        (false, false) => 5,
+    };
+    let each = if rig.soak { rig.rounds(200, 5_000_000) } else { rig.rounds(200, 500_000) };
+    let echoes = (0..services).map(|_| rig.device.start::<Echo>()).collect::<dwell::Result<Vec<_>>>()?;
+    on_threads(8, |seed| {
+        let clients = echoes.clone();
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut in_flight = VecDeque::new();
+        for echo in clients.iter().cycle().take(each as usize * services) {
+            in_flight.push_back(Expected::submit(echo, &mut rng)?);
+            if in_flight.len() > 3 * services {
+                in_flight.pop_front().map_or(Ok(()), Expected::check)?;
+            }
+        }
+        in_flight.into_iter().try_for_each(Expected::check)
+    })?;
+    echoes.iter().try_for_each(|echo| echo.calls().map(|calls| assert_eq!(calls, 8 * each)))?;
+    let leases: u64 = echoes.iter().map(|echo| echo.stats().leases).sum();
+    let total = 8 * each * services as u64;
+    rig.report(format_args!("{total} requests to {services} services were checked, over {leases} leases"));
+    Ok(())
+}
+
+fn no_client_is_starved_by_others_that_fill_their_rings(rig: &Rig) -> Result<()> {
+    // There are more than have seats at once.
+    const CLIENTS: usize = 11;
+    const EACH: u64 = 100;
+    let echo = rig.device.start::<Echo>()?;
+    let clients = Vec::from_iter((0..CLIENTS).map(|_| echo.clone()));
+    echo.pause()?;
+    let submit = |client: &Client<Echo>| (0..EACH).map(|_| client.request().early().submit()).collect();
+    let tickets = clients.iter().map(submit).collect::<dwell::Result<Vec<Vec<_>>>>()?;
+    echo.resume()?;
+    // Each reply is the number of requests that were served before it.
+    for own in tickets {
+        let places = own.into_iter().map(Ticket::wait).collect::<dwell::Result<Vec<_>>>()?;
+        assert!(places.is_sorted() && places[0] < CLIENTS as u64 * EACH / 4, "{places:?}");
+    }
     Ok(())
 }
 

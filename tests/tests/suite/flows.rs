@@ -15,6 +15,7 @@ pub const TESTS: &[Test] = crate::tests![
     children_reduce_over_any_number_of_blocks_in_a_repeatable_order,
     soak_pairs_never_start_early_or_read_stale_data,
     a_chain_keeps_its_order_and_the_reply_waits_for_dropped_children,
+    a_cancelled_chain_ends_and_frees_its_entries,
     each_flow_has_its_own_copy_of_an_inline_slice,
     short_parents_finish_while_a_long_one_runs,
     a_loop_that_reads_the_state_lets_handlers_and_other_flows_run,
@@ -68,6 +69,24 @@ fn a_chain_keeps_its_order_and_the_reply_waits_for_dropped_children(rig: &Rig) -
         team.chain(&cells, steps)?;
         assert_eq!(cells.to_vec()?, [steps; 1000]);
     }
+    Ok(())
+}
+
+fn a_cancelled_chain_ends_and_frees_its_entries(rig: &Rig) -> Result<()> {
+    let team = rig.device.start_with::<Team>(leased(300))?;
+    // More rounds than the task queue has entries.
+    for round in 0..40 {
+        let cells = rig.device.mapped::<u32>(64)?.into_cells()?;
+        let ticket = team.request().chain(&cells, u32::MAX).submit()?;
+        eventually("the chain runs", || cells.to_vec().is_ok_and(|cells| cells[0] > round % 5))?;
+        ticket.cancel();
+        assert!(matches!(ticket.wait(), Err(dwell::Error::Cancelled { .. })));
+        // No child starts before the one that it follows has written every cell.
+        let values = cells.to_vec()?;
+        let (least, most) = (values.iter().min(), values.iter().max());
+        assert!(least.zip(most).is_some_and(|(least, most)| most - least <= 1), "{values:?}");
+    }
+    assert_eq!(team.pairs(&rig.cells(100)?, 40, 1)?, 0);
     Ok(())
 }
 

@@ -27,7 +27,9 @@ mod sequences;
 mod stacks;
 mod stalls;
 mod stored;
+mod streams;
 mod strict;
+mod teams;
 mod tiles;
 mod views;
 mod watching;
@@ -64,6 +66,8 @@ fn main() -> anyhow::Result<()> {
         lifecycle::TESTS,
         searching::TESTS,
         flows::TESTS,
+        teams::TESTS,
+        streams::TESTS,
         generics::TESTS,
         deadlines::TESTS,
         watching::TESTS,
@@ -74,15 +78,22 @@ fn main() -> anyhow::Result<()> {
         processes::TESTS,
     ];
     let both = both.concat();
-    let on_simulator =
-        [&both, calls::SIMULATOR_TESTS, strict::SIMULATOR_TESTS, stored::SIMULATOR_TESTS, stacks::SIMULATOR_TESTS]
-            .concat();
+    let on_simulator = [
+        &both,
+        calls::SIMULATOR_TESTS,
+        strict::SIMULATOR_TESTS,
+        stored::SIMULATOR_TESTS,
+        stacks::SIMULATOR_TESTS,
+        teams::SIMULATOR_TESTS,
+    ]
+    .concat();
     let on_simulator = on_simulator.iter().map(|test| trial("sim", test, None));
     let on_gpu = [
         &both,
         foreign::GPU_TESTS,
         faults::GPU_TESTS,
         mixed::GPU_TESTS,
+        teams::GPU_TESTS,
         tiles::GPU_TESTS,
         stacks::GPU_TESTS,
         stalls::GPU_TESTS,

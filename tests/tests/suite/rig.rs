@@ -103,6 +103,7 @@ pub fn assert_says<T: Debug, E: Display>(result: Result<T, E>, parts: &[&str]) {
 /// The first line of a service's source that has `text`.
 pub fn line_of(service: &str, text: &str) -> usize {
     let source = match service {
+        "crew" => include_str!("../../src/services/crew.rs"),
         "deep" => include_str!("../../src/services/deep.rs"),
         "unruly" => include_str!("../../src/services/unruly.rs"),
         "views" => include_str!("../../src/services/views.rs"),

@@ -52,6 +52,8 @@ pub struct Block {
     /// Where the service's arrays start.
     pool_start: u32,
     pub(crate) changed: ChangedBytes,
+    /// How many shared buffers `init` has made, or `u32::MAX` anywhere else.
+    pub(crate) shared_buffers: u32,
 }
 
 impl Block {
@@ -66,6 +68,7 @@ impl Block {
             is_lent: false,
             pool_start: layout.pool as u32,
             changed: ChangedBytes::NONE,
+            shared_buffers: u32::MAX,
         }
     }
 
@@ -74,6 +77,12 @@ impl Block {
     #[doc(alias = "blockDim", alias = "threads")]
     pub fn lanes(&self) -> usize {
         self.lanes
+    }
+
+    /// This lane's number.
+    #[inline(always)]
+    pub(crate) fn lane(&self) -> u32 {
+        self.lane.index() as u32
     }
 
     /// How many worker blocks the service has.
@@ -257,7 +266,7 @@ impl Block {
     /// Space to write before the next barrier and read after it. The two halves alternate, so one
     /// collective's writes cannot overtake the reads of the one before.
     #[inline(always)]
-    fn scratch<T>(&mut self) -> *mut T {
+    pub(crate) fn scratch<T>(&mut self) -> *mut T {
         self.half ^= 1;
         on_chip::at(self.scratch + self.half * context::scratch_bytes(self.lanes))
     }

@@ -86,18 +86,25 @@ impl Block {
     #[inline(always)]
     #[track_caller]
     fn fill<T: Pod, const N: usize>(&mut self, len: usize, element: impl Fn(usize) -> T + Sync) -> OnChip<T, N> {
-        let bytes = state::padded::<T>(len.min(u32::MAX as usize));
-        let offset = self.with_pool((), |pool| pool.take(bytes as u32));
-        // A lane that has diverged gets the offset from some other collective, so it may be any number.
-        assert!(offset >= self.pool_start && offset.is_multiple_of(MAX_ALIGN as u32), "lanes have diverged");
-        let fits = len <= u32::MAX as usize && offset as usize + bytes <= header::pool_limit() as usize;
-        assert!(
-            fits,
-            "out of on-chip memory; grant more with `Options::spare_on_chip`, or give some back with `Block::free`"
-        );
+        let offset = self.take_room(state::padded::<T>(len.min(u32::MAX as usize)), len <= u32::MAX as usize);
         // SAFETY: these bytes are within the pool, and were unused.
         let mut array = unsafe { OnChip::new(offset as usize, len) };
         self.update(&mut array, |i, _| element(i));
         array
+    }
+
+    /// Takes a multiple of 16 bytes from the pool, and gives their offset. It panics if they are not there, or unless `may_fit`.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn take_room(&mut self, bytes: usize, may_fit: bool) -> u32 {
+        let offset = self.with_pool((), |pool| pool.take(bytes as u32));
+        // A lane that has diverged gets the offset from some other collective, so it may be any number.
+        assert!(offset >= self.pool_start && offset.is_multiple_of(MAX_ALIGN as u32), "lanes have diverged");
+        let fits = may_fit && offset as usize + bytes <= header::pool_limit() as usize;
+        assert!(
+            fits,
+            "out of on-chip memory; grant more with `Options::spare_on_chip`, or give some back with `Block::free`"
+        );
+        offset
     }
 }

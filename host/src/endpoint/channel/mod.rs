@@ -22,6 +22,7 @@ use super::flow_limit::FlowWait;
 use super::packed::{self, CallArguments, HeldBuffers, PackedRequest};
 use super::rings::{ClientRings, RingLines};
 use super::slots::{DIRECT, Refusal, RequestId, RequestSlot, SlotStage, SlotTable};
+use super::stream::StreamRing;
 use crate::Result;
 use crate::memory::Memory;
 
@@ -50,6 +51,8 @@ struct AwaitingTask {
     /// Dropping it can drop the task and its tickets, so that is never done under the channel's lock.
     waker: Waker,
     deadline: Option<Instant>,
+    /// The stream whose next item wakes it too.
+    stream: Option<Arc<StreamRing>>,
     is_woken: bool,
 }
 

@@ -1,10 +1,11 @@
 //! The tasks that await a channel's replies.
 
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
 use super::{AwaitingTask, Channel};
-use crate::endpoint::slots::RequestId;
+use crate::endpoint::{slots::RequestId, stream::StreamRing};
 
 impl Channel {
     /// Gives up a ticket's claim to its reply. Returns the waker of the task that was awaiting that, which must be dropped
@@ -13,6 +14,13 @@ impl Channel {
     #[must_use]
     pub fn release(&mut self, id: RequestId) -> Option<Waker> {
         self.slots.release(id.slot);
+        self.forget_task(id)
+    }
+
+    /// Forgets the task that awaits a request, and its deadline. The same holds for its waker.
+    #[inline(always)]
+    #[must_use]
+    pub fn forget_task(&mut self, id: RequestId) -> Option<Waker> {
         if self.tasks.is_empty() { None } else { self.tasks.remove(&id).map(|task| task.waker) }
     }
 
@@ -23,13 +31,15 @@ impl Channel {
         id: RequestId,
         waker: Waker,
         deadline: Option<Instant>,
+        stream: Option<Arc<StreamRing>>,
     ) -> (Option<Instant>, Option<Waker>) {
         let deadline = self.tasks.get(&id).map_or(deadline, |task| task.deadline);
-        let earlier = self.tasks.insert(id, AwaitingTask { waker, deadline, is_woken: false });
+        let earlier = self.tasks.insert(id, AwaitingTask { waker, deadline, stream, is_woken: false });
         (deadline, earlier.map(|task| task.waker))
     }
 
-    /// Adds to `due` the waker of each task whose request is decided or past its deadline, or of every task if `wakes_all`.
+    /// Adds to `due` the waker of each task whose request is decided, has an item or is past its deadline, or of every task if
+    /// `wakes_all`.
     /// Returns whether other tasks are still waiting.
     pub fn collect_wakers(&mut self, wakes_all: bool, due: &mut Vec<Waker>) -> bool {
         let now = Instant::now();
@@ -37,7 +47,9 @@ impl Channel {
         let mut tasks = std::mem::take(&mut self.tasks);
         let mut others_wait = false;
         for (&id, task) in tasks.iter_mut().filter(|(_, task)| !task.is_woken) {
-            task.is_woken = self.has_outcome(id) || wakes_all || task.deadline.is_some_and(|deadline| now >= deadline);
+            let has_item = task.stream.as_ref().is_some_and(|stream| stream.has_item());
+            task.is_woken =
+                self.has_outcome(id) || has_item || wakes_all || task.deadline.is_some_and(|deadline| now >= deadline);
             due.extend(task.is_woken.then(|| task.waker.clone()));
             others_wait |= !task.is_woken;
         }

@@ -1,0 +1,53 @@
+//! Makes the image for sm_90, which only a service that uses the bulk copy engine has.
+//!
+//! `dwell-gpu` writes those instructions as comments with a mark, so the image is the newest other one without the marks.
+
+use dwell_shared::module::ModuleFile;
+use dwell_shared::module::ptx::Statement;
+
+const SM: u32 = 90;
+const MARK: &str = "// sm_90:";
+const BULK_COPY: &str = "cp.async.bulk";
+/// The first version of PTX with that instruction, as a number to compare and as it is written.
+const VERSION: (f32, &str) = (8.0, ".version 8.0");
+
+/// The text of the image, if this PTX has a use for one.
+pub fn derive(ptx: &str) -> Option<String> {
+    let is_old = |version: &str| version.trim().parse().is_ok_and(|version: f32| version < VERSION.0);
+    let raise = |line: &str| match line.split_once(' ') {
+        Some((".version", version)) if is_old(version) => VERSION.1.into(),
+        Some((".target", _)) => format!(".target sm_{SM}"),
+        _ => line.replace(MARK, ""),
+    };
+    ptx.contains(BULK_COPY).then(|| ptx.lines().map(|line| raise(line) + "\n").collect())
+}
+
+/// Has a lane that ends early, as after a panic, wait a millisecond first. Its copies must land before the block gives up its
+/// on-chip memory, and they take some microseconds.
+pub fn linger_before_exits(body: &mut Vec<Statement>) {
+    if body.iter().any(|statement| statement.text().contains(BULK_COPY)) {
+        super::rewrite(body, |exit| {
+            let nap = format!("{}nanosleep.u32 250000;", exit.guard);
+            (exit.opcode == "exit").then(|| format!("{}{}exit;", nap.repeat(4), exit.guard))
+        });
+    }
+}
+
+/// Takes the image out of a module whose services do not need it.
+pub fn drop_if_unused(module: &mut ModuleFile) {
+    let has_other = module.images.iter().any(|image| image.sm < SM);
+    module.images.retain(|image| !has_other || image.sm != SM || image.ptx.contains(BULK_COPY));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_program_with_bulk_copies_gets_the_image() {
+        let file = |version: &str, sm, code: &str| format!(".version {version}\n.target sm_{sm}\n\t{code} [a], [b];\n");
+        assert_eq!(derive(&file("7.0", 80, "cp.async.cg")), None);
+        assert_eq!(derive(&file("7.0", 80, "// sm_90: cp.async.bulk")), Some(file("8.0", 90, " cp.async.bulk")));
+        assert_eq!(derive(&file("8.8", 80, "// sm_90: cp.async.bulk")), Some(file("8.8", 90, " cp.async.bulk")));
+    }
+}

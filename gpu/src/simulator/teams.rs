@@ -1,0 +1,42 @@
+//! The hooks through which the simulator watches teams. `hardware/unchecked.rs` documents each.
+
+use std::format;
+
+use dwell_shared::team::STUCK;
+
+use super::check::with_races;
+use super::state::current;
+
+pub fn entered_step(step: u32) {
+    with_races(|races| races.entered_step(current().place.get(), step));
+}
+
+pub fn passed_step(step: u32, members: u32) {
+    with_races(|races| races.passed_step(current().place.get(), step, 1..=members as usize));
+}
+
+pub fn signalled(count: u32) {
+    with_races(|races| races.signalled(current().place.get(), count as usize));
+}
+
+pub fn saw_signals(member: u32, count: u32) {
+    with_races(|races| races.saw_signals(current().place.get(), member as usize + 1, count as usize));
+}
+
+pub fn still_waits(probe: u64, members: u32) {
+    let machine = current();
+    let own = machine.place.get() - 1;
+    let mut waits = machine.team_waits.borrow_mut();
+    if probe != STUCK {
+        return waits[own] = (probe, machine.site.get());
+    }
+    let (latest, site) = waits[own];
+    let describe = |member: usize| match waits[member] {
+        (probe, Some(site)) if probe == latest => format!("member {member} waits at {}:{}", site.file(), site.line()),
+        _ => format!("member {member} has returned"),
+    };
+    let other = (0..members as usize).find(|&member| waits[member] != (latest, site));
+    let other = other.map_or("so do all the others".into(), describe);
+    let (file, line) = site.map_or(("", 0), |site| (site.file(), site.line()));
+    machine.raise(file, line, &format!("the team is stuck: {}, and {other}", describe(own)));
+}
