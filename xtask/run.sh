@@ -50,7 +50,7 @@ run_memcheck() {
     return $status
 }
 
-PARTS=(calls flows jobs leases twins python)
+PARTS=(calls flows jobs generate leases twins python)
 
 # Measures one part, or all, and writes bench.csv from every part that the folder has.
 run_benchmarks() {

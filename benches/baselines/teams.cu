@@ -24,7 +24,8 @@ static __device__ ulonglong2 load_pair_gpu(const u64 *at) {
   return pair;
 }
 
-// Polls LOADS pairs of words on each of the first `readers` lanes, all at once, until each has the tag. Keeps their floats.
+// Polls LOADS pairs of words on each of the first `readers` lanes, all at once, until each has the tag. Keeps their
+// floats.
 template <int LOADS> static __device__ void collect(const u64 *from, float *to, int readers, u32 tag, long long born) {
   if (threadIdx.x < readers) {
     ulonglong2 pairs[LOADS];

@@ -8,6 +8,7 @@ use dwell::{Device, Options, Profile, Residency};
 use dwell_tests::foreign::HAZARDS;
 use solve::Matrix;
 
+use crate::generating::{self, LLAMA_1B, SMOL_135M};
 use crate::setting::{Part, Setting, Skipped};
 use crate::timing::{Sampler, Tally, back_to_back, spaced};
 use crate::{buffers, calls, cpu, flows, jobs, leases, throughput};
@@ -50,6 +51,7 @@ pub fn of(setting: &Setting, part: Part) -> Vec<Case<'_>> {
         Part::Calls => calls().into_iter().chain(rates(setting)).collect(),
         Part::Flows => flows(setting),
         Part::Jobs => jobs(setting),
+        Part::Generate => generate(),
         Part::Leases => leases(setting),
         Part::Twins | Part::Python => Vec::new(),
     }
@@ -143,6 +145,16 @@ fn jobs(setting: &Setting) -> Vec<Case<'_>> {
         Err(Skipped(why)) => cases.push(case("solve_MATRIX", 0, move |_| Err(Skipped(why.clone()).into()))),
     }
     cases
+}
+
+fn generate() -> Vec<Case<'static>> {
+    vec![
+        case("generate_1b", 5, |device| generating::tokens(device, LLAMA_1B, 256)),
+        case("generate_135m", 5, |device| generating::tokens(device, SMOL_135M, 256)),
+        case("generate_1b_at_4096", 1, |device| generating::tokens(device, LLAMA_1B, 4096)),
+        case("generate_135m_at_4096", 1, |device| generating::tokens(device, SMOL_135M, 4096)),
+        case("generate_beside_free", 20, |device| generating::free_beside(device, LLAMA_1B)),
+    ]
 }
 
 fn leases(setting: &Setting) -> Vec<Case<'_>> {

@@ -36,6 +36,8 @@ const COMPARISONS: &[(&str, &str, &[&str])] = &[
     ("lstm_step", "p99_us", &["torch_lstm_step", "cpu_lstm_step"]),
     ("lstm_back_to_back", "p50_us", &["torch_lstm_back_to_back", "cpu_lstm_back_to_back"]),
     ("solve_iteration", "p50_us", &["torch_cg_iteration", "cpu_cg_iteration"]),
+    ("generate_1b", "us_per_token", &["cpp_decode_1b", "cpp_decode_1b_graph", "torch_decode_1b"]),
+    ("generate_135m", "us_per_token", &["torch_decode_135m"]),
     ("upload_drop", "p50_us", &["upload_drop_alone"]),
     ("decoder_idiomatic_d5_warp", "us_per_iteration", &["cpp_decoder_d5_warp"]),
     ("decoder_idiomatic_bb72_lane", "us_per_iteration", &["cpp_decoder_bb72_lane"]),

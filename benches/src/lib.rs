@@ -15,6 +15,8 @@ pub mod fleet;
 #[cfg(not(target_os = "cuda"))]
 pub mod flows;
 #[cfg(not(target_os = "cuda"))]
+pub mod generating;
+#[cfg(not(target_os = "cuda"))]
 pub mod jobs;
 #[cfg(not(target_os = "cuda"))]
 pub mod leases;

@@ -20,6 +20,7 @@ pub fn of(part: Part) -> &'static [Program] {
         Part::Calls => &[("cpp_calls", |setting| cpp(setting, "calls"))],
         Part::Flows => &[("cpp_flows", |setting| cpp(setting, "flows"))],
         Part::Jobs => &[("torch_jobs", torch)],
+        Part::Generate => &[("cpp_decode", cpp_decode), ("torch_decode", torch_decode)],
         Part::Leases => &[],
         Part::Twins => &[("twins", twins)],
         Part::Python => &[("python_calls", python_calls), ("training", training)],
@@ -71,21 +72,34 @@ fn on_same_gpu(command: &mut Command) -> &mut Command {
     }
 }
 
-fn cpp(setting: &Setting, part: &str) -> Result<Figures> {
+/// Builds some of the C++ baselines, and runs the program.
+fn build_and_run(setting: &Setting, sources: &[&str], flags: &[&str], arguments: &[&str]) -> Result<Figures> {
     require_nvcc(setting)?;
     let folder = tempfile::tempdir()?;
     let program = folder.path().join("baselines");
-    let sources = ["main", "calls", "streams", "children", "teams"]
-        .map(|name| setting.root.join(format!("benches/baselines/{name}.cu")));
-    let flags = ["-O3", "-std=c++17", "-arch=native", "-rdc=true", "-Xcompiler=-march=native", "-lcudadevrt", "-o"];
-    rows(limited(90, nvcc()).args(sources).args(flags).arg(&program))?;
-    rows(on_same_gpu(limited(40, program).arg(part)))
+    let sources = sources.iter().map(|name| setting.root.join(format!("benches/baselines/{name}.cu")));
+    rows(limited(90, nvcc()).args(sources).args(["-O3", "-std=c++17"]).args(flags).arg("-o").arg(&program))?;
+    rows(on_same_gpu(limited(40, program).args(arguments)))
+}
+
+fn cpp(setting: &Setting, part: &str) -> Result<Figures> {
+    let flags = ["-arch=native", "-rdc=true", "-Xcompiler=-march=native", "-lcudadevrt"];
+    build_and_run(setting, &["main", "calls", "streams", "children", "teams"], &flags, &[part])
+}
+
+fn cpp_decode(setting: &Setting) -> Result<Figures> {
+    build_and_run(setting, &["decode"], &["-arch=sm_90", "-split-compile=0"], &[])
 }
 
 fn torch(setting: &Setting) -> Result<Figures> {
     require_torch(setting)?;
     let script = setting.root.join("benches/baselines/rivals.py");
     rows(on_same_gpu(limited(80, "python3").arg(script).args(setting.matrices().unwrap_or_default())))
+}
+
+fn torch_decode(setting: &Setting) -> Result<Figures> {
+    require_torch(setting)?;
+    rows(on_same_gpu(limited(60, "python3").arg(setting.root.join("benches/baselines/decode.py"))))
 }
 
 fn twins(setting: &Setting) -> Result<Figures> {

@@ -14,6 +14,8 @@ pub enum Part {
     Flows,
     /// The examples, beside PyTorch and the CPU
     Jobs,
+    /// The language model, beside CUDA C and PyTorch
+    Generate,
     /// Hand-offs, buffers, and other libraries' driver calls
     Leases,
     /// Plain kernels beside CUDA C

@@ -8,7 +8,7 @@ use syn::{
 
 use crate::model::{ArgumentKind, Handler, ParsedArgument, ParsedChild, ParsedService};
 use crate::options::Count;
-use crate::syntax::{has_lifetime, inlining, is_named, parameters, refuse, require_safe, ungrouped, wrapped};
+use crate::syntax::{has_lifetime, inlining, is_named, parameters, refuse, require_safe, spelling, ungrouped, wrapped};
 use crate::{generics, options, parse_children};
 
 pub const FLOWS_NEED_LANES: &str = "flows need `lanes = 64` or more: the second warp runs them";
@@ -65,10 +65,12 @@ pub fn service(options: TokenStream, item: &mut ItemImpl) -> Result<ParsedServic
         return refuse(&name, FLOWS_NEED_LANES);
     }
     let has_other_blocks = options.workers.is_given() || options.grid_lanes.is_given();
-    if let Some(team) = children.iter().find(|child| child.is_team)
-        && (!options.workers.is_given() || options.raw.is_some())
-    {
-        return refuse(&team.name, "a team needs `workers = N` or `workers = all`, in a service that is no raw kernel");
+    if let Some(team) = children.iter().find(|child| child.is_team) {
+        if options.raw.is_some() {
+            return refuse(&team.name, "a raw kernel has no teams");
+        } else if !options.workers.is_given() {
+            return refuse(&team.name, "a team needs `workers = N` or `workers = all` in `#[service(..)]`");
+        }
     }
     if !children.is_empty() && !has_other_blocks {
         return refuse(&name, "children and keyed methods need `workers = N`, `workers = all` or `grid_lanes = N`");
@@ -173,6 +175,12 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
                 handler.takes_block = true;
                 continue;
             }
+            Type::Reference(to) if to.mutability.is_some() && is_named(&to.elem, "Team") => {
+                return refuse(
+                    to,
+                    "a function that takes `&mut Team` needs `#[team]` or `#[child(team)]`, or to be private",
+                );
+            }
             Type::Reference(to) if to.mutability.is_some() => {
                 let message = "the only `&mut` argument is `&mut Block`, straight after `self`; to write a buffer, take `SliceMut<T>`";
                 return refuse(to, message);
@@ -195,6 +203,12 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
                 })
                 .unwrap_or_else(|| (ArgumentKind::Value, ty.clone())),
         };
+        if kind == ArgumentKind::Value && !is_named(&ty, "Inline") && spelling(&ty).contains("'_") {
+            return refuse(
+                &ty,
+                "the host cannot pass a type that borrows; take its fields one by one, and put it together here",
+            );
+        }
         let name = match &*input.pat {
             Pat::Ident(pattern) => pattern.ident.clone(),
             _ => format_ident!("argument_{index}"),

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Generic, Self, TypeVar
 
 from . import _asyncio, _native
@@ -41,8 +42,16 @@ class Stream(Generic[T, R]):
                 pass
         return self._outcome()
 
+    def cancel(self) -> None:
+        """Cancels the flow, and waits until it and its children have ended."""
+        with self, suppress(CancelledError):
+            if self._ticket:
+                self._ticket.cancel()
+                for _ in self:
+                    pass
+
     def close(self) -> None:
-        """Cancels the flow, unless it has ended."""
+        """Cancels the flow, unless it has ended, and does not wait."""
         if self._ticket:
             self._ticket.cancel()
         self._ticket = self._unsent = self._polled = None

@@ -27,5 +27,9 @@ def test_the_manuals_code_gives_what_it_says() -> None:
             points = [event.value for event in itertools.islice(events, 100)]
             ticket.wait()
 
+        with depot.tour(slope=2, count=1000) as tour:
+            heights = [point.y for point in itertools.islice(tour, 3)]
+
         total = depot.survey(3, lambda point: depot.Zone(int(point.x)))
     assert (quote.price, is_empty, xs.tolist(), points[9].y, total) == (4.5, True, [2, 4], 81, 3)
+    assert heights == [0, 2, 4]

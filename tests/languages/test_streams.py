@@ -29,6 +29,9 @@ def test_closing_or_dropping_a_stream_cancels_its_flow(start: Start) -> None:
             assert next(points).x == 0
     with pytest.raises(dwell.CancelledError):
         points.finish()
+    points = depot.tour(1, 2**32 - 1)
+    points.cancel()
+    assert list(points) == []
     assert depot.tour(1, 5).finish() == 5
 
 

@@ -232,8 +232,9 @@ impl Power {
         Self { matrix: block.shared_buffer(), stages: block.stages(), x, own }
     }
 
+    /// Gives back the old matrix, or the new one if the old is in use.
     pub fn load(&mut self, block: &mut Block, matrix: Kept<f32>) -> Kept<f32> {
-        self.matrix.replace(block, matrix)
+        if self.matrix.is_in_use(block) { matrix } else { self.matrix.replace(block, matrix) }
     }
 
     #[team]

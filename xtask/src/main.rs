@@ -22,7 +22,7 @@ use dwell_builder::__private::Rust;
 use xshell::{Cmd, Shell, cmd};
 
 /// The packages that are compiled for the GPU too.
-const DEVICE_PACKAGES: [&str; 16] = [
+const DEVICE_PACKAGES: [&str; 17] = [
     "dwell-shared",
     "dwell-gpu",
     "dwell-tests",
@@ -38,6 +38,7 @@ const DEVICE_PACKAGES: [&str; 16] = [
     "ping_pong",
     "solve",
     "lstm",
+    "llama",
     CDYLIB,
 ];
 const CDYLIB: &str = "three_libraries";

@@ -9,8 +9,8 @@ use anyhow::Result;
 use super::module::Module;
 use super::value::{Type, Value};
 
-/// The back end does shorter ones well.
-const LONG: u64 = 128;
+/// The back end does one well if it takes no more than this many accesses, of 8 bytes at most.
+const FEW: u64 = 8;
 /// The bytes that a loop reads before it writes any, so that the reads overlap.
 const RUN: u64 = 64;
 
@@ -50,7 +50,8 @@ impl Transfer {
             _ => None,
         };
         let unit = (0..=usize::from(is_copy)).map(|place| instruction.argument_alignment(place)).fold(16, u64::min);
-        let is_long = len.ty() == Type::Integer { bits: 64 } && len.constant().is_none_or(|len| len >= LONG);
+        let is_long =
+            len.ty() == Type::Integer { bits: 64 } && len.constant().is_none_or(|len| len > FEW * unit.min(8));
         (is_long && unit >= 4 && is_volatile.constant() == Some(0)).then_some(Self {
             to: space(to)?,
             from: space(from),

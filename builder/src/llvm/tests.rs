@@ -250,6 +250,11 @@ fn a_long_copy_or_fill_takes_single_bytes_only_for_its_end() {
     for (call, wide, has_bytes) in [
         ("memcpy.p0.p0.i64(ptr align 16 %to, ptr align 16 %from, i64 2048", "st.v2.b64", false),
         ("memcpy.p0.p0.i64(ptr align 16 %to, ptr align 4 %from, i64 1001", "st.b32", true),
+        ("memcpy.p0.p0.i64(ptr align 16 %to, ptr align 16 %from, i64 80", "st.v2.b64", false),
+        ("memcpy.p0.p0.i64(ptr align 16 %to, ptr align 16 %from, i64 64", ".b64", false),
+        ("memcpy.p0.p0.i64(ptr align 4 %to, ptr align 4 %from, i64 36", "st.b32", false),
+        ("memcpy.p0.p0.i64(ptr align 4 %to, ptr align 4 %from, i64 32", "st.b32", false),
+        ("memset.p0.i64(ptr align 4 %to, i8 7, i64 36", "st.b32", false),
         ("memset.p0.i64(ptr align 8 %to, i8 7, i64 %len", "st.b64", true),
     ] {
         let ir = format!("define void @f(ptr %to, ptr %from, i64 %len) {{ call void @llvm.{call}, i1 0)\nret void }}");

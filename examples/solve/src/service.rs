@@ -6,7 +6,8 @@
 use bytemuck::{Pod, Zeroable};
 use dwell_gpu::{Block, Cell, Cells, Flow, Parent, PerLane, Portable, Slice, State, Team, WARP, unrolled};
 
-const LANES: usize = 512;
+/// With more, a lane has too few registers for its strip.
+const LANES: usize = 384;
 /// The entries of a row that a lane keeps in registers, and whose loads are in flight together.
 pub const DEPTH: usize = 5;
 /// A team asks whether it should yield after about this many strips for each lane.
@@ -143,12 +144,11 @@ impl Solver {
         let (old, new, own) = (&vectors[Z_W + turn], &vectors[Z_W + 1 - turn], &vectors[P_X]);
         let mut sums = PerLane::splat([0.0; 4]);
         block.warps(&mut sums, |warp| {
+            let mut strip = *first;
             for group in dwell_gpu::rolled(warp.stride(strips.len() / WARP)) {
-                let is_first = group == warp.index();
-                let strip =
-                    warp.each_lane(
-                        |lane, _| if is_first { first.get(lane) } else { strips[group * WARP + lane.in_warp()] },
-                    );
+                if group != warp.index() {
+                    strip = warp.each_lane(|lane, _| strips[group * WARP + lane.in_warp()]);
+                }
                 let before = warp.each_lane(|lane, _| match strip.get(lane) {
                     Strip { row, diagonal, .. } if diagonal > 0.0 => {
                         [old, own].map(|vector| vector[row as usize].get())

@@ -241,6 +241,19 @@ macro_rules! readable {
             pub fn rows(&self, width: impl ArrayIndex) -> Rows<'_, T> {
                 Rows::new(self, width)
             }
+
+            /// The same bytes as elements of another type, as [`Cells::cast`] gives them.
+            ///
+            /// # Panics
+            ///
+            /// If the first element is not aligned for a `U`. That of an on-chip array always is.
+            #[inline(always)]
+            #[track_caller]
+            pub fn cast<U: Pod>(&self) -> &[U] {
+                let (start, len) = index::cast(self.parts());
+                // SAFETY: those are aligned and lie within the array, which no lane writes while the handle is shared.
+                unsafe { slice_of(start, len) }
+            }
         }
 
         impl<$($generics)*> Deref for $handle {

@@ -6,7 +6,7 @@ use core::ops::Deref;
 
 use bytemuck::Pod;
 
-use super::index::{ArrayIndex, Rows, indexable, slice_of};
+use super::index::{self, ArrayIndex, Rows, indexable, slice_of};
 use super::number::sealed::Update;
 use super::number::{Integer, Number};
 use crate::hardware;
@@ -107,11 +107,8 @@ impl<'a, T: Pod> Cells<'a, T> {
     #[inline(always)]
     #[track_caller]
     pub fn cast<U: Pod>(self) -> Cells<'a, U> {
-        const { assert!(size_of::<U>() > 0, "cells cannot be cast to a type with no size") };
-        let start = self.parts.0.cast::<U>();
-        assert!(start.is_aligned(), "the cells are not aligned for that type");
         // SAFETY: the new elements are aligned and lie within the old, and any bytes are a `Pod`.
-        unsafe { Cells::new((start, self.len() * size_of::<T>() / size_of::<U>())) }
+        unsafe { Cells::new(index::cast(self.parts)) }
     }
 }
 

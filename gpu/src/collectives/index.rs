@@ -40,6 +40,15 @@ pub(super) unsafe fn slice_of<'a, T>(start: *const T, len: usize) -> &'a [T] {
     }
 }
 
+/// The start and the number of the whole `U`s in some `T`s.
+#[inline(always)]
+#[track_caller]
+pub(super) fn cast<T, U>((start, len): (*mut T, usize)) -> (*mut U, usize) {
+    const { assert!(size_of::<U>() > 0, "an array cannot be cast to a type with no size") };
+    assert!(start.cast::<U>().is_aligned(), "the elements are not aligned for that type");
+    (start.cast(), len * size_of::<T>() / size_of::<U>())
+}
+
 /// One of `items`. The message is a literal so that the GPU can report it.
 #[inline(always)]
 #[track_caller]

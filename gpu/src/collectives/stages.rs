@@ -11,12 +11,14 @@
 
 use core::cell::{Cell, UnsafeCell};
 use core::marker::PhantomData;
+use core::ops::Range;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 
-use super::array::Slice;
+use super::array::{RUN_TIME, Slice};
 use super::block::Block;
 use super::index::slice_of;
+use super::loops::rolled;
 use super::state::{self, State, Store};
 use crate::context::on_chip;
 use crate::hardware;
@@ -41,7 +43,10 @@ const NO_PIECE: u32 = u32::MAX;
 /// Room on chip for `N` pieces of up to `LEN` elements, through which a block streams device memory.
 ///
 /// While the block works on one piece, the next `N - 1` are on their way, also during a [`Team`](crate::Team)'s collectives. About
-/// 24 to 48 KB under way for each block uses all of a GPU's bandwidth. As a field of a service it reserves its own room.
+/// 24 to 48 KB under way for each block uses all of a GPU's bandwidth.
+///
+/// `Stages<T, LEN, N>` comes from [`Block::stages`]; as a field of a service it reserves its own room. `Stages<T>` comes from
+/// [`Block::alloc_stages`], out of the spare room that the host grants at start.
 ///
 /// ```
 /// # use dwell_gpu::*;
@@ -56,14 +61,48 @@ const NO_PIECE: u32 = u32::MAX;
 /// }
 /// ```
 #[doc(alias = "cp.async", alias = "memcpy_async", alias = "TMA", alias = "prefetch")]
-pub struct Stages<T, const LEN: usize, const N: usize> {
-    offset: u32,
+pub struct Stages<T, const LEN: usize = RUN_TIME, const N: usize = RUN_TIME> {
+    room: Room,
     /// Not `Send`: an offset means nothing to another service.
     element: PhantomData<*mut T>,
 }
 
 // SAFETY: a shared handle can do nothing.
 unsafe impl<T, const LEN: usize, const N: usize> Sync for Stages<T, LEN, N> {}
+
+/// Where some stages lie on chip.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Room {
+    offset: u32,
+    /// The most elements in a piece.
+    len: u32,
+    count: u32,
+}
+
+/// The bytes of a stage, without its record.
+const fn stage_bytes<T>(len: usize) -> usize {
+    state::padded::<T>(len) + CHUNK
+}
+
+const fn room_bytes<T>(len: usize, count: usize) -> usize {
+    count * (size_of::<StageRecord>() + stage_bytes::<T>(len))
+}
+
+impl Room {
+    #[inline(always)]
+    fn record(self, stage: u32) -> &'static StageRecord {
+        // SAFETY: the room starts with a record for each stage, which is all cells, and any bytes are one.
+        unsafe { &*on_chip::at((self.offset & !15) as usize + stage as usize * size_of::<StageRecord>()) }
+    }
+
+    /// The offset of a stage.
+    #[inline(always)]
+    fn stage<T>(self, stage: u32) -> u32 {
+        let records = self.count * size_of::<StageRecord>() as u32;
+        (self.offset & !15) + records + stage * stage_bytes::<T>(self.len as usize) as u32
+    }
+}
 
 impl Block {
     /// Makes [`Stages`]. Each such field of the service has room reserved. Making more takes spare room, which is never given back.
@@ -74,40 +113,75 @@ impl Block {
     #[inline(always)]
     #[track_caller]
     pub fn stages<T: Pod, const LEN: usize, const N: usize>(&mut self) -> Stages<T, LEN, N> {
-        const { assert!(N >= 2 && LEN > 0 && size_of::<T>() > 0, "a pipeline needs two stages or more, each of some size") };
-        Stages { offset: self.take_room(Stages::<T, LEN, N>::ON_CHIP, true), element: PhantomData }
+        const { assert!(LEN != RUN_TIME && N != RUN_TIME, "give these stages both sizes, or use `Block::alloc_stages`") };
+        const { assert!(N >= 2 && LEN > 0, "a pipeline needs two stages or more, each of some size") };
+        Stages { room: self.alloc_stages::<T>(LEN, N).room, element: PhantomData }
+    }
+
+    /// Makes `count` [`Stages`] for pieces of up to `len` elements, from the spare room that the host granted. Each takes 32
+    /// bytes more than its elements, rounded up to 16. The room is never given back.
+    ///
+    /// # Panics
+    ///
+    /// If too little is left, if `count` is below 2, or if `len` is 0.
+    #[inline(always)]
+    #[track_caller]
+    pub fn alloc_stages<T: Pod>(&mut self, len: usize, count: usize) -> Stages<T> {
+        const { assert!(size_of::<T>() > 0, "the element of a stage needs a size") };
+        assert!(count >= 2 && len > 0, "a pipeline needs two stages or more, each of some size");
+        // No chip has room for so many, and with fewer the product cannot overflow.
+        let most = on_chip::SIZE_BITS as usize;
+        let (len, count) = (len.min(most / size_of::<T>() + 1), count.min(most));
+        let bytes = room_bytes::<T>(len, count);
+        let offset = self.take_room(bytes, bytes <= most);
+        Stages { room: Room { offset, len: len as u32, count: count as u32 }, element: PhantomData }
+    }
+}
+
+/// No stages, to stand in until their sizes are known.
+impl<T> Default for Stages<T> {
+    #[inline(always)]
+    fn default() -> Self {
+        Self { room: Room::zeroed(), element: PhantomData }
     }
 }
 
 impl<T: Pod, const LEN: usize, const N: usize> Stages<T, LEN, N> {
-    const STAGE_BYTES: usize = state::padded::<T>(LEN) + CHUNK;
+    /// The most elements that a piece can have.
+    #[inline(always)]
+    pub fn piece_len(&self) -> usize {
+        if LEN == RUN_TIME { (self.room.len & on_chip::SIZE_BITS) as usize } else { LEN }
+    }
 
     /// Starts to copy `pieces`, and runs `work`, which takes them from the [`Pipeline`] in order. It need not take them all.
     ///
     /// # Panics
     ///
-    /// If a piece has more than `LEN` elements.
+    /// If a piece is longer than a stage, or there are no stages yet.
     #[inline(always)]
     #[track_caller]
     pub fn stream<'a, I: IntoIterator<Item = Slice<'a, T>>, R>(
         &mut self,
         block: &mut Block,
         pieces: I,
-        work: impl FnOnce(&mut Block, &mut Pipeline<'_, T, LEN, N, I::IntoIter>) -> R,
+        work: impl FnOnce(&mut Block, &mut Pipeline<'_, I::IntoIter>) -> R,
     ) -> R {
         let inside = hardware::collective();
-        let mut pipeline = Pipeline { stages: self, pieces: pieces.into_iter(), newest: N as u32 - 1 };
+        let count = if N == RUN_TIME { self.room.count } else { N as u32 };
+        assert!(count >= 2, "there are no stages yet; make them with `Block::alloc_stages`");
+        let room = Room { offset: self.room.offset, len: self.piece_len() as u32, count };
+        let mut pipeline =
+            Pipeline { room, pieces: pieces.into_iter(), newest: count - 1, unread: 0..0, stages: PhantomData };
         block.sync();
         if block.lane() == 0 {
-            for record in (0..N as u32).map(|stage| pipeline.stages.record(stage)) {
+            for record in rolled(0..count).map(|stage| room.record(stage)) {
                 record.len.set(NO_PIECE);
                 record.parity.set(1);
                 // SAFETY: the word is on chip, and nothing else uses it.
                 unsafe { hardware::open_bulk_barrier(record.barrier.get()) };
             }
         }
-        for stage in 0..N as u32 - 1 {
-            hardware::keep_rolled();
+        for stage in rolled(0..count - 1) {
             pipeline.fill(block, stage);
         }
         drop(inside);
@@ -118,7 +192,7 @@ impl<T: Pod, const LEN: usize, const N: usize> Stages<T, LEN, N> {
         hardware::await_fetches();
         block.sync();
         if block.lane() == 0 {
-            for record in (0..N as u32).map(|stage| self.record(stage)) {
+            for record in rolled(0..count).map(|stage| room.record(stage)) {
                 record.await_bulk_copy();
                 // SAFETY: the other lanes have finished waiting.
                 unsafe { hardware::close_bulk_barrier(record.barrier.get()) };
@@ -126,18 +200,6 @@ impl<T: Pod, const LEN: usize, const N: usize> Stages<T, LEN, N> {
         }
         block.sync();
         result
-    }
-
-    #[inline(always)]
-    fn record(&self, stage: u32) -> &'static StageRecord {
-        // SAFETY: the room starts with a record for each stage, which is all cells, and any bytes are one.
-        unsafe { &*on_chip::at((self.offset & !15) as usize + stage as usize * size_of::<StageRecord>()) }
-    }
-
-    #[inline(always)]
-    fn stage(&self, stage: u32) -> *mut Chunk {
-        let offset = (self.offset & !15) + (N * size_of::<StageRecord>()) as u32 + stage * Self::STAGE_BYTES as u32;
-        hardware::on_chip_arrays().wrapping_add(offset as usize).cast()
     }
 }
 
@@ -150,39 +212,108 @@ impl StageRecord {
     }
 }
 
-/// The pieces that [`Stages::stream`] copies.
-pub struct Pipeline<'s, T, const LEN: usize, const N: usize, I> {
-    stages: &'s Stages<T, LEN, N>,
+/// The pieces that [`Stages::stream`] copies, which come from the iterator `I`.
+pub struct Pipeline<'s, I> {
+    room: Room,
     pieces: I,
     /// The stage that was lent last, and is the next to be filled.
     newest: u32,
+    /// The offsets of the bytes in that stage which [`take`](Self::take) has not lent yet.
+    unread: Range<u32>,
+    /// Invariant, so that two pipelines cannot be swapped.
+    stages: PhantomData<*mut &'s ()>,
 }
 
-impl<'a, T: Pod, const LEN: usize, const N: usize, I: Iterator<Item = Slice<'a, T>>> Pipeline<'_, T, LEN, N, I> {
+/// `bytes` must be elements on chip that nothing writes for `'a`.
+#[inline(always)]
+unsafe fn elements<'a, T>(bytes: Range<u32>) -> &'a [T] {
+    let len = ((bytes.end - bytes.start) & on_chip::SIZE_BITS) / size_of::<T>() as u32;
+    // SAFETY: they are valid and unchanging. The mask changes nothing, but shows the compiler that they are aligned.
+    unsafe {
+        slice_of(
+            hardware::on_chip_arrays().add((bytes.start & !(align_of::<T>() as u32 - 1)) as usize).cast(),
+            len as usize,
+        )
+    }
+}
+
+impl<'a, T: Pod, I: Iterator<Item = Slice<'a, T>>> Pipeline<'_, I> {
     /// Waits until the next piece is on chip, and lends it. The stage of the one before is filled again, so that must be
     /// out of use.
     ///
     /// # Panics
     ///
-    /// If a later piece has more than `LEN` elements.
+    /// If a later piece is longer than a stage.
     #[inline(always)]
     #[track_caller]
     pub fn next(&mut self, block: &mut Block) -> Option<&[T]> {
+        self.unread = 0..0;
+        // SAFETY: the elements have landed. The next call ends the borrow before it fills their stage.
+        self.advance(block).map(|bytes| unsafe { elements(bytes) })
+    }
+
+    /// Lends the next `count` elements, wherever the pieces end. It calls `work(block, done, part)` for each part of them
+    /// that lies in one piece, where `done` counts the elements of the parts before. [`next`](Self::next) skips what it leaves
+    /// of a piece.
+    ///
+    /// ```
+    /// # use dwell_gpu::*;
+    /// /// Sums the first `count` of some values, each times its index.
+    /// fn moment(block: &mut Block, stages: &mut Stages<f32>, values: Slice<f32>, count: usize) -> f32 {
+    ///     let mut moment = 0.0;
+    ///     stages.stream(block, values.pieces(stages.piece_len()), |block, pipeline| {
+    ///         pipeline.take(block, count, |block, done, part| {
+    ///             moment += block.sum(part.len(), |i| (done + i) as f32 * part[i]);
+    ///         });
+    ///     });
+    ///     moment
+    /// }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If the pieces end before that many, or a later piece is longer than a stage.
+    #[inline(always)]
+    #[track_caller]
+    pub fn take(&mut self, block: &mut Block, count: usize, mut work: impl FnMut(&mut Block, usize, &[T])) {
+        let mut done = 0;
+        while done < count {
+            hardware::keep_rolled();
+            if self.unread.is_empty() {
+                let Some(bytes) = self.advance(block) else { panic!("the pipeline has no more pieces to take from") };
+                self.unread = bytes;
+            }
+            // SAFETY: the elements have landed, and `work` cannot keep them until their stage is filled again.
+            let unread = unsafe { elements::<T>(self.unread.clone()) };
+            let part = &unread[..unread.len().min(count - done)];
+            self.unread.start += size_of_val(part) as u32;
+            work(block, done, part);
+            done += part.len();
+        }
+    }
+
+    /// Fills the stage that was lent last, and waits for the next. Gives the offsets of its piece's bytes.
+    #[inline(always)]
+    #[track_caller]
+    fn advance(&mut self, block: &mut Block) -> Option<Range<u32>> {
         let _inside = hardware::collective();
         if !hardware::has_bulk_copies() {
-            hardware::await_oldest_stage::<N>();
+            // The instruction takes a constant, and to wait for more than the oldest copy does no harm.
+            match self.room.count {
+                ..=2 => hardware::await_older_fetches::<0>(),
+                3 => hardware::await_older_fetches::<1>(),
+                4 | 5 => hardware::await_older_fetches::<2>(),
+                6.. => hardware::await_older_fetches::<4>(),
+            }
         }
         block.sync();
         self.fill(block, self.newest);
-        self.newest = if self.newest as usize == N - 1 { 0 } else { self.newest + 1 };
-        let record = self.stages.record(self.newest);
+        self.newest = if self.newest == self.room.count - 1 { 0 } else { self.newest + 1 };
+        let record = self.room.record(self.newest);
         let len = record.len.get();
-        // The mask changes nothing, but shows the compiler that the elements are aligned.
-        let skew = usize::from(record.skew.get()) & (CHUNK - align_of::<T>());
+        let start = self.room.stage::<T>(self.newest) + u32::from(record.skew.get()) % CHUNK as u32;
         record.await_bulk_copy();
-        let start = self.stages.stage(self.newest).wrapping_byte_add(skew);
-        // SAFETY: the elements lie within the stage and have landed. The next call ends the borrow before it fills the stage.
-        (len != NO_PIECE).then(|| unsafe { slice_of(start.cast(), (len as usize).min(LEN)) })
+        (len != NO_PIECE).then(|| start..start + len.min(self.room.len) * size_of::<T>() as u32)
     }
 
     /// Starts to copy the next piece into a stage that no lane reads.
@@ -191,10 +322,11 @@ impl<'a, T: Pod, const LEN: usize, const N: usize, I: Iterator<Item = Slice<'a, 
     fn fill(&mut self, block: &Block, stage: u32) {
         let piece = self.pieces.next();
         let len = piece.map_or(0, |piece| piece.len());
-        assert!(len <= LEN, "a piece is longer than a stage");
+        assert!(len <= self.room.len as usize, "a piece is longer than a stage");
         let from = piece.map_or(core::ptr::null(), |piece| piece.as_ptr().cast::<u8>());
         let bytes = (len * size_of::<T>()) as u32;
-        let record = self.stages.record(stage);
+        let record = self.room.record(stage);
+        let to = hardware::on_chip_arrays().wrapping_add(self.room.stage::<T>(stage) as usize).cast::<Chunk>();
         if block.lane() == 0 {
             record.len.set(if piece.is_some() { len as u32 } else { NO_PIECE });
             record.skew.set((from.addr() % CHUNK) as u16);
@@ -202,34 +334,32 @@ impl<'a, T: Pod, const LEN: usize, const N: usize, I: Iterator<Item = Slice<'a, 
         if !hardware::has_bulk_copies() {
             if bytes > 0 {
                 // SAFETY: the piece fits the stage, and outlives the stream, whose end waits for every copy.
-                unsafe {
-                    hardware::fetch_bytes(self.stages.stage(stage), from, bytes, block.lane(), block.lanes() as u32)
-                };
+                unsafe { hardware::fetch_bytes(to, from, bytes, block.lane(), block.lanes() as u32) };
             }
             hardware::commit_fetches();
         } else if (block.lane() == 0) & (bytes > 0) {
             record.parity.update(|parity| parity ^ 1);
             // SAFETY: as above. This lane has seen the stage's last copy land.
-            unsafe { hardware::fetch_in_bulk(self.stages.stage(stage), from, bytes, record.barrier.get()) };
+            unsafe { hardware::fetch_in_bulk(to, from, bytes, record.barrier.get()) };
         }
     }
 }
 
 // SAFETY: the handle is saved as a `Pod`, and on-chip memory comes back at the same offsets. Its contents need not.
 unsafe impl<T: Pod, const LEN: usize, const N: usize> State for Stages<T, LEN, N> {
-    const LAYOUT: u64 = state::layout::<[T; LEN]>("stages", N);
-    const ON_CHIP: usize = N * (size_of::<StageRecord>() + Self::STAGE_BYTES);
-    const UNIFORM: usize = u32::UNIFORM;
+    const LAYOUT: u64 = state::layout::<T>("stages", N.rotate_left(32) ^ LEN);
+    const ON_CHIP: usize = if N == RUN_TIME || LEN == RUN_TIME { 0 } else { room_bytes::<T>(LEN, N) };
+    const UNIFORM: usize = Room::UNIFORM;
 
     #[inline(always)]
     unsafe fn save(&self, store: &mut Store) {
-        // SAFETY: the store has the room that `UNIFORM` declares, which is that of the offset.
-        unsafe { self.offset.save(store) }
+        // SAFETY: the store has the bytes that `UNIFORM` declares, which are those of the room's numbers.
+        unsafe { self.room.save(store) }
     }
 
     #[inline(always)]
     unsafe fn restore(store: &mut Store) -> Self {
-        // SAFETY: `save` wrote the offset at this place in the store.
-        Self { offset: unsafe { State::restore(store) }, element: PhantomData }
+        // SAFETY: `save` wrote those numbers at this place in the store.
+        Self { room: unsafe { State::restore(store) }, element: PhantomData }
     }
 }

@@ -135,9 +135,10 @@ impl<T: Pod> SharedBuffer<T> {
     #[track_caller]
     pub fn replace(&mut self, block: &mut Block, buffer: Kept<T>) -> Kept<T> {
         let _inside = hardware::collective();
+        assert!(block.worker().is_none(), "a child cannot replace a `SharedBuffer`; only a handler can");
         assert!(
             !self.is_in_use(block),
-            "only a handler can replace a `SharedBuffer`, while no flow runs; ask `is_in_use` first"
+            "a flow is under way, so the `SharedBuffer` cannot be replaced; ask `is_in_use` first"
         );
         let old = self.span();
         block.sync();

@@ -177,9 +177,10 @@ pub fn watch(scheduler: SchedulerWarp) {
     let [waiting, sum] = [waiting, sum].map(|part| warp::fold(Fold::Sum, part));
     let completed = task_queue::read_completions(shared.completions(entry));
     let unfinished = schedule.child_in(entry).finished_at_count.get().wrapping_sub(completed);
-    if scheduler.is_first_lane && waiting > 0 && waiting == unfinished && probe != STUCK {
+    if scheduler.is_first_lane && waiting > 0 && waiting >= unfinished && probe != STUCK {
         let last = TaggedWord(shared.verdicts().read());
-        let in_a_row = if last.payload() == sum { last.tag() + 1 } else { 0 };
+        // A member that has answered and then returned counts until the next probe.
+        let in_a_row = if waiting == unfinished && last.payload() == sum { last.tag() + 1 } else { 0 };
         shared.verdicts().store(TaggedWord::new(in_a_row, sum).0);
         shared.probe().store(if in_a_row < PROBES { probe + 1 } else { STUCK });
     }

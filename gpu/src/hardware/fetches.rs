@@ -73,15 +73,6 @@ pub fn await_older_fetches<const LEFT: usize>() {
     }
 }
 
-/// Waits for the oldest of this lane's newest `STAGES - 1` groups, and for all before it.
-#[inline(always)]
-pub fn await_oldest_stage<const STAGES: usize>() {
-    if has_fetches() {
-        // SAFETY: waiting touches no memory.
-        unsafe { asm!("cp.async.wait_group {};", const STAGES.saturating_sub(2), options(nostack)) }
-    }
-}
-
 /// Starts this lane's part of a copy of `bytes` from device memory to on-chip memory, by [`fetch`]. It moves the whole chunks
 /// that they lie in, to chunks from `to` on. All those must be valid until it has been awaited.
 #[inline(always)]

@@ -38,6 +38,10 @@ pub fn finished(_entry: u32) {}
 #[inline(always)]
 pub fn entered_step(_step: u32) {}
 
+/// Notes that this member's next step is a broadcast from that one.
+#[inline(always)]
+pub fn broadcasts(_step: u32, _from: usize) {}
+
 /// Notes that it has seen all of so many members enter that step.
 #[inline(always)]
 pub fn passed_step(_step: u32, _members: u32) {}

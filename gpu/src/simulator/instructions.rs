@@ -13,7 +13,7 @@ pub use super::check::{access, collective, finished, launched, running, taken};
 use super::stacks;
 pub use super::state::GridEntry;
 use super::state::{PendingGrid, Suspension, current, in_lane};
-pub use super::teams::{entered_step, passed_step, saw_signals, signalled, still_waits};
+pub use super::teams::{broadcasts, entered_step, passed_step, saw_signals, signalled, still_waits};
 use crate::primitives::{BufferUse, Chunk, Fold, GridParams, WARP};
 
 pub fn lane() -> usize {
@@ -247,8 +247,6 @@ pub fn commit_fetches() {}
 pub fn await_older_fetches<const LEFT: usize>() {}
 
 pub fn await_fetches() {}
-
-pub fn await_oldest_stage<const STAGES: usize>() {}
 
 pub unsafe fn fetch_bytes(to: *mut Chunk, from: *const u8, bytes: u32, lane: u32, _lanes: u32) {
     if lane == 0 {

@@ -63,6 +63,10 @@ pub struct MachineState {
     pub turns: RefCell<Option<Turns>>,
     /// For each member of a team, the last probe that it answered, and the collective in which it did.
     pub team_waits: RefCell<Vec<(u64, Option<SourceLocation>)>>,
+    /// For a team's even and odd steps, the number of the latest, and the collective that its first member to come called.
+    pub team_sites: [Cell<Option<(u32, SourceLocation)>>; 2],
+    /// The same for broadcasts, with the member that they are from.
+    pub team_sources: [Cell<Option<(u32, usize)>>; 2],
     pub bus: RefCell<Box<dyn Bus>>,
     pub grids: RefCell<VecDeque<PendingGrid>>,
     pub mailbox: Cell<*mut ServiceMailbox>,
@@ -102,6 +106,8 @@ impl MachineState {
             races: seed.map(|_| Races::new(places)).into(),
             turns: seed.map(|seed| Turns::new(seed, places)).into(),
             team_waits: std::vec![(0, None); places].into(),
+            team_sites: Default::default(),
+            team_sources: Default::default(),
             bus: bus.into(),
             grids: RefCell::default(),
             mailbox: Cell::default(),

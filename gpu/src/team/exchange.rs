@@ -3,15 +3,14 @@
 //! A value is its own flag, so an exchange takes one trip through memory. It needs a fence only to publish what the member
 //! has written to buffers, and the builder knows whether there can be any such write.
 
-use core::array;
-
 use bytemuck::Pod;
+use dwell_shared::control_block::MAX_SHARES;
 use dwell_shared::tagged::{self, PAYLOAD_BYTES, TaggedWord};
 use dwell_shared::team::EXCHANGE_WORDS;
 
 use super::handle::{Step, Team};
 use crate::collectives::array::{OnChip, sealed::Open};
-use crate::collectives::{block::Block, number::Number, warp};
+use crate::collectives::{block::Block, loops::unrolled, number::Number, warp};
 use crate::context::{ControlBlockRef, WARP_SLOT};
 use crate::hardware;
 use crate::primitives::{BufferUse, Fold, WARP};
@@ -20,19 +19,18 @@ use crate::primitives::{BufferUse, Fold, WARP};
 const COPIES: u32 = 4;
 /// The most words in such an exchange.
 const SHORT: u32 = 4096;
-/// The words that each lane of a gather loads at once.
-const DEPTH: usize = 8;
+/// The pairs of words that each lane of a gather loads at once.
+const DEPTH: usize = 4;
 
 const fn words<T>() -> usize {
     size_of::<T>().div_ceil(PAYLOAD_BYTES)
 }
 
-/// The words of one step, which hold `count` values: first the first word of each, and so on.
+/// The words of one step.
 #[derive(Clone, Copy)]
 struct Exchange {
     shared: ControlBlockRef,
     step: Step,
-    count: u32,
     is_short: bool,
     /// Where this member's copy starts.
     own_copy: u32,
@@ -43,7 +41,7 @@ struct Exchange {
 impl Exchange {
     #[inline(always)]
     #[track_caller]
-    fn begin<T>(team: &mut Team, block: &mut Block, count: u32) -> Self {
+    fn begin<T>(team: &mut Team, block: &mut Block, words: u32) -> Self {
         const { assert!(size_of::<T>() > 0 && size_of::<T>() <= WARP_SLOT, "a team exchanges values of 1 to 32 bytes") };
         let is_fenced = hardware::buffer_use() == BufferUse::WRITTEN;
         if is_fenced {
@@ -54,37 +52,40 @@ impl Exchange {
         if block.lane() == 0 {
             hardware::entered_step(step.number);
         }
-        let is_short = count * words::<T>() as u32 <= SHORT;
+        let is_short = words <= SHORT;
         let own_copy = if is_short { team.index % COPIES * SHORT } else { 0 };
-        Self { shared: team.shared(), step, count, is_short, own_copy, is_fenced }
+        Self { shared: team.shared(), step, is_short, own_copy, is_fenced }
     }
 
-    /// It must come before this lane's first `post`.
+    /// It must come before this lane's first `post`, where it releases what the barrier in `begin` has ordered before it.
+    /// After a lane's last `read_pair` it acquires that.
     #[inline(always)]
-    fn release(self) {
+    fn fence(self) {
         if self.is_fenced {
-            // Pairs with `poll`. The barrier in `begin` has ordered the other lanes' writes before it.
             hardware::device_fence();
         }
     }
 
+    /// Writes a value's words, from word `first` on and `stride` apart.
     #[inline(always)]
-    fn post<T: Pod>(self, place: u32, value: T) {
-        for copy in (0..COPIES).filter(|&copy| copy == 0 || self.is_short) {
-            for i in 0..words::<T>() {
-                let word = TaggedWord::new(self.step.tag, tagged::payload_of(&value, i));
-                self.shared.exchange(self.step.number, copy * SHORT + i as u32 * self.count + place).post(word.0);
+    fn post<T: Pod>(self, first: u32, stride: u32, value: T) {
+        for i in 0..words::<T>() {
+            let word = TaggedWord::new(self.step.tag, tagged::payload_of(&value, i));
+            let at = first + i as u32 * stride;
+            self.shared.exchange(self.step.number, at).post(word.0);
+            if self.is_short {
+                (1..COPIES).for_each(|copy| self.shared.exchange(self.step.number, copy * SHORT + at).post(word.0));
             }
         }
     }
 
-    /// Reads a value, and says whether all of it has come.
+    /// Reads and acquires what `post` writes, and says whether all of it has come.
     #[inline(always)]
-    fn poll<T: Pod>(self, place: u32) -> (T, bool) {
+    fn poll<T: Pod>(self, first: u32, stride: u32) -> (T, bool) {
         let mut has_come = true;
         let mut i = 0;
         let value = tagged::map_payloads(T::zeroed(), |_| {
-            let word = self.shared.exchange(self.step.number, self.own_copy + i * self.count + place);
+            let word = self.shared.exchange(self.step.number, self.own_copy + first + i * stride);
             i += 1;
             // Every word follows the fence, so it is enough to acquire the last. Loads after that would wait for it.
             let word = TaggedWord(word.poll(self.is_fenced && i as usize == words::<T>()));
@@ -92,6 +93,28 @@ impl Exchange {
             word.payload()
         });
         (value, has_come)
+    }
+
+    /// Reads an even word and the next, relaxed.
+    #[inline(always)]
+    fn read_pair(self, even: u32) -> [TaggedWord; 2] {
+        self.shared.exchange(self.step.number, self.own_copy + even).read_pair().map(TaggedWord)
+    }
+}
+
+/// Writes word `at` of some elements, each of which has whole words. They must be valid, and start at a multiple of 4 bytes.
+#[inline(always)]
+unsafe fn write_word<T>(elements: *mut T, at: usize, payload: u32) {
+    let offset = at % words::<T>() * PAYLOAD_BYTES;
+    // SAFETY: only bytes of the word's element are written.
+    unsafe {
+        if size_of::<T>().is_multiple_of(PAYLOAD_BYTES) {
+            return elements.cast::<u32>().add(at).write(payload);
+        }
+        let element = elements.add(at / words::<T>()).cast::<u8>();
+        for (place, byte) in (offset..size_of::<T>()).zip(payload.to_le_bytes()) {
+            element.add(place).write(byte);
+        }
     }
 }
 
@@ -153,7 +176,7 @@ impl Team {
         !self.any(block, !vote)
     }
 
-    /// The `value` of member `from`. `T` is 32 bytes at most.
+    /// The `value` of member `from`, on whom all must agree. `T` is 32 bytes at most.
     ///
     /// # Panics
     ///
@@ -161,7 +184,9 @@ impl Team {
     #[inline(always)]
     #[track_caller]
     pub fn broadcast<T: Pod>(&mut self, block: &mut Block, value: T, from: usize) -> T {
+        let _inside = hardware::collective();
         assert!(from < self.size(), "no such member in the team");
+        hardware::broadcasts(self.step, from);
         let either = |a: T, b: T| {
             let mut i = 0..;
             tagged::map_payloads(a, |word| word | i.next().map_or(0, |i| tagged::payload_of(&b, i)))
@@ -191,45 +216,86 @@ impl Team {
         array: &mut OnChip<T, N>,
         new: impl Fn(usize, &[T]) -> T + Sync,
     ) {
+        self.all_gather_rows(block, array, array.len(), 1, new);
+    }
+
+    /// As [`all_gather`](Self::all_gather), for only the first `rows` rows of `width` elements. Each member works out all the
+    /// elements of the rows in its `share(rows)`.
+    ///
+    /// ```
+    /// # use dwell_gpu::*;
+    /// # fn example(block: &mut Block, team: &mut Team, own: &OnChip<f32>, heads: &mut OnChip<f32>) {
+    /// // Each member has worked out some of 12 heads, of 64 values each.
+    /// let first = team.share(12).start * 64;
+    /// team.all_gather_rows(block, heads, 12, 64, |i, _| own[i - first]);
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `width` is 0, if the array has fewer rows, or if those are more than `all_gather` takes. Each member that has no row
+    /// counts as 4 bytes.
+    #[inline(always)]
+    #[track_caller]
+    pub fn all_gather_rows<T: Pod, const N: usize>(
+        &mut self,
+        block: &mut Block,
+        array: &mut OnChip<T, N>,
+        rows: usize,
+        width: usize,
+        new: impl Fn(usize, &[T]) -> T + Sync,
+    ) {
         let _inside = hardware::collective();
-        assert!(array.len() * words::<T>() <= EXCHANGE_WORDS, "the array is too long for a team to gather");
-        let len = array.len() as u32;
+        let is_small = (rows <= u32::MAX as usize) & (1..=u32::MAX as usize).contains(&width);
+        let (rows, width) = (rows as u32, width as u32);
+        assert!(is_small & (rows as usize * width as usize <= array.len()), "the array has no such rows to gather");
+        // After the elements, each member with no rows writes a blank, since every member must be heard in every step.
+        let filled = rows * width * words::<T>() as u32;
+        let count = filled + self.size.saturating_sub(rows);
+        assert!(count as usize <= EXCHANGE_WORDS, "the array is too long for a team to gather");
+
         let (lane, lanes) = (block.lane(), block.lanes() as u32);
-        // A member with no share writes a blank, since every member must be heard in every step.
-        let exchange = Exchange::begin::<T>(self, block, len.max(self.size));
-        let own = self.share(exchange.count as usize);
-        let mut place = own.start as u32 + lane;
-        if place < own.end as u32 {
-            exchange.release();
+        let exchange = Exchange::begin::<T>(self, block, count);
+        let own = self.share(rows as usize);
+        let (mut place, end) = (own.start as u32 * width + lane, own.end as u32 * width);
+        if (place < end) | (lane == 0) {
+            exchange.fence();
+            if self.index >= rows {
+                exchange.post(filled + self.index - rows, 1, 0u32);
+            }
         }
-        while place < own.end as u32 {
+        while place < end {
             hardware::keep_rolled();
-            exchange.post(place, if place < len { new(place as usize, array) } else { T::zeroed() });
+            exchange.post(place * words::<T>() as u32, 1, new(place as usize, array));
             place += lanes;
         }
         array.touch(&mut block.changed);
         block.sync();
 
-        // SAFETY: there is a barrier on each side, and each element has one lane.
+        // SAFETY: there is a barrier on each side, and each word has one lane.
         let (elements, _) = unsafe { array.cells() }.parts;
-        let depth = const { DEPTH / words::<T>() } as u32;
-        let mut first = 0;
-        while first < exchange.count {
+        let blank = TaggedWord::new(exchange.step.tag, 0);
+        let mut first = 2 * lane;
+        while first < count {
             hardware::keep_rolled();
-            let place = |i: usize| first + i as u32 * lanes + lane;
-            let is_own = |i: usize, end| ((i as u32) < depth) & (first + i as u32 * lanes < end) & (place(i) < end);
-            let mut values = [(T::zeroed(), true); DEPTH];
+            let even = |pair: usize| first + 2 * pair as u32 * lanes;
+            let mut pairs = [[blank; 2]; DEPTH];
             self.wait(exchange.step.tag, || {
-                values = array::from_fn(|i| {
-                    if is_own(i, exchange.count) { exchange.poll(place(i)) } else { (T::zeroed(), true) }
-                });
-                values.iter().fold(true, |all, &(_, has_come)| all & has_come)
+                pairs = unrolled(|i| if i == 0 || even(i) < count { exchange.read_pair(even(i)) } else { [blank; 2] });
+                let has_come = |i: usize, which: usize| pairs[i][which].tag() == exchange.step.tag;
+                (0..DEPTH).fold(true, |all, i| all & has_come(i, 0) & (has_come(i, 1) | (even(i) + 1 == count)))
             });
-            for (i, &(value, _)) in values.iter().enumerate().filter(|&(i, _)| is_own(i, len)) {
-                // SAFETY: the place is below the array's length.
-                unsafe { elements.add(place(i) as usize).write(value) };
-            }
-            first += depth * lanes;
+            unrolled::<{ 2 * DEPTH }, _>(|i| {
+                let at = even(i / 2) + i as u32 % 2;
+                if at < filled {
+                    // SAFETY: the word is one of the array's, which starts at a multiple of 16 bytes.
+                    unsafe { write_word(elements, at as usize, pairs[i / 2][i % 2].payload()) };
+                }
+            });
+            first = even(DEPTH);
+        }
+        if 2 * lane < count {
+            exchange.fence();
         }
         block.sync();
         hardware::passed_step(exchange.step.number, self.size);
@@ -255,13 +321,16 @@ impl Team {
         const { assert!(align_of::<T>() <= 16, "such a value may be aligned to 16 bytes at most") };
         let _inside = hardware::collective();
         let (lane, lanes) = (block.lane(), block.lanes() as u32);
-        let exchange = Exchange::begin::<T>(self, block, self.size);
+        // First comes the first word of each member's value, and so on.
+        let exchange = Exchange::begin::<T>(self, block, (MAX_SHARES * words::<T>()) as u32);
         if lane == 0 {
-            exchange.release();
-            exchange.post(self.index, value);
+            exchange.fence();
+            exchange.post(self.index, MAX_SHARES as u32, value);
         }
         let totals = block.scratch::<T>();
-        let warps = self.size.min(lanes).div_ceil(WARP as u32);
+        // A short value is combined soonest with no loop. For a long one, the work of warps that have no members counts for more.
+        let is_short = size_of::<T>() <= size_of::<u64>();
+        let warps = lanes.min(if is_short { MAX_SHARES as u32 } else { self.size }).div_ceil(WARP as u32);
         if lane / (WARP as u32) < warps {
             let mut own = identity;
             let mut member = lane;
@@ -269,7 +338,7 @@ impl Team {
                 hardware::keep_rolled();
                 let mut seen = (identity, false);
                 self.wait(exchange.step.tag, || {
-                    seen = exchange.poll(member);
+                    seen = exchange.poll(member, MAX_SHARES as u32);
                     seen.1
                 });
                 own = if member == lane { seen.0 } else { combine(own, seen.0) };
@@ -285,6 +354,11 @@ impl Team {
         hardware::passed_step(exchange.step.number, self.size);
         // SAFETY: each of the first `warps` has written its slot.
         let total_of = |warp: u32| unsafe { totals.add(warp as usize).read() };
-        (1..warps).fold(total_of(0), |total, warp| combine(total, total_of(warp)))
+        (1..warps).fold(total_of(0), |total, warp| {
+            if !is_short {
+                hardware::keep_rolled();
+            }
+            combine(total, total_of(warp))
+        })
     }
 }

@@ -3,6 +3,7 @@
 use core::ops::Range;
 use core::panic::Location;
 
+use dwell_shared::control_block::MAX_SHARES;
 use dwell_shared::tagged::TaggedWord;
 use dwell_shared::task_queue::Task;
 use dwell_shared::team::{self, STUCK};
@@ -18,7 +19,7 @@ const PATIENCE: u32 = if hardware::IS_SIMULATED { 2 } else { 64 };
 
 /// One block's part in a team: a child that runs once on each of some workers, its *members*, all at the same time.
 ///
-/// Each method that takes the block is a collective. Every member must call the same ones in the same order, from the same lines,
+/// Each method that takes the block is a collective. Every member must call the same ones in the same order, from the same places in the source,
 /// apart from [`signal`](Self::signal) and [`wait_for`](Self::wait_for). After one, a member sees what the others wrote to
 /// [`Cells`](crate::Cells) before it.
 ///
@@ -53,8 +54,10 @@ const PATIENCE: u32 = if hardware::IS_SIMULATED { 2 } else { 64 };
 pub struct Team {
     pub(super) index: u32,
     pub(super) size: u32,
+    /// `u32::MAX / size`, which keeps a division out of each step.
+    reciprocal: u32,
     /// The number of the next step. It runs on from team to team, so that no word of an earlier one looks new.
-    step: u32,
+    pub(super) step: u32,
     /// A number, since the handle must be `Sync` for closures to ask it for its index.
     control_block: u64,
 }
@@ -75,7 +78,9 @@ pub(super) struct Step {
 #[inline(always)]
 pub unsafe fn run_member<R>(block: &mut Block, part: Part, member: impl FnOnce(&mut Block, &mut Team) -> R) -> R {
     let control_block = context::control_block().map_or(0, ControlBlockRef::address);
-    let mut team = Team { index: part.index, size: part.count, step: 0, control_block };
+    // The bounds always hold. They let the compiler work out the shape of most exchanges.
+    let (index, size) = (part.index % MAX_SHARES as u32, part.count.clamp(1, MAX_SHARES as u32));
+    let mut team = Team { index, size, reciprocal: u32::MAX / size, step: 0, control_block };
     let state = team.state();
     if state.task[Task::FIRST_WORD].get() & Task::HAS_NEWCOMERS != 0 {
         core::hint::cold_path();
@@ -91,6 +96,13 @@ pub unsafe fn run_member<R>(block: &mut Block, part: Part, member: impl FnOnce(&
         state.step.set(team.step);
     }
     result
+}
+
+/// One of some runs of `each` items, of which the first `longer` have one more.
+#[inline(always)]
+fn run(index: usize, each: usize, longer: usize) -> Range<usize> {
+    let start = index * each + index.min(longer);
+    start..start + each + usize::from(index < longer)
 }
 
 impl Team {
@@ -109,12 +121,24 @@ impl Team {
     /// This member's share of `len` items. The shares cover them all in order, and their lengths differ by one at most.
     #[inline(always)]
     pub fn share(&self, len: usize) -> Range<usize> {
-        let size = self.size.max(1);
-        // A GPU divides 32 bits in a third of the time.
-        let each = u32::try_from(len).map_or_else(|_| len / size as usize, |len| (len / size) as usize);
-        let longer = len - each * size as usize;
-        let start = self.index() * each + self.index().min(longer);
-        start..start + each + usize::from(self.index() < longer)
+        let each = u32::try_from(len).map_or_else(|_| len / self.size().max(1), |len| self.divide(len) as usize);
+        run(self.index(), each, len - each * self.size())
+    }
+
+    /// What [`share`](Self::share) gives member `index` of a team of `size`. The host can lay data out by it.
+    ///
+    /// ```
+    /// assert_eq!([0, 1, 2].map(|index| dwell_gpu::Team::share_of(10, index, 3)), [0..4, 4..7, 7..10]);
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// Unless `index` is below `size`.
+    #[inline(always)]
+    #[track_caller]
+    pub fn share_of(len: usize, index: usize, size: usize) -> Range<usize> {
+        assert!(index < size, "no such member in the team");
+        run(index, len / size, len % size)
     }
 
     /// Waits until every member has come here.
@@ -148,6 +172,14 @@ impl Team {
         hardware::count_buffer_use();
         block.sync();
         hardware::passed_step(step.number, self.size);
+    }
+
+    /// `len / size`.
+    #[inline(always)]
+    fn divide(&self, len: u32) -> u32 {
+        // It is at most one too small.
+        let estimate = ((u64::from(len) * u64::from(self.reciprocal)) >> 32) as u32;
+        estimate + u32::from(len - estimate * self.size >= self.size)
     }
 
     #[inline(always)]
@@ -220,8 +252,29 @@ impl Team {
                 seen = TaggedWord(word.poll(false));
                 seen.tag() == tag
             });
-            state.arrivals.get(lane as usize).unwrap_or(&state.step).set(seen.payload());
+            let own = if lane == 2 { &state.step } else { &state.arrivals[lane as usize] };
+            own.set(seen.payload());
         }
         block.sync();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shares_cover_any_length_in_order() {
+        for size in 1..=MAX_SHARES as u32 {
+            let member = |index| Team { index, size, reciprocal: u32::MAX / size, step: 0, control_block: 0 };
+            for len in [0, 1, 768, 1 << 31, size as usize * 1000, u32::MAX as usize, 5 << 32] {
+                let end = (0..size).map(|index| member(index).share(len)).fold(0, |start, share| {
+                    assert!(share.start == start && share.len() - len / size as usize <= 1, "{len} among {size}");
+                    share.end
+                });
+                assert_eq!(end, len);
+                assert_eq!(member(size / 2).share(len), Team::share_of(len, size as usize / 2, size as usize));
+            }
+        }
     }
 }

@@ -65,4 +65,29 @@ impl NoFlow {
     pub fn handler_sends(&mut self, _values: Sender<'_, u32>) {}
 }
 
+#[derive(State)]
+struct Unmarked;
+
+#[service(workers = 2)]
+impl Unmarked {
+    fn init(_: &mut Block) -> Self {
+        Self
+    }
+
+    pub fn forgets_the_attribute(&mut self, _: &mut Block, _: &mut Team) {}
+}
+
+#[derive(State)]
+struct Borrows;
+
+#[service(workers = 2)]
+impl Borrows {
+    fn init(_: &mut Block) -> Self {
+        Self
+    }
+
+    #[team]
+    pub fn takes_a_struct_of_buffers(&mut self, _: &mut Block, _: &mut Team, _weights: Weights<'_>) {}
+}
+
 fn main() {}

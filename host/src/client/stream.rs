@@ -80,6 +80,15 @@ impl<T: Pod, R> Stream<T, R> {
         self.into_reply()
     }
 
+    /// Cancels the flow, and waits until it and its children have ended, which a drop does not.
+    ///
+    /// # Errors
+    ///
+    /// Any error but the cancellation that ends the stream meanwhile.
+    pub fn cancel(self) -> Result<()> {
+        if self.begin_cancelling() { unless_cancelled(self.finish()) } else { Ok(()) }
+    }
+
     /// The same values for async code, under any executor. They need no thread of their own.
     pub fn into_async(self) -> AsyncStream<T, R> {
         AsyncStream(self)
@@ -163,11 +172,25 @@ impl<T: Pod, R> Iterator for Stream<T, R> {
     }
 }
 
+impl<T, R> Stream<T, R> {
+    /// Returns whether there is a flow to cancel.
+    fn begin_cancelling(&self) -> bool {
+        let Some(StreamStage::Open(ticket)) = &self.stage else { return false };
+        ticket.cancel();
+        true
+    }
+}
+
+fn unless_cancelled<R>(reply: Result<R>) -> Result<()> {
+    match reply {
+        Ok(_) | Err(Error::Cancelled { .. }) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
 impl<T, R> Drop for Stream<T, R> {
     fn drop(&mut self) {
-        if let Some(StreamStage::Open(ticket)) = &self.stage {
-            ticket.cancel();
-        }
+        self.begin_cancelling();
     }
 }
 
@@ -212,6 +235,15 @@ impl<T: Pod, R> AsyncStream<T, R> {
     pub async fn finish(mut self) -> Result<R> {
         while self.next().await.is_some() {}
         self.0.into_reply()
+    }
+
+    /// As [`Stream::cancel`].
+    ///
+    /// # Errors
+    ///
+    /// Any error but the cancellation that ends the stream meanwhile.
+    pub async fn cancel(self) -> Result<()> {
+        if self.0.begin_cancelling() { unless_cancelled(self.finish().await) } else { Ok(()) }
     }
 }
 

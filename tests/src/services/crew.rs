@@ -27,6 +27,9 @@ pub mod mistake {
     pub const RETURN: u32 = 6;
     pub const NO_SIGNAL: u32 = 7;
     pub const NO_BARRIER: u32 = 8;
+    pub const RETURN_AFTER_WAIT: u32 = 9;
+    pub const SAME_LINE: u32 = 10;
+    pub const OTHER_SOURCE: u32 = 11;
 }
 
 /// It has padding after `scale`, and at its end.
@@ -197,6 +200,44 @@ impl Crew {
         })
     }
 
+    /// The same digest of the whole table, through new stages of `len` elements, taking ever more at a time. With `extra`, it
+    /// takes so many more than there are.
+    #[team(sum)]
+    pub fn digest_by_takes(&mut self, block: &mut Block, team: &mut Team, len: u32, count: u32, extra: u32) -> u32 {
+        let table = self.table.read();
+        let own = team.share(table.len());
+        let mut stages = block.alloc_stages(len as usize, count as usize);
+        stages.stream(block, table.slice(own.clone()).pieces(len as usize), |block, pipeline| {
+            let (mut digest, mut place, end) = (0u32, own.start, own.end + extra as usize);
+            for step in (0..).step_by(7) {
+                let count = step.min(end - place);
+                pipeline.take(block, count, |block, done, part| {
+                    let sum = block.sum(part.len(), |i| mix((place + done + i) as u32, part[i].into()));
+                    digest = digest.wrapping_add(sum);
+                });
+                place += count;
+                if place == end {
+                    break;
+                }
+            }
+            digest
+        })
+    }
+
+    /// Gathers rows of three-byte elements into a new array of `len`. Gives how many elements are wrong, in all the members.
+    #[team(sum)]
+    pub fn gather_rows(&mut self, block: &mut Block, team: &mut Team, len: u32, rows: u32, width: u32) -> u32 {
+        let (rows, width, index, size) = (rows as usize, width as usize, team.index(), team.size());
+        let mut array = block.alloc(len as usize, |i| [i as u8, 0xee, 0xee]);
+        team.all_gather_rows(block, &mut array, rows, width, |i, old| [old[i][0], (i >> 8) as u8, index as u8]);
+        let wrong = block.count(array.len(), |i| {
+            let owner = (0..size).find(|&member| Team::share_of(rows, member, size).contains(&(i / width)));
+            array[i] != owner.map_or([i as u8, 0xee, 0xee], |owner| [i as u8, (i >> 8) as u8, owner as u8])
+        });
+        block.free(&mut array);
+        wrong as u32
+    }
+
     /// Member `culprit` makes a mistake.
     #[team]
     pub fn go_wrong(
@@ -221,7 +262,18 @@ impl Crew {
                 0
             });
         });
-        if does(mistake::RETURN) {
+        if how == mistake::RETURN_AFTER_WAIT {
+            // The culprit waits long enough to answer the supervisor's probe, while the others work.
+            let work = if does(how) { 0 } else { 20_000 };
+            block.once((), |()| (0..work).for_each(|_| cells.set(index, cells.get(index) + 1)));
+            team.signal(block);
+            team.wait_for(block, (culprit as usize + 1) % size, 1);
+        } else if how == mistake::SAME_LINE {
+            return if does(how) { team.min(block, 1) } else { team.max(block, 1) };
+        } else if how == mistake::OTHER_SOURCE {
+            return team.broadcast(block, 1, usize::from(does(how)));
+        }
+        if does(mistake::RETURN) || does(mistake::RETURN_AFTER_WAIT) {
             return 0;
         } else if does(mistake::OTHER_SUM) {
             return team.sum(block, 2);

@@ -100,14 +100,14 @@ impl Team {
         if blocks > 0 {
             flow.spawn(Self::child().write(cells, 1, 100_000).blocks(blocks as usize)).await;
         }
-        while flow.with(|team| team.mood).await == 0 {}
-        seen.set(0, flow.with(|team| team.mood).await);
+        while flow.with(|state| state.mood).await == 0 {}
+        seen.set(0, flow.with(|state| state.mood).await);
     }
 
     /// Runs children of `blocks` slow logical blocks until the mood is not 0, or `most` of them.
     pub async fn toil(flow: Flow<'_, Self>, cells: Cells<'_, u32>, blocks: u32, most: u32) -> u32 {
         for done in 0..most {
-            if flow.with(|team| team.mood).await != 0 {
+            if flow.with(|state| state.mood).await != 0 {
                 return done;
             }
             flow.run(Self::child().write(cells, done + 1, 100_000).blocks(blocks as usize)).await;

@@ -12,6 +12,7 @@ mod events;
 mod faults;
 mod flows;
 mod foreign;
+mod generating;
 mod generics;
 mod leases;
 mod lifecycle;
@@ -19,6 +20,7 @@ mod mixed;
 mod modules;
 mod numbers;
 mod pipelines;
+mod plain_llama;
 mod processes;
 mod raw;
 mod rig;
@@ -65,6 +67,7 @@ fn main() -> anyhow::Result<()> {
         modules::TESTS,
         lifecycle::TESTS,
         searching::TESTS,
+        generating::TESTS,
         flows::TESTS,
         teams::TESTS,
         streams::TESTS,
@@ -85,6 +88,7 @@ fn main() -> anyhow::Result<()> {
         stored::SIMULATOR_TESTS,
         stacks::SIMULATOR_TESTS,
         teams::SIMULATOR_TESTS,
+        generating::SIMULATOR_TESTS,
     ]
     .concat();
     let on_simulator = on_simulator.iter().map(|test| trial("sim", test, None));

@@ -15,6 +15,7 @@ pub const TESTS: &[Test] = crate::tests![
     a_stream_gives_every_value_in_order_and_then_the_reply,
     a_flow_waits_for_a_slow_reader_and_holds_up_nothing,
     dropping_a_stream_cancels_its_flow,
+    a_cancelled_stream_has_ended,
     more_async_streams_than_flows_share_one_thread,
     a_stream_ends_with_the_error_that_ended_it,
 ];
@@ -63,6 +64,22 @@ fn dropping_a_stream_cancels_its_flow(rig: &Rig) -> Result<()> {
     }
     assert_eq!(depot.tour(2.0, 100)?.finish()?, Ok(100));
     assert_eq!(depot.tour(2.0, 0)?.finish()?, Err(Refusal::None));
+    Ok(())
+}
+
+fn a_cancelled_stream_has_ended(rig: &Rig) -> Result<()> {
+    let crew = rig.device.start_with::<Crew>(Options::new().workers(1))?;
+    drop(crew.load(rig.device.upload(&[0])?)?);
+    for round in 1..=rig.rounds(6, 200) as u16 {
+        let mut items = crew.flood(u32::MAX, 0)?;
+        items.by_ref().take(usize::from(round % 3)).try_for_each(|item| item.map(drop))?;
+        if round % 2 == 0 {
+            items.cancel()?
+        } else {
+            block_on(items.into_async().cancel())?
+        }
+        assert_eq!(crew.load(rig.device.upload(&[round])?)?.to_vec()?, [round - 1], "the table is no longer in use");
+    }
     Ok(())
 }
 

@@ -21,6 +21,8 @@ pub const TESTS: &[Test] = crate::tests![
     a_team_takes_its_place_in_a_chain_of_children,
     a_long_team_yields_to_a_pause_another_team_and_a_cancellation,
     a_pipeline_brings_every_piece_whatever_its_length_and_place,
+    a_pipeline_of_any_depth_lends_any_count_across_pieces,
+    rows_of_any_width_are_gathered_from_their_owners,
     a_shared_buffer_is_replaced_only_while_no_flow_runs,
     an_empty_buffer_on_a_worker_says_what_to_do,
     structs_of_slices_and_long_arguments_reach_children,
@@ -146,12 +148,40 @@ fn a_pipeline_brings_every_piece_whatever_its_length_and_place(rig: &Rig) -> Res
     Ok(())
 }
 
+fn check_takes(crew: &Client<Crew>) -> Result<()> {
+    let expected = crew.digest(0, PIECE as u32, u32::MAX)?;
+    for (len, count) in [(1, 2), (13, 3), (64, 4), (99, 9), (1000, 2)] {
+        assert_eq!(crew.digest_by_takes(len, count, 0)?, expected, "through {count} stages of {len}");
+    }
+    Ok(())
+}
+
+fn a_pipeline_of_any_depth_lends_any_count_across_pieces(rig: &Rig) -> Result<()> {
+    let start = || crew(&rig.device, leased(500).spare_on_chip(8000)).map(|(crew, _)| crew);
+    check_takes(&start()?)?;
+    assert_says(start()?.digest_by_takes(8, 2, 1), &["no more pieces", "crew.rs"]);
+    assert_says(start()?.digest_by_takes(8, 1, 0), &["two stages or more", "crew.rs"]);
+    assert_says(start()?.digest_by_takes(u32::MAX, u32::MAX, 0), &["out of on-chip memory", "crew.rs"]);
+    Ok(())
+}
+
+fn rows_of_any_width_are_gathered_from_their_owners(rig: &Rig) -> Result<()> {
+    let (crew, _) = crew(&rig.device, Options::new().spare_on_chip(16_000))?;
+    for (len, rows, width) in [(9, 0, 3), (9, 1, 7), (700, 3, 233), (5000, 4999, 1), (4100, 241, 17)] {
+        assert_eq!(crew.gather_rows(len, rows, width)?, 0, "{rows} rows of {width}");
+    }
+    assert_says(crew.gather_rows(9, 2, 5), &["no such rows", "crew.rs"]);
+    Ok(())
+}
+
 fn teams_and_pipelines_work_from_the_older_images(rig: &Rig) -> Result<()> {
     for sm in [70, 80] {
         let mut file = ModuleFile::decode(Crew::MODULE.expect("it has a build script"))?;
         file.images.retain(|image| image.sm == sm);
-        let (crew, workers) = crew(&rig.device, Options::new().module(Module::from_bytes(&file.encode())?))?;
+        let options = Options::new().spare_on_chip(8000).module(Module::from_bytes(&file.encode())?);
+        let (crew, workers) = crew(&rig.device, options)?;
         check_digests(&crew, workers, &table(TABLE))?;
+        check_takes(&crew)?;
         assert!(crew.exchange(&rig.cells(2 * workers as usize)?, 2000, workers, 50)? >= 40);
     }
     Ok(())
@@ -206,7 +236,8 @@ fn structs_of_slices_and_long_arguments_reach_children(rig: &Rig) -> Result<()> 
     .map(drop)
 }
 
-const STUCK: [u32; 4] = [mistake::OTHER_SUM, mistake::OTHER_KIND, mistake::RETURN, mistake::NO_SIGNAL];
+const STUCK: [u32; 5] =
+    [mistake::OTHER_SUM, mistake::OTHER_KIND, mistake::RETURN, mistake::NO_SIGNAL, mistake::RETURN_AFTER_WAIT];
 
 fn a_stuck_team_says_so_and_ends(rig: &Rig) -> Result<()> {
     for (how, options) in STUCK.into_iter().zip([Options::new(), exclusive()].into_iter().cycle()) {
@@ -222,11 +253,16 @@ fn a_stuck_team_says_so_and_ends(rig: &Rig) -> Result<()> {
 fn the_simulator_names_both_places_of_a_stuck_team(_: &Rig) -> Result<()> {
     let place = |text| format!("crew.rs:{}", line_of("crew", text));
     let other_kind = format!("crew.rs:{}", line_of("crew", "does(mistake::OTHER_KIND)") + 1);
-    let others = [place("team.sum(block, 2)"), other_kind, "member 1 has returned".into(), place("% size, 1)")];
+    let returned = || "member 1 has returned".into();
+    let others = [place("team.sum(block, 2)"), other_kind, returned(), place("(index + 1) % size, 1)"), returned()];
     let device = Device::strict_simulator(3)?;
     for (how, other) in STUCK.into_iter().zip(others) {
         let outcome = crew(&device, Options::new())?.0.go_wrong(&device.zeroed(2)?.into_cells()?, how, 1);
         assert_says(outcome, &[&place("team.sum(block, 1)"), &other]);
+    }
+    for (how, message) in [(mistake::SAME_LINE, "different collectives"), (mistake::OTHER_SOURCE, "whose value")] {
+        let outcome = crew(&device, Options::new())?.0.go_wrong(&device.zeroed(2)?.into_cells()?, how, 1);
+        assert_says(outcome, &[message, "crew.rs"]);
     }
     Ok(())
 }

@@ -1,0 +1,5 @@
+//! Compiles the library for the GPU.
+
+fn main() {
+    dwell_builder::build();
+}
