@@ -17,7 +17,8 @@ use dwell_benches::timing::Tally;
 const SAMPLES: usize = 10;
 
 fn main() -> Result<()> {
-    let setting = Setting { device: Device::best()?, root: Path::new(env!("CARGO_MANIFEST_DIR")).join("..") };
+    let (root, programs) = (Path::new(env!("CARGO_MANIFEST_DIR")).join(".."), tempfile::tempdir()?);
+    let setting = Setting { device: Device::best()?, root, programs: programs.path().into() };
     let heading = match setting.device.is_simulator() {
         true => {
             "NO GPU IS IN USE: these are timings of the simulator, at small sizes, and say nothing about a GPU.".into()

@@ -75,10 +75,11 @@ fn on_same_gpu(command: &mut Command) -> &mut Command {
 /// Builds some of the C++ baselines, and runs the program.
 fn build_and_run(setting: &Setting, sources: &[&str], flags: &[&str], arguments: &[&str]) -> Result<Figures> {
     require_nvcc(setting)?;
-    let folder = tempfile::tempdir()?;
-    let program = folder.path().join("baselines");
-    let sources = sources.iter().map(|name| setting.root.join(format!("benches/baselines/{name}.cu")));
-    rows(limited(90, nvcc()).args(sources).args(["-O3", "-std=c++17"]).args(flags).arg("-o").arg(&program))?;
+    let program = setting.programs.join(sources[0]);
+    if !program.exists() {
+        let sources = sources.iter().map(|name| setting.root.join(format!("benches/baselines/{name}.cu")));
+        rows(limited(90, nvcc()).args(sources).args(["-O3", "-std=c++17"]).args(flags).arg("-o").arg(&program))?;
+    }
     rows(on_same_gpu(limited(40, program).args(arguments)))
 }
 

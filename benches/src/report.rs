@@ -22,18 +22,21 @@ struct Arguments {
     /// How often to measure, each time in a new process
     #[arg(long, default_value = "3")]
     runs: usize,
-    /// Be one of those processes, and print case,metric,value
+    /// Be one of those processes, which share this folder for the baselines' programs, and print case,metric,value
     #[arg(long, hide = true)]
-    once: bool,
+    once: Option<PathBuf>,
 }
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    if arguments.once { measure(arguments) } else { repeat(arguments.runs) }
+    match arguments.once.clone() {
+        Some(programs) => measure(arguments, programs),
+        None => repeat(arguments.runs),
+    }
 }
 
-fn measure(Arguments { root, part, cases, .. }: Arguments) -> Result<()> {
-    let setting = Setting { device: Device::best()?, root };
+fn measure(Arguments { root, part, cases, .. }: Arguments, programs: PathBuf) -> Result<()> {
+    let setting = Setting { device: Device::best()?, root, programs };
     ensure!(!setting.device.is_simulator(), "the report needs a GPU; `cargo bench` can time the simulator");
     eprintln!("measuring on {}", setting.device);
     let mut run = Run::default();
@@ -51,7 +54,8 @@ fn measure(Arguments { root, part, cases, .. }: Arguments) -> Result<()> {
 /// Times vary more between processes than within one. What a failed run has measured is still printed.
 fn repeat(runs: usize) -> Result<()> {
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(std::env::args_os().skip(1)).arg("--once").stderr(Stdio::inherit());
+    let programs = tempfile::tempdir()?;
+    command.args(std::env::args_os().skip(1)).arg("--once").arg(programs.path()).stderr(Stdio::inherit());
     let outputs = (0..runs).map(|_| command.output()).collect::<Result<Vec<_>, _>>()?;
     let figures = outputs.iter().map(|output| Figures::parse(str::from_utf8(&output.stdout)?));
     let (medians, rows) = Figures::of_runs(&figures.collect::<Result<Vec<_>>>()?);

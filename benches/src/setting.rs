@@ -30,6 +30,8 @@ pub struct Setting {
     pub device: Device,
     /// The repository, or a bundle, which has the same folders.
     pub root: PathBuf,
+    /// A folder for the C++ baselines' programs. One that is there already is not built again.
+    pub programs: PathBuf,
 }
 
 /// The error of something that cannot be measured on this machine. It says why.

@@ -59,7 +59,7 @@ pub use collectives::array::{Array, Inline, Kept, OnChip, Slice, SliceMut};
 pub use collectives::block::Block;
 pub use collectives::cells::{Cell, Cells};
 pub use collectives::index::{ArrayIndex, Rows};
-pub use collectives::loops::{rolled, unrolled};
+pub use collectives::loops::{rolled, unhoisted, unrolled};
 pub use collectives::number::{Integer, Number};
 pub use collectives::packed::{Bf16x8, F16x8, F32x4, HalfChunk, U8x16};
 pub use collectives::per_lane::{Lane, PerLane};

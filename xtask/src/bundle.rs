@@ -2,14 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use cargo_metadata::{Artifact, Message};
 use xshell::{Shell, cmd};
 
 use crate::python;
-
-/// With the sources it then stays under 64 MiB, which is all that some GPU machines take.
-const LIMIT_MIB: u64 = 60;
 
 /// The folders whose files are copied, and where to. The tests of C and Python find theirs as in the repository.
 const FOLDERS: [(&str, &str); 8] = [
@@ -26,8 +23,9 @@ const FOLDERS: [(&str, &str); 8] = [
 pub fn write(sh: &Shell, target: &Path, home: &Path) -> Result<()> {
     let bundle = target.join("bundle");
     let release = target.join("release");
-    // The conformance suite is larger than all the rest, and its binary needs no other file.
-    let left_out = ["xtask", "cargo-dwell", "dwell-conformance"].map(|package| format!("--exclude={package}"));
+    // The conformance suite is larger than all the rest, and like `generate` it needs none of these files.
+    let left_out =
+        ["xtask", "cargo-dwell", "dwell-conformance", "generate"].map(|package| format!("--exclude={package}"));
     let build = cmd!(sh, "cargo build --release --workspace {left_out...}");
     let build =
         build.args(["--lib", "--bins", "--examples", "--test=suite", "--message-format=json-render-diagnostics"]);
@@ -38,6 +36,7 @@ pub fn write(sh: &Shell, target: &Path, home: &Path) -> Result<()> {
         (home.join("live_load_next.dwell"), "lib/live_load_next.dwell".into()),
         (release.join("libdwell_python.so"), "python/dwell/_native.abi3.so".into()),
         ("xtask/run.sh".into(), "run.sh".into()),
+        ("examples/generate/compare.py".into(), "examples/generate/compare.py".into()),
         ("examples/lstm/compare.py".into(), "examples/lstm/compare.py".into()),
     ];
     let services = ["search_service", "test_services"].map(|name| format!("examples/lib{name}.so"));
@@ -58,16 +57,14 @@ pub fn write(sh: &Shell, target: &Path, home: &Path) -> Result<()> {
         }
     }
 
-    let mut bytes = 0;
     for (from, to) in files {
         let to = bundle.join(to);
         sh.create_dir(to.parent().unwrap_or(&bundle))?;
         sh.copy_file(from, &to)?;
-        bytes += to.metadata()?.len();
     }
     python::declare_test_services(sh, home, &bundle.join("lib"))?;
     std::os::unix::fs::symlink("../../lib/libdwell.so", bundle.join("python/dwell/libdwell.so"))?;
-    ensure!(bytes < LIMIT_MIB << 20, "the bundle has {} MiB, and the limit is {LIMIT_MIB}", bytes >> 20);
-    println!("wrote {} ({} MiB); see its run.sh", bundle.display(), bytes >> 20);
+    cmd!(sh, "tar -C {target} -czf {target}/bundle.tar.gz bundle").run()?;
+    println!("wrote {} and its .tar.gz; see its run.sh", bundle.display());
     Ok(())
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::module::Module;
 use super::paths::{self, QUESTIONS, is_call_of};
-use super::value::{Opcode, Value};
+use super::value::{Opcode, Type, Value};
 
 /// The function through which `dwell-gpu` asks.
 pub const QUESTION: &str = "__dwell_buffer_use";
@@ -14,6 +14,8 @@ pub const QUESTION: &str = "__dwell_buffer_use";
 pub const MARK: &str = "__dwell_count_buffer_use";
 /// Starts the `asm!` that gives an address on chip.
 const ON_CHIP: &str = "cvta.shared.u64";
+/// LLVM's number for on-chip memory.
+const ON_CHIP_SPACE: u32 = 3;
 
 /// In an `asm!`, it says that any write is to the runtime's own memory.
 const WRITES_NO_BUFFER: &str = "// writes no buffer";
@@ -43,7 +45,9 @@ fn since_mark(question: Value<'_>) -> Use {
 fn use_by(instruction: Value<'_>) -> Use {
     let arguments = instruction.arguments();
     let through = |pointer: Value<'_>, kind| {
-        let is_buffer = pointer.is_pointer() && !paths::is_private(pointer, |text| text.starts_with(ON_CHIP));
+        let is_on_chip = pointer.ty() == Type::Pointer { address_space: ON_CHIP_SPACE };
+        let is_buffer =
+            pointer.is_pointer() && !is_on_chip && !paths::is_private(pointer, |text| text.starts_with(ON_CHIP));
         if is_buffer { kind } else { Use::None }
     };
     let is_any_of = |prefixes: &[&str]| prefixes.iter().any(|prefix| is_call_of(instruction, prefix));

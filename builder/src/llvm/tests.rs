@@ -218,6 +218,7 @@ fn a_buffer_counts_as_used_only_by_what_follows_the_mark() {
     let mark = format!("call void @{}()", buffer_use::MARK);
     for (before, in_loop, expected) in [
         (format!("{WRITE}\n{mark}\n{ON_CHIP}"), "", 0),
+        (format!("{mark}\nstore i32 1, ptr addrspace(3) null"), "", 0),
         (format!("{mark}\n%read = load volatile i32, ptr %buffer"), "", 1),
         (format!(r#"{mark} call void asm "ld.acquire.gpu $0, [0];", ""()"#), "", 1),
         (format!("{mark}\n{WRITE}"), "", 2),

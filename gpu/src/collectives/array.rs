@@ -3,6 +3,7 @@
 //! Reading needs `&` and is plain. Writing needs `&mut` and goes through a collective, which puts a
 //! barrier on each side. So while any lane reads plainly, none writes, and each handle can dereference to a slice.
 
+use core::iter;
 use core::marker::PhantomData;
 use core::ops::{Deref, Range};
 
@@ -121,7 +122,13 @@ impl<'a, T: Pod> Slice<'a, T> {
     #[track_caller]
     pub fn pieces(self, len: usize) -> impl Iterator<Item = Self> {
         assert!(len > 0, "a piece needs at least one element");
-        self.0.chunks(len).map(Self)
+        let mut rest = self.0;
+        iter::from_fn(move || {
+            let piece;
+            (piece, rest) = rest.split_at(len.min(rest.len()));
+            // SAFETY: it is a slice's start and length. Made afresh, it spares the caller a test for the null address.
+            (!piece.is_empty()).then(|| Self(unsafe { slice_of(piece.as_ptr(), piece.len()) }))
+        })
     }
 }
 

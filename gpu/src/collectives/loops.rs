@@ -62,6 +62,31 @@ pub fn rolled<I: IntoIterator>(items: I) -> impl Iterator<Item = I::Item> {
     items.into_iter().inspect(|_| hardware::keep_rolled())
 }
 
+/// Calls `step` with each index below `count`, in a loop whose body is long, such as one over a model's layers.
+///
+/// The compiler works out before a loop whatever is the same in each turn, and keeps that in registers. For a long body there are
+/// too few, and they spill. Out of this loop it moves nothing.
+///
+/// ```
+/// let mut sum = 0;
+/// dwell_gpu::unhoisted(4, |i| sum += i);
+/// assert_eq!(sum, 6);
+/// ```
+#[inline(always)]
+#[doc(alias = "LICM", alias = "spill")]
+pub fn unhoisted(count: usize, mut step: impl FnMut(usize)) {
+    let mut index = 0;
+    loop {
+        hardware::hoist_nothing();
+        hardware::keep_rolled();
+        if index == count {
+            return;
+        }
+        step(index);
+        index += 1;
+    }
+}
+
 /// The most that [`strided`] counts to.
 pub(super) const MOST_STRIDED: usize = 1 << 31;
 

@@ -26,7 +26,13 @@ use crate::primitives::Chunk;
 
 const CHUNK: usize = size_of::<Chunk>();
 
-/// What the first lane notes of the copy that it has started into a stage.
+/// Whether this lane keeps the records. The last is the likeliest to have no other work.
+#[inline(always)]
+fn is_copier(block: &Block) -> bool {
+    block.lane() as usize == block.lanes() - 1
+}
+
+/// What that lane notes of the copy that it has started into a stage.
 #[repr(C, align(16))]
 struct StageRecord {
     barrier: UnsafeCell<u64>,
@@ -173,8 +179,9 @@ impl<T: Pod, const LEN: usize, const N: usize> Stages<T, LEN, N> {
         let mut pipeline =
             Pipeline { room, pieces: pieces.into_iter(), newest: count - 1, unread: 0..0, stages: PhantomData };
         block.sync();
-        if block.lane() == 0 {
-            for record in rolled(0..count).map(|stage| room.record(stage)) {
+        if is_copier(block) {
+            for stage in rolled(0..count) {
+                let record = room.record(stage);
                 record.len.set(NO_PIECE);
                 record.parity.set(1);
                 // SAFETY: the word is on chip, and nothing else uses it.
@@ -191,8 +198,9 @@ impl<T: Pod, const LEN: usize, const N: usize> Stages<T, LEN, N> {
         let _inside = hardware::collective();
         hardware::await_fetches();
         block.sync();
-        if block.lane() == 0 {
-            for record in rolled(0..count).map(|stage| room.record(stage)) {
+        if is_copier(block) {
+            for stage in rolled(0..count) {
+                let record = room.record(stage);
                 record.await_bulk_copy();
                 // SAFETY: the other lanes have finished waiting.
                 unsafe { hardware::close_bulk_barrier(record.barrier.get()) };
@@ -207,8 +215,9 @@ impl StageRecord {
     /// Waits for the stage's latest bulk copy. A barrier that has had none counts as being past a phase of parity 1.
     #[inline(always)]
     fn await_bulk_copy(&self) {
+        let parity = self.parity.get().into();
         // SAFETY: the barrier is open for as long as the pipeline lasts.
-        while !unsafe { hardware::has_bulk_landed(self.barrier.get(), self.parity.get().into()) } {}
+        while !unsafe { hardware::has_bulk_landed(self.barrier.get(), parity) } {}
     }
 }
 
@@ -311,7 +320,8 @@ impl<'a, T: Pod, I: Iterator<Item = Slice<'a, T>>> Pipeline<'_, I> {
         self.newest = if self.newest == self.room.count - 1 { 0 } else { self.newest + 1 };
         let record = self.room.record(self.newest);
         let len = record.len.get();
-        let start = self.room.stage::<T>(self.newest) + u32::from(record.skew.get()) % CHUNK as u32;
+        let skew = u32::from(record.skew.get()) & (CHUNK - align_of::<T>()) as u32;
+        let start = self.room.stage::<T>(self.newest) + skew;
         record.await_bulk_copy();
         (len != NO_PIECE).then(|| start..start + len.min(self.room.len) * size_of::<T>() as u32)
     }
@@ -325,22 +335,23 @@ impl<'a, T: Pod, I: Iterator<Item = Slice<'a, T>>> Pipeline<'_, I> {
         assert!(len <= self.room.len as usize, "a piece is longer than a stage");
         let from = piece.map_or(core::ptr::null(), |piece| piece.as_ptr().cast::<u8>());
         let bytes = (len * size_of::<T>()) as u32;
-        let record = self.room.record(stage);
-        let to = hardware::on_chip_arrays().wrapping_add(self.room.stage::<T>(stage) as usize).cast::<Chunk>();
-        if block.lane() == 0 {
-            record.len.set(if piece.is_some() { len as u32 } else { NO_PIECE });
-            record.skew.set((from.addr() % CHUNK) as u16);
-        }
+        let to = || hardware::on_chip_arrays().wrapping_add(self.room.stage::<T>(stage) as usize).cast::<Chunk>();
         if !hardware::has_bulk_copies() {
             if bytes > 0 {
                 // SAFETY: the piece fits the stage, and outlives the stream, whose end waits for every copy.
-                unsafe { hardware::fetch_bytes(to, from, bytes, block.lane(), block.lanes() as u32) };
+                unsafe { hardware::fetch_bytes(to(), from, bytes, block.lane(), block.lanes() as u32) };
             }
             hardware::commit_fetches();
-        } else if (block.lane() == 0) & (bytes > 0) {
-            record.parity.update(|parity| parity ^ 1);
-            // SAFETY: as above. This lane has seen the stage's last copy land.
-            unsafe { hardware::fetch_in_bulk(to, from, bytes, record.barrier.get()) };
+        }
+        if is_copier(block) {
+            let record = self.room.record(stage);
+            record.len.set(if piece.is_some() { len as u32 } else { NO_PIECE });
+            record.skew.set((from.addr() % CHUNK) as u16);
+            if hardware::has_bulk_copies() & (bytes > 0) {
+                record.parity.update(|parity| parity ^ 1);
+                // SAFETY: as above. This lane has seen the stage's last copy land.
+                unsafe { hardware::fetch_in_bulk(to(), from, bytes, record.barrier.get()) };
+            }
         }
     }
 }

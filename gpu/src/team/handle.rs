@@ -121,8 +121,13 @@ impl Team {
     /// This member's share of `len` items. The shares cover them all in order, and their lengths differ by one at most.
     #[inline(always)]
     pub fn share(&self, len: usize) -> Range<usize> {
-        let each = u32::try_from(len).map_or_else(|_| len / self.size().max(1), |len| self.divide(len) as usize);
-        run(self.index(), each, len - each * self.size())
+        // A GPU does this in a third of the instructions with 32 bits.
+        let Ok(len) = u32::try_from(len) else {
+            return run(self.index(), len / self.size().max(1), len % self.size().max(1));
+        };
+        let each = self.divide(len);
+        let (start, longer) = (self.index * each, len - each * self.size);
+        (start + self.index.min(longer)) as usize..(start + each + (self.index + 1).min(longer)) as usize
     }
 
     /// What [`share`](Self::share) gives member `index` of a team of `size`. The host can lay data out by it.

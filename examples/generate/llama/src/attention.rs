@@ -7,7 +7,7 @@ use core::f32::consts::LOG2_E;
 
 use bytemuck::{Pod, Zeroable};
 use dwell_gpu::math::{exp2, log2, mul_add, recip, rsqrt};
-use dwell_gpu::{Block, Cell, Cells, F32x4, OnChip, PerLane, Rows, WARP, rolled, unrolled};
+use dwell_gpu::{Block, Cell, F32x4, Lane, OnChip, PerLane, Rows, WARP, unrolled};
 
 use crate::{LANES, Shape};
 
@@ -18,8 +18,8 @@ const DEPTH: usize = 4;
 pub const TRIP: u32 = WARPS * DEPTH as u32;
 /// The widest head, of which each lane of a warp has an `F32x4`.
 pub const WIDEST_HEAD: usize = 4 * WARP;
-/// Room for a part from each warp.
-pub const WARP_PARTS: usize = WARPS as usize * (WARP + 1);
+/// Room for a part from each warp, whose score comes last.
+pub type WarpParts = OnChip<[F32x4; WARP + 1], { WARPS as usize }>;
 /// A score that has no weight beside any real one.
 const NOTHING: f32 = -1e30;
 
@@ -47,10 +47,13 @@ impl Mix {
         }
     }
 
-    /// One column of some parts, which lie one after another.
-    fn of_parts(parts: &[F32x4], width: usize, count: usize, column: usize) -> Self {
-        let part = |i: usize| (<[f32; 4]>::from(parts[i * width + width - 1])[0], parts[i * width + column]);
-        (1..count).map(part).fold(Self::of(part(0).0, part(0).1), |mix, (score, values)| mix.and(score, values))
+    /// One column of so many parts. `part` gives the score of each, and that column.
+    fn of_parts(count: u32, part: impl Fn(u32) -> [F32x4; 2]) -> Self {
+        let part = |i| part(i).map(<[f32; 4]>::from);
+        let [[score, ..], values] = part(0);
+        (1..count)
+            .map(part)
+            .fold(Self::of(score, values.into()), |mix, [[score, ..], values]| mix.and(score, values.into()))
     }
 
     fn mean(self) -> F32x4 {
@@ -78,17 +81,9 @@ pub struct Context<'a> {
 impl Context<'_> {
     /// Works out part number `part`, of the `splits` that each head has, and writes it to row `row` of `parts`.
     #[inline(always)]
-    pub fn attend(
-        self,
-        block: &mut Block,
-        part: u32,
-        warp_parts: &mut OnChip<F32x4, WARP_PARTS>,
-        parts: &mut OnChip<f32>,
-        row: usize,
-    ) {
+    pub fn attend(self, block: &mut Block, part: u32, warp_parts: &mut WarpParts, parts: &mut OnChip<f32>, row: u32) {
         let Self { shape, qkv, cache, position, splits } = self;
         let (head, split, fours) = (part / splits, part % splits, shape.head_width / 4);
-        let width = fours as usize + 1;
         let keys = head * shape.kv_heads / shape.heads * fours;
         let values = keys + shape.kv_heads * fours;
         let scale = LOG2_E * rsqrt(shape.head_width as f32);
@@ -96,19 +91,19 @@ impl Context<'_> {
 
         block.warps(&mut *warp_parts, |warp| {
             // Lanes beyond the head read its last column, and have a query of zeros.
-            let column = |lane: dwell_gpu::Lane<'_>| (lane.in_warp() as u32).min(fours - 1);
+            let column = |lane: Lane<'_>| (lane.in_warp() as u32).min(fours - 1);
             let query = warp.each_lane(|lane, _| {
                 let scale = if lane.in_warp() < fours as usize { scale } else { 0.0 };
                 F32x4::from(<[f32; 4]>::from(qkv[(head * fours + column(lane)) as usize]).map(|q| q * scale))
             });
-            let first = split * TRIP + warp.index() as u32 * DEPTH as u32;
+            let mut first = split * TRIP + warp.index() as u32 * DEPTH as u32;
 
             // The new position is not in the cache yet, and the first warp of all takes it.
             let products = warp.each_lane(|lane, _| query.get(lane).dot(new[(keys + column(lane)) as usize]));
             let score = if first == 0 { warp.sum(&products) } else { NOTHING };
             let mut mix = warp.each_lane(|lane, _| Mix::of(score, new[(values + column(lane)) as usize]));
 
-            for first in rolled((first..position).step_by((splits * TRIP) as usize)) {
+            while first < position {
                 let entries: PerLane<[[F32x4; 2]; DEPTH]> = warp.each_lane(|lane, _| {
                     let rows: [_; DEPTH] = unrolled(|i| &cache[(first + i as u32).min(position - 1)]);
                     unrolled(|i| [keys, values].map(|start| rows[i][(start + column(lane)) as usize].get()))
@@ -121,22 +116,24 @@ impl Context<'_> {
                 mix = warp.each_lane(|lane, _| {
                     (0..DEPTH).fold(mix.get(lane), |mix, i| mix.and(scores[i], entries.get(lane)[i][1]))
                 });
+                first += splits * TRIP;
             }
 
-            let own = warp.index() * width;
+            let own = warp.index() * (WARP + 1);
+            warp.each_lane(|lane, warp_parts| warp_parts.cast()[own + lane.in_warp()].set(mix.get(lane).mean()));
             warp.each_lane(|lane, warp_parts| {
-                if lane.in_warp() < fours as usize {
-                    warp_parts[own + lane.in_warp()].set(mix.get(lane).mean());
-                }
                 if lane.in_warp() == 0 {
-                    warp_parts[own + width - 1].set(mix.get(lane).score());
+                    warp_parts.cast()[own + WARP].set(mix.get(lane).score());
                 }
             });
         });
 
-        block.for_each(width, parts, |column, parts: Cells<f32>| {
-            let mix = Mix::of_parts(warp_parts, width, WARPS as usize, column);
-            parts.cast()[row * width + column].set(if column == width - 1 { mix.score() } else { mix.mean() });
+        block.each_lane(parts, |lane, parts| {
+            let column = lane.index() as u32;
+            if column <= fours {
+                let mix = Mix::of_parts(WARPS, |warp| [warp_parts[warp][WARP], warp_parts[warp][column as usize]]);
+                parts.cast()[row * (fours + 1) + column].set(if column == fours { mix.score() } else { mix.mean() });
+            }
         });
     }
 }
@@ -145,9 +142,10 @@ impl Context<'_> {
 #[inline(always)]
 pub fn combine(block: &mut Block, shape: Shape, splits: u32, parts: &[F32x4], output: &mut OnChip<f32>) {
     let fours = shape.head_width / 4;
-    block.for_each(shape.queries() / 4, output, |i, output| {
+    block.for_each(shape.queries().min(output.len()) / 4, output, |i, output| {
         let (head, column) = (i as u32 / fours, i as u32 % fours);
-        let own = &parts[(head * splits * (fours + 1)) as usize..];
-        output.cast()[i].set(Mix::of_parts(own, fours as usize + 1, splits as usize, column as usize).mean());
+        let part =
+            |split| [fours, column].map(|column| parts[((head * splits + split) * (fours + 1) + column) as usize]);
+        output.cast()[i].set(Mix::of_parts(splits, part).mean());
     });
 }

@@ -4,6 +4,7 @@
 mod attention;
 #[cfg(not(target_os = "cuda"))]
 mod host;
+mod sampling;
 mod service;
 mod shape;
 mod tape;
@@ -13,5 +14,5 @@ pub use host::{Checkpoint, Config, Format, Generation, Model, Settings, Step, sh
 pub use service::{Bf16Decoder, Decoder, F16Decoder, Request};
 pub use shape::{Plan, Shape};
 
-/// The lanes of each block.
-const LANES: usize = 512;
+/// The lanes of each block. With more, each has too few registers.
+const LANES: usize = 384;

@@ -5,16 +5,18 @@
 use core::f32::consts::TAU;
 
 use bytemuck::{Pod, Zeroable};
-use dwell_gpu::math::{cos, ln, mul_add, sigmoid, sin};
+use dwell_gpu::math::{cos, mul_add, sigmoid, sin};
 use dwell_gpu::{
-    Bf16x8, Block, Cells, F16x8, F32x4, Flow, HalfChunk, Kept, OnChip, Parent, Pipeline, Rows, Sender, SharedBuffer,
-    Slice, Stages, State, Team, rolled,
+    Bf16x8, Block, Cell, Cells, F16x8, F32x4, Flow, HalfChunk, Kept, OnChip, Parent, PerLane, Pipeline, Rows, Sender,
+    SharedBuffer, Slice, Stages, State, Team, rolled, unhoisted,
 };
 
 use crate::LANES;
-use crate::attention::{self, Context, TRIP, WARP_PARTS};
-use crate::shape::{CHUNK, Plan, Shape};
-use crate::tape::{PARTIALS, TILE, multiply, normalise};
+use crate::attention::{self, Context, TRIP, WarpParts};
+use crate::sampling;
+use crate::shape::matrix::{DOWN, INNER, LOGITS, OUTPUT, QKV};
+use crate::shape::{CHUNK, Plan};
+use crate::tape::{PARTIALS, multiply, normalise};
 
 /// What is the same for every token of a prompt.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -31,6 +33,8 @@ pub struct Request {
 /// A worker's vectors.
 #[derive(State)]
 struct Vectors {
+    /// In registers, its numbers and all that follows from them would crowd the loops.
+    plan: OnChip<Plan, 1>,
     residual: OnChip<f32>,
     /// The input of the next matrix.
     input: OnChip<f32>,
@@ -45,7 +49,7 @@ struct Vectors {
     /// The cosine and sine of that at this position.
     rotations: OnChip<[f32; 2]>,
     partials: OnChip<f32, PARTIALS>,
-    warp_parts: OnChip<F32x4, WARP_PARTS>,
+    warp_parts: WarpParts,
 }
 
 /// A model whose weights are chunks of type `C`.
@@ -53,11 +57,7 @@ struct Vectors {
 pub struct Decoder<C: HalfChunk> {
     /// The embeddings, and then each worker's tape.
     weights: SharedBuffer<C>,
-    /// Where this worker's tape starts and ends.
-    tape: [u64; 2],
     stages: Stages<C>,
-    shape: Shape,
-    most_splits: u32,
     vectors: Vectors,
 }
 
@@ -70,6 +70,7 @@ pub struct Decoder<C: HalfChunk> {
 impl<C: HalfChunk> Decoder<C> {
     fn init(block: &mut Block) -> Self {
         let vectors = Vectors {
+            plan: block.on_chip(|_| Plan::zeroed()),
             residual: OnChip::default(),
             input: OnChip::default(),
             gathered: OnChip::default(),
@@ -78,10 +79,9 @@ impl<C: HalfChunk> Decoder<C> {
             frequencies: OnChip::default(),
             rotations: OnChip::default(),
             partials: block.on_chip(|_| 0.0),
-            warp_parts: block.on_chip(|_| F32x4::default()),
+            warp_parts: block.on_chip(|_| Zeroable::zeroed()),
         };
-        let weights = block.shared_buffer();
-        Self { weights, tape: [0; 2], stages: Stages::default(), shape: Shape::zeroed(), most_splits: 1, vectors }
+        Self { weights: block.shared_buffer(), stages: Stages::default(), vectors }
     }
 
     /// Takes the weights.
@@ -89,30 +89,29 @@ impl<C: HalfChunk> Decoder<C> {
         self.weights.replace(block, weights);
     }
 
-    /// Makes each worker's arrays. `tapes` has the start of each worker's tape, and the end of the last.
+    /// Gives each worker its plan, and makes its arrays.
     #[team]
     pub fn prepare(
         &mut self,
         block: &mut Block,
         team: &mut Team,
-        shape: Shape,
-        plan: Plan,
-        tapes: Slice<'_, u64>,
+        plans: Slice<'_, Plan>,
         frequencies: Slice<'_, [f64; 2]>,
     ) {
-        (self.shape, self.most_splits) = (shape, plan.splits);
-        self.tape = [tapes[team.index()], tapes[team.index() + 1]];
-        let vectors = &mut self.vectors;
+        let (plan, vectors) = (&plans[team.index()], &mut self.vectors);
+        block.update(&mut vectors.plan, |_, _| *plan);
         let frequencies = frequencies[team.share(frequencies.len())].as_flattened();
         vectors.frequencies = block.alloc(frequencies.len(), |row| frequencies[row]);
         vectors.rotations = block.alloc(frequencies.len(), |_| [0.0; 2]);
-        [vectors.residual, vectors.input, vectors.gathered, vectors.sums, vectors.entries] =
-            [shape.hidden, plan.input, plan.gathered, plan.sums, plan.entries]
-                .map(|len| block.alloc(len as usize, |_| 0.0));
+        vectors.residual = block.alloc(plan.shape.hidden as usize, |_| 0.0);
+        vectors.input = block.alloc(plan.input as usize, |_| 0.0);
+        vectors.gathered = block.alloc(plan.gathered as usize, |_| 0.0);
+        vectors.sums = block.alloc(plan.sums as usize, |_| 0.0);
+        vectors.entries = block.alloc(plan.entries as usize, |_| 0.0);
         self.stages = block.alloc_stages(plan.piece_len as usize, plan.stages as usize);
     }
 
-    /// Reads a token. If it `chooses`, it gives the next in the low half of its result, inverted.
+    /// Reads a token. If it `chooses`, it gives the [key](sampling::key) of the next.
     #[child(team, max)]
     fn step(
         &mut self,
@@ -125,40 +124,23 @@ impl<C: HalfChunk> Decoder<C> {
         position: u32,
         chooses: u32,
     ) -> u64 {
-        let Self { weights, tape: [start, end], stages, shape, most_splits, vectors } = self;
-        let (weights, shape) = (weights.read(), *shape);
-        let pieces = weights.slice(*start as usize..*end as usize).pieces(stages.piece_len());
-        let splits = position.div_ceil(TRIP).max(1).min(*most_splits);
+        let Self { weights, stages, vectors } = self;
+        let Plan { shape, tape: [start, end], .. } = vectors.plan[0];
+        let weights = weights.read();
+        let pieces = weights.slice(start as usize..end as usize).pieces(stages.piece_len());
         let layers = cache.rows(request.positions as usize * shape.entry() / 4);
         stages.stream(block, pieces, |block, tape| {
             vectors.embed(block, &weights.rows(shape.hidden / CHUNK)[token], position);
-            let own_layers = team.share(shape.layers as usize);
-            for layer in rolled(0..shape.layers as usize) {
-                vectors.project(block, team, tape, shape);
-                if own_layers.contains(&layer) {
-                    let (entry, new) = (layer - own_layers.start, &vectors.gathered[shape.queries()..shape.qkv()]);
-                    block.for_each(new.len(), &mut vectors.entries, |i, entries| {
-                        entries[entry * new.len() + i].set(new[i])
-                    });
+            // One loop for all four matrices keeps the code short enough for the instruction cache.
+            unhoisted(4 * shape.layers as usize, |step| {
+                let (layer, matrix) = (step as u32 / 4, step as u32 % 4);
+                if matrix == OUTPUT {
+                    vectors.attend(block, team, layer, &layers[layer], position);
                 }
-                vectors.attend(
-                    block,
-                    team,
-                    tape,
-                    shape,
-                    Rows::new(&layers[layer], shape.entry() / 4),
-                    position,
-                    splits,
-                );
-                vectors.feed_forward(block, team, tape, shape);
-            }
-
-            let entries = Rows::new(vectors.entries.cast::<F32x4>(), shape.entry() / 4);
-            for (entry, layer) in rolled(own_layers.enumerate()) {
-                let cached = &Rows::new(&layers[layer], entries.width())[position];
-                block.for_each(cached.len(), (), |i, ()| cached[i].set(entries[entry][i]));
-            }
-            if chooses == 0 { 0 } else { vectors.choose(block, team, tape, shape, logits, request, position) }
+                vectors.apply(block, team, tape, matrix);
+            });
+            vectors.write_entries(block, layers, position);
+            if chooses == 0 { 0 } else { vectors.choose(block, tape, logits, request, position) }
         })
     }
 
@@ -178,7 +160,7 @@ impl<C: HalfChunk> Decoder<C> {
             let given = prompt[..].get(position as usize + 1).copied();
             let step = Self::child().step(cache, logits, request, token, position, given.is_none().into());
             let best = flow.run(step).await;
-            token = given.unwrap_or(!best as u32);
+            token = given.unwrap_or(sampling::token_of(best));
             tokens.send(token).await;
             if given.is_none() && stops.contains(&token) {
                 break;
@@ -200,128 +182,97 @@ impl Vectors {
         });
     }
 
-    /// Gathers the queries, keys and values. Rows that rotate together are neighbours, and go to the same worker.
+    /// Multiplies by one of a layer's matrices, and gathers what comes of that.
     #[inline(always)]
-    fn project<'a, C: HalfChunk>(
+    fn apply<'a, C: HalfChunk>(
         &mut self,
         block: &mut Block,
         team: &mut Team,
         tape: &mut Pipeline<'_, impl Iterator<Item = Slice<'a, C>>>,
-        shape: Shape,
+        matrix: u32,
     ) {
-        let scale = normalise(block, tape, &self.residual, shape.epsilon, &mut self.input);
-        let pairs = team.share(shape.qkv() / 2);
-        let input = &self.input.cast()[..(shape.hidden / CHUNK) as usize];
-        multiply(block, tape, 2 * pairs.len(), input, &mut self.partials, &mut self.sums);
-        team.all_gather_rows(block, &mut self.gathered, shape.qkv() / 2, 2, |i, _| {
-            let row = i - 2 * pairs.start;
-            let [cos, sin] = self.rotations[row];
-            scale * mul_add(self.sums[row], cos, self.sums[row ^ 1] * sin)
-        });
-    }
-
-    /// Adds attention's output to the residual stream.
-    #[inline(always)]
-    #[allow(clippy::too_many_arguments)]
-    fn attend<'a, C: HalfChunk>(
-        &mut self,
-        block: &mut Block,
-        team: &mut Team,
-        tape: &mut Pipeline<'_, impl Iterator<Item = Slice<'a, C>>>,
-        shape: Shape,
-        cache: Rows<'_, dwell_gpu::Cell<F32x4>>,
-        position: u32,
-        splits: u32,
-    ) {
-        let (parts, width) = ((shape.heads * splits) as usize, shape.head_width as usize + 4);
-        let own = team.share(parts);
-        let context = Context { shape, qkv: self.gathered.cast(), cache, position, splits };
-        for (row, part) in rolled(own.clone().enumerate()) {
-            context.attend(block, part as u32, &mut self.warp_parts, &mut self.sums, row);
+        let is_normed = matrix == QKV || matrix == INNER;
+        let epsilon = self.plan[0].shape.epsilon;
+        let scale = if is_normed { normalise(block, tape, &self.residual, epsilon, &mut self.input) } else { 1.0 };
+        let share = self.plan[0].shares[matrix as usize];
+        let input = if matrix == DOWN { self.gathered.cast() } else { self.input.cast() };
+        for tile in rolled(0..share.tiles) {
+            multiply(block, tape, share, input, &mut self.partials, (&mut self.sums, tile * share.height));
         }
-        team.all_gather_rows(block, &mut self.gathered, parts, width, |i, _| self.sums[i - own.start * width]);
-        attention::combine(block, shape, splits, self.gathered.cast(), &mut self.input);
 
-        let own = team.share(shape.hidden as usize);
-        let input = &self.input.cast()[..shape.queries() / CHUNK as usize];
-        multiply(block, tape, own.len(), input, &mut self.partials, &mut self.sums);
-        team.all_gather(block, &mut self.residual, |i, old| old[i] + self.sums[i - own.start]);
-    }
-
-    /// Adds the feed-forward network's output to the residual stream. The rows of its two first matrices alternate.
-    #[inline(always)]
-    fn feed_forward<'a, C: HalfChunk>(
-        &mut self,
-        block: &mut Block,
-        team: &mut Team,
-        tape: &mut Pipeline<'_, impl Iterator<Item = Slice<'a, C>>>,
-        shape: Shape,
-    ) {
-        let scale = normalise(block, tape, &self.residual, shape.epsilon, &mut self.input);
-        let own = team.share(shape.inner as usize);
-        let input = &self.input.cast()[..(shape.hidden / CHUNK) as usize];
-        multiply(block, tape, 2 * own.len(), input, &mut self.partials, &mut self.sums);
-        team.all_gather_rows(block, &mut self.gathered, shape.inner as usize, 1, |i, _| {
-            let [gate, up] = self.sums.cast::<[f32; 2]>()[i - own.start].map(|sum| sum * scale);
-            gate * sigmoid(gate) * up
+        if !is_normed {
+            return team.all_gather(block, &mut self.residual, |i, old| old[i] + self.sums[i as u32 - share.first]);
+        }
+        let width = if matrix == QKV { 2 } else { 1 };
+        team.all_gather_rows(block, &mut self.gathered, share.units as usize, width as usize, |i, _| {
+            let own = i as u32 - share.first * width;
+            if matrix == QKV {
+                let [cos, sin] = self.rotations[own];
+                scale * mul_add(self.sums[own], cos, self.sums[own ^ 1] * sin)
+            } else {
+                let [gate, up] = self.sums.cast::<[f32; 2]>()[own as usize].map(|sum| sum * scale);
+                gate * sigmoid(gate) * up
+            }
         });
-
-        let own = team.share(shape.hidden as usize);
-        let input = &self.gathered.cast()[..(shape.inner / CHUNK) as usize];
-        multiply(block, tape, own.len(), input, &mut self.partials, &mut self.sums);
-        team.all_gather(block, &mut self.residual, |i, old| old[i] + self.sums[i - own.start]);
     }
 
-    /// The best of this worker's tokens, as a key that is greater for a better one.
+    /// Turns the gathered queries, keys and values into the next input. `cache` is the layer's.
     #[inline(always)]
-    #[allow(clippy::too_many_arguments)]
+    fn attend(&mut self, block: &mut Block, team: &mut Team, layer: u32, cache: &[Cell<F32x4>], position: u32) {
+        let Plan { shape, splits, layers: [first, end], .. } = self.plan[0];
+        if (first..end).contains(&layer) {
+            let new = &self.gathered.cast::<F32x4>()[shape.queries() / 4..shape.qkv() / 4];
+            let start = (layer - first) as usize * new.len();
+            block.for_each(new.len(), &mut self.entries, |i, entries| entries.cast()[start + i].set(new[i]));
+        }
+
+        let splits = position.div_ceil(TRIP).max(1).min(splits);
+        let (parts, width) = ((shape.heads * splits) as usize, (shape.head_width + 4) as usize);
+        let own = team.share(parts);
+        let cache = Rows::new(cache, shape.entry() / 4);
+        let context = Context { shape, qkv: self.gathered.cast(), cache, position, splits };
+        unhoisted(own.len(), |row| {
+            context.attend(block, (own.start + row) as u32, &mut self.warp_parts, &mut self.sums, row as u32);
+        });
+        team.all_gather_rows(block, &mut self.gathered, parts, width, |i, _| self.sums[(i - own.start * width) as u32]);
+        attention::combine(block, shape, splits, self.gathered.cast(), &mut self.input);
+    }
+
+    /// Adds the entries of this worker's layers to the cache, which has a row for each layer.
+    #[inline(always)]
+    fn write_entries(&self, block: &mut Block, cache: Rows<'_, Cell<F32x4>>, position: u32) {
+        let Plan { shape, layers: [first, end], .. } = self.plan[0];
+        let entries = Rows::new(self.entries.cast::<F32x4>(), shape.entry() / 4);
+        for layer in rolled(first..end) {
+            let cached = &Rows::new(&cache[layer], entries.width())[position];
+            block.for_each(cached.len(), (), |i, ()| cached[i].set(entries[layer - first][i]));
+        }
+    }
+
+    /// The best [key](sampling::key) of this worker's tokens.
+    #[inline(always)]
     fn choose<'a, C: HalfChunk>(
         &mut self,
         block: &mut Block,
-        team: &Team,
         tape: &mut Pipeline<'_, impl Iterator<Item = Slice<'a, C>>>,
-        shape: Shape,
         logits: Cells<'_, f32>,
         request: Request,
         position: u32,
     ) -> u64 {
-        let scale = normalise(block, tape, &self.residual, shape.epsilon, &mut self.input);
-        let own = team.share(shape.vocabulary as usize);
-        let input = &self.input.cast()[..(shape.hidden / CHUNK) as usize];
-        let mut best = dwell_gpu::PerLane::splat(0);
-        for first in rolled(own.clone().step_by(TILE)) {
-            let rows = (own.end - first).min(TILE);
-            multiply(block, tape, rows, input, &mut self.partials, &mut self.sums);
-            block.for_each(rows, &mut best, |row, best| {
-                let (token, logit) = ((first + row) as u32, self.sums[row] * scale);
+        let scale = normalise(block, tape, &self.residual, self.plan[0].shape.epsilon, &mut self.input);
+        let share = self.plan[0].shares[LOGITS as usize];
+        let mut best = PerLane::splat(0);
+        for first in rolled(0..share.tiles).map(|tile| share.first + tile * share.height) {
+            multiply(block, tape, share, self.input.cast(), &mut self.partials, (&mut self.sums, 0));
+            block.for_each(share.end.saturating_sub(first).min(share.height) as usize, &mut best, |row, best| {
+                let (token, logit) = (first + row as u32, self.sums[row] * scale);
                 if !logits.is_empty() {
                     logits[token].set(logit);
                 }
-                *best =
-                    key(mul_add(request.temperature, gumbel(request.seed, position, token), logit), token).max(*best);
+                let score = mul_add(request.temperature, sampling::noise(request.seed, position, token), logit);
+                *best = sampling::key(score, token).max(*best);
             });
         }
         block.reduce_lanes(&best, 0, u64::max)
     }
-}
-
-/// Keys are ordered by their scores, and then the earlier token is the greater.
-fn key(score: f32, token: u32) -> u64 {
-    let ordered = if score.is_sign_negative() { !score.to_bits() } else { score.to_bits() | 1 << 31 };
-    u64::from(ordered) << 32 | u64::from(!token)
-}
-
-/// Noise of the Gumbel distribution. With it added to each logit, the greatest is a sample of their softmax.
-fn gumbel(seed: u64, position: u32, token: u32) -> f32 {
-    let mix = |bits: u64| {
-        [0xbf58_476d_1ce4_e5b9, 0x94d0_49bb_1331_11eb]
-            .iter()
-            .fold(bits, |bits, &odd| (bits ^ bits >> 30).wrapping_mul(odd))
-    };
-    let bits = mix(mix(seed) ^ mix(u64::from(position) << 32 | u64::from(token)).rotate_left(17));
-    let uniform = (((bits >> 32) as f32 + 0.5) / 4_294_967_296.0).min(0.999_999);
-    // The winners come from the smallest numbers, for which the series is more precise than the logarithm.
-    let exponential =
-        if uniform < 0.01 { uniform * (1.0 + uniform * (0.5 + uniform / 3.0)) } else { -ln(1.0 - uniform) };
-    -ln(exponential)
 }

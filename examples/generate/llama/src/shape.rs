@@ -44,16 +44,54 @@ impl Shape {
     }
 }
 
-/// How a worker uses its on-chip memory: the length of each of its arrays, and its stages.
+/// The matrices. Each layer has the first four, in this order.
+pub mod matrix {
+    /// Gives the queries, keys and values. Rows that rotate together are neighbours.
+    pub const QKV: u32 = 0;
+    /// Takes attention's result.
+    pub const OUTPUT: u32 = 1;
+    /// The feed-forward network's `gate` and `up`, whose rows alternate.
+    pub const INNER: u32 = 2;
+    pub const DOWN: u32 = 3;
+    pub const LOGITS: u32 = 4;
+}
+
+/// One worker's rows of one matrix. They lie in *tiles* of equal height, of which the last is filled up with zeros.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, align(16))]
+pub struct Share {
+    /// The chunks in a row.
+    pub(crate) columns: u32,
+    pub(crate) height: u32,
+    /// The lanes that each row of a tile has, which is a multiple of four.
+    pub(crate) ways: u32,
+    /// 2¹⁶ over the height, rounded up, which divides a lane's number by that.
+    pub(crate) reciprocal: u32,
+    pub(crate) tiles: u32,
+    /// The *units* that are shared out among all the workers, and this one's. A unit of `QKV` or `INNER` has two rows.
+    pub(crate) units: u32,
+    pub(crate) first: u32,
+    pub(crate) end: u32,
+}
+
+/// What one worker has, and how it uses its on-chip memory.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Plan {
+    pub(crate) shares: [Share; 5],
+    pub(crate) shape: Shape,
+    /// Where its tape starts and ends among the weights.
+    pub(crate) tape: [u64; 2],
+    /// The first of the layers whose new keys and values it adds to the cache, and the end of those.
+    pub(crate) layers: [u32; 2],
+    /// The lengths of its arrays.
     pub(crate) input: u32,
     pub(crate) gathered: u32,
     pub(crate) sums: u32,
     pub(crate) entries: u32,
-    /// The most workers that share one head's attention.
-    pub(crate) splits: u32,
     pub(crate) piece_len: u32,
     pub(crate) stages: u32,
+    /// The most workers that share one head's attention.
+    pub(crate) splits: u32,
+    pub(crate) _padding: [u32; 3],
 }

@@ -4,8 +4,8 @@ use anyhow::{Context, Result, ensure};
 use dwell::{Cells, Client, Device, Options, Stream};
 use dwell_gpu::{Bf16x8, F16x8, HalfChunk, Instance};
 
-use super::{Checkpoint, Config, Format, tapes};
-use crate::{Decoder, Plan, Request};
+use super::{Checkpoint, Config, Format, plan, tapes};
+use crate::{Decoder, Request};
 
 /// How a prompt is answered.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,11 +39,9 @@ where
     let room = device.spare_on_chip::<Decoder<C>>();
     let decoder = device.start_with::<Decoder<C>>(options.spare_on_chip(room))?;
     let Checkpoint { config, .. } = checkpoint;
-    let workers = decoder.stats().workers;
-    let plan = Plan::new(config.shape, workers, room)?;
-    let (weights, starts) = tapes::upload(device, checkpoint, workers).context("cannot upload the weights")?;
-    decoder.load(weights)?;
-    decoder.prepare(config.shape, plan, &device.upload(&starts)?, &device.upload(&tapes::frequencies(config))?)?;
+    let plans = plan::plans(config.shape, decoder.stats().workers, room)?;
+    decoder.load(tapes::upload(device, checkpoint, &plans).context("cannot upload the weights")?)?;
+    decoder.prepare(&device.upload(&plans)?, &device.upload(&tapes::frequencies(config))?)?;
     Ok(decoder)
 }
 

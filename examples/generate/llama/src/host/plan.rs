@@ -1,9 +1,11 @@
-//! Shares a worker's on-chip memory out among its vectors and its stages.
+//! Shares the rows out among the workers, and each worker's on-chip memory among its vectors and its stages.
 
 use anyhow::{Result, ensure};
+use dwell_gpu::Team;
 
+use crate::shape::{CHUNK, Share};
 use crate::tape::TILE;
-use crate::{Plan, Shape};
+use crate::{LANES, Plan, Shape};
 
 /// A larger piece takes fewer barriers for its bytes, and a smaller one leaves less room idle while it is read.
 const PIECE_BYTES: usize = 16 << 10;
@@ -14,37 +16,101 @@ const FEWEST_STAGES: usize = 4;
 const SMALLEST_PIECE: usize = 1 << 10;
 /// More workers on one head would cost more in the gather than they save.
 const MOST_SPLITS: usize = 16;
+/// More lanes on one row would cost more in its sum than they save.
+const MOST_WAYS: usize = 64;
+/// To sum a tile's rows takes about as long as to multiply so many chunks.
+const TILE_COST: usize = 5;
 
-impl Plan {
-    /// The plan for so many workers, each with `room` bytes on chip.
-    pub(super) fn new(shape: Shape, workers: usize, room: usize) -> Result<Self> {
-        let [layers, hidden, inner, heads] =
-            [shape.layers, shape.hidden, shape.inner, shape.heads].map(|size| size as usize);
-        let share = |len: usize| len.div_ceil(workers);
-        let splits = (workers / heads).clamp(1, MOST_SPLITS);
-        let part = shape.head_width as usize + 4;
-        let own_qkv = 2 * share(shape.qkv() / 2);
-
-        let input = hidden.max(shape.queries());
-        let gathered = shape.qkv().max(heads * splits * part).max(inner);
-        let sums = own_qkv.max(share(heads * splits) * part).max(share(hidden)).max(2 * share(inner)).max(TILE);
-        let entries = share(layers) * shape.entry();
-        // Each of its own rows has a frequency and a rotation, of 8 bytes each.
-        let floats = [hidden, input, gathered, sums, entries, 4 * own_qkv];
-        let vectors: usize = floats.iter().map(|len| (4 * len).next_multiple_of(16)).sum();
-
-        let needed = vectors + FEWEST_STAGES * (SMALLEST_PIECE + STAGE_EXTRA);
-        ensure!(
-            needed <= room,
-            "this model needs {needed} bytes on chip in each of {workers} workers, and the device has room for {room}"
-        );
-        let piece = PIECE_BYTES.min((room - vectors) / FEWEST_STAGES - STAGE_EXTRA) / 128 * 128;
-        let piece = std::env::var("PIECE").map_or(piece, |v| v.parse().unwrap());
-        let stages = (room - vectors) / (piece + STAGE_EXTRA);
-        let stages = std::env::var("STAGES").map_or(stages, |v| stages.min(v.parse().unwrap()));
-        let splits = std::env::var("SPLITS").map_or(splits, |v| splits.min(v.parse().unwrap()));
-        let [input, gathered, sums, entries, splits, piece_len, stages] =
-            [input, gathered, sums, entries, splits, piece / 16, stages].map(|size| size as u32);
-        Ok(Self { input, gathered, sums, entries, splits, piece_len, stages })
+impl Share {
+    /// A share of a matrix that has so many `units`, each of `rows` rows of `width` numbers.
+    fn new((units, rows, width): (usize, usize, usize), worker: usize, workers: usize) -> Self {
+        let own = Team::share_of(units, worker, workers);
+        let (rows, columns) = (own.len() * rows, width / CHUNK as usize);
+        let most_ways = std::env::var("WAYS").map_or(MOST_WAYS, |v| v.parse().unwrap());
+        let height = |tiles: usize| rows.div_ceil(tiles.max(1)).max(1);
+        let ways = |tiles| (LANES / height(tiles)).min(most_ways) / 4 * 4;
+        // A few more tiles than it needs can leave fewer lanes idle.
+        let cost = |&tiles: &usize| tiles * (columns.div_ceil(ways(tiles)) + TILE_COST);
+        let tiles = (rows.div_ceil(TILE)..).take(4).min_by_key(cost).expect("there are four");
+        let (height, ways) = (height(tiles), ways(tiles));
+        Self {
+            columns: columns as u32,
+            height: height as u32,
+            ways: ways as u32,
+            reciprocal: (1u32 << 16).div_ceil(height as u32),
+            tiles: tiles as u32,
+            units: units as u32,
+            first: own.start as u32,
+            end: own.end as u32,
+        }
     }
+
+    /// Its rows, with those of zeros.
+    pub(super) fn rows(self) -> usize {
+        (self.tiles * self.height) as usize
+    }
+}
+
+/// The plan of each of so many workers, which have `room` bytes on chip. Their tapes follow the embeddings.
+pub fn plans(shape: Shape, workers: usize, room: usize) -> Result<Vec<Plan>> {
+    let [layers, hidden, inner, heads, vocabulary] =
+        [shape.layers, shape.hidden, shape.inner, shape.heads, shape.vocabulary].map(|size| size as usize);
+    let matrices = [
+        (shape.qkv() / 2, 2, hidden),
+        (hidden, 1, shape.queries()),
+        (inner, 2, hidden),
+        (hidden, 1, inner),
+        (vocabulary, 1, hidden),
+    ];
+    let shares = Vec::from_iter((0..workers).map(|worker| matrices.map(|matrix| Share::new(matrix, worker, workers))));
+    let splits = (workers / heads).clamp(1, MOST_SPLITS);
+    let part = shape.head_width as usize + 4;
+
+    let input = hidden.max(shape.queries());
+    let gathered = shape.qkv().max(heads * splits * part).max(inner);
+    let rows = shares.iter().flat_map(|[of_layer @ .., _]| of_layer).map(|share| share.rows());
+    let sums = rows.fold(TILE, usize::max).max((heads * splits).div_ceil(workers) * part);
+    let entries = layers.div_ceil(workers) * shape.entry();
+    // Each of a worker's rows of `QKV` has a frequency and a rotation, of 8 bytes each.
+    let floats = [hidden, input, gathered, sums, entries, 4 * shape.qkv().div_ceil(2 * workers) * 2];
+    let vectors: usize = floats.iter().map(|len| (4 * len).next_multiple_of(16)).sum();
+    let needed = vectors + FEWEST_STAGES * (SMALLEST_PIECE + STAGE_EXTRA);
+    ensure!(
+        needed <= room,
+        "this model needs {needed} bytes on chip in each of {workers} workers, and the device has room for {room}"
+    );
+    let piece = PIECE_BYTES.min((room - vectors) / FEWEST_STAGES - STAGE_EXTRA) / 128 * 128;
+    let piece = std::env::var("PIECE").map_or(piece, |v| v.parse().unwrap());
+    let stages = (room - vectors) / (piece + STAGE_EXTRA);
+    let stages = std::env::var("STAGES").map_or(stages, |v| stages.min(v.parse().unwrap()));
+    let splits = std::env::var("SPLITS").map_or(splits, |v| splits.min(v.parse().unwrap()));
+
+    let [input, gathered, sums, entries, splits, piece_len, stages] =
+        [input, gathered, sums, entries, splits, piece / 16, stages].map(|size| size as u32);
+    let gains = hidden / CHUNK as usize;
+    let mut end = vocabulary * gains;
+    let plan = |(worker, shares): (usize, [Share; 5])| {
+        let [of_layer @ .., logits] = shares.map(|share| share.rows() * share.columns as usize);
+        // A copy is quickest from the start of a cache line.
+        let start = end.next_multiple_of(8);
+        end = start + layers * (2 * gains + of_layer.iter().sum::<usize>()) + gains + logits;
+        let tape = [start as u64, end as u64];
+        let layers = Team::share_of(layers, worker, workers);
+        let layers = [layers.start as u32, layers.end as u32];
+        Plan {
+            shares,
+            shape,
+            tape,
+            layers,
+            input,
+            gathered,
+            sums,
+            entries,
+            piece_len,
+            stages,
+            splits,
+            _padding: [0; 3],
+        }
+    };
+    Ok(shares.into_iter().enumerate().map(plan).collect())
 }

@@ -4,11 +4,12 @@ use std::f64::consts::TAU;
 
 use anyhow::Result;
 use dwell::{Buffer, Device};
-use dwell_gpu::{HalfChunk, Team};
+use dwell_gpu::HalfChunk;
 
 use super::{Checkpoint, Config};
+use crate::Plan;
 use crate::shape::CHUNK;
-use crate::tape::TILE;
+use crate::shape::matrix::{DOWN, INNER, LOGITS, OUTPUT, QKV};
 
 type Chunk = [u8; 16];
 type Row<'a> = &'a [Chunk];
@@ -17,18 +18,24 @@ type Row<'a> = &'a [Chunk];
 enum Item<'a> {
     /// A norm's gains, which every tape has.
     Gains(Row<'a>),
-    /// A matrix, whose rows are shared out in groups of so many.
-    Matrix(Vec<Row<'a>>, usize),
+    /// Which matrix it is, and its rows.
+    Matrix(u32, Vec<Row<'a>>),
 }
 
 impl Item<'_> {
-    /// The rows that one of so many workers has.
-    fn rows(&self, worker: usize, workers: usize) -> &[Row<'_>] {
+    /// Adds a worker's part to its tape.
+    fn append(&self, plan: &Plan, tape: &mut Vec<Chunk>) {
         match self {
-            Self::Gains(gains) => std::slice::from_ref(gains),
-            Self::Matrix(rows, group) => {
-                let own = Team::share_of(rows.len() / group, worker, workers);
-                &rows[own.start * group..own.end * group]
+            Self::Gains(gains) => tape.extend(*gains),
+            Self::Matrix(matrix, rows) => {
+                let share = plan.shares[*matrix as usize];
+                let (unit, height) = (rows.len() / share.units as usize, share.height as usize);
+                let zeros = vec![[0; 16]; share.columns as usize];
+                let mut rows = rows[share.first as usize * unit..share.end as usize * unit].to_vec();
+                rows.resize(share.rows(), &zeros);
+                for tile in rows.chunks(height) {
+                    (0..zeros.len()).for_each(|column| tape.extend(tile.iter().map(|row| row[column])));
+                }
             }
         }
     }
@@ -56,42 +63,31 @@ fn items(checkpoint: &Checkpoint) -> Vec<Item<'_>> {
         let qkv = [paired("self_attn.q_proj"), paired("self_attn.k_proj"), rows("self_attn.v_proj", shape.hidden)];
         items.extend([
             gains("input_layernorm"),
-            Item::Matrix(qkv.concat(), 2),
-            Item::Matrix(rows("self_attn.o_proj", shape.queries() as u32), 1),
+            Item::Matrix(QKV, qkv.concat()),
+            Item::Matrix(OUTPUT, rows("self_attn.o_proj", shape.queries() as u32)),
             gains("post_attention_layernorm"),
-            Item::Matrix(alternate(&rows("mlp.gate_proj", shape.hidden), &rows("mlp.up_proj", shape.hidden)), 2),
-            Item::Matrix(rows("mlp.down_proj", shape.inner), 1),
+            Item::Matrix(INNER, alternate(&rows("mlp.gate_proj", shape.hidden), &rows("mlp.up_proj", shape.hidden))),
+            Item::Matrix(DOWN, rows("mlp.down_proj", shape.inner)),
         ]);
     }
     let head = if checkpoint.config.is_tied { "model.embed_tokens" } else { "lm_head" };
-    items.extend([Item::Gains(chunks("model.norm")), Item::Matrix(rows(head, shape.hidden), 1)]);
+    items.extend([Item::Gains(chunks("model.norm")), Item::Matrix(LOGITS, rows(head, shape.hidden))]);
     items
 }
 
-/// Uploads the embeddings, and then a tape for each worker. Gives that buffer, and where each tape starts and the last ends.
-pub fn upload<C: HalfChunk>(device: &Device, checkpoint: &Checkpoint, workers: usize) -> Result<(Buffer<C>, Vec<u64>)> {
+/// Uploads the embeddings, and then each worker's tape.
+pub fn upload<C: HalfChunk>(device: &Device, checkpoint: &Checkpoint, plans: &[Plan]) -> Result<Buffer<C>> {
+    let mut buffer = device.zeroed(plans.last().map_or(0, |plan| plan.tape[1] as usize))?;
+    let aligned = |chunks: &[Chunk]| Vec::from_iter(chunks.iter().map(|&chunk| bytemuck::cast(chunk)));
+    buffer.write_at(0, &aligned(checkpoint.tensor("model.embed_tokens.weight").as_chunks().0))?;
     let items = items(checkpoint);
-    let embeddings: &[Chunk] = checkpoint.tensor("model.embed_tokens.weight").as_chunks().0;
-    let mut starts = vec![embeddings.len()];
-    for worker in 0..workers {
-        let len: usize = items.iter().flat_map(|item| item.rows(worker, workers)).map(|row| row.len()).sum();
-        // A copy is quickest from the start of a cache line.
-        starts.push((starts[worker] + len).next_multiple_of(8));
-    }
-
-    let mut buffer = device.zeroed(starts[workers])?;
-    let mut tape = Vec::from_iter(embeddings.iter().map(|&chunk| bytemuck::cast(chunk)));
-    buffer.write_at(0, &tape)?;
-    for (worker, &start) in starts[..workers].iter().enumerate() {
+    let mut tape = Vec::new();
+    for plan in plans {
         tape.clear();
-        for tile in items.iter().flat_map(|item| item.rows(worker, workers).chunks(TILE)) {
-            for column in 0..tile[0].len() {
-                tape.extend(tile.iter().map(|row| bytemuck::cast::<Chunk, C>(row[column])));
-            }
-        }
-        buffer.write_at(start, &tape)?;
+        items.iter().for_each(|item| item.append(plan, &mut tape));
+        buffer.write_at(plan.tape[0] as usize, &aligned(&tape))?;
     }
-    Ok((buffer, starts.into_iter().map(|start| start as u64).collect()))
+    Ok(buffer)
 }
 
 /// For each pair of rows of the queries, keys and values, the turns by which a position rotates each. Values do not rotate.
