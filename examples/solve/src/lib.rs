@@ -11,6 +11,6 @@ mod service;
 #[cfg(not(target_os = "cuda"))]
 mod strips;
 
-pub use service::{Pair, Progress, Solver, Strip};
+pub use service::{Entry, Pair, Progress, Solver, Strip};
 #[cfg(not(target_os = "cuda"))]
 pub use {matrix::Matrix, problem::Problem, problem::Solution};

@@ -7,7 +7,7 @@ use dwell::{Buffer, Client, Device};
 
 use crate::matrix::UNSUITABLE;
 use crate::service::vector;
-use crate::{Matrix, Pair, Solver, Strip, strips};
+use crate::{Entry, Matrix, Pair, Solver, Strip, strips};
 
 /// The relative residual at which a solve stops.
 const TOLERANCE: f64 = 1e-8;
@@ -17,8 +17,7 @@ pub struct Problem<'a> {
     device: Device,
     matrix: &'a Matrix,
     strips: Buffer<Strip>,
-    columns: Buffer<u32>,
-    values: Buffer<f64>,
+    entries: Buffer<Entry>,
 }
 
 /// What a solve found.
@@ -39,9 +38,9 @@ fn norm(values: impl Iterator<Item = f64>) -> f64 {
 impl<'a> Problem<'a> {
     /// Uploads the matrix.
     pub fn new(device: &Device, matrix: &'a Matrix) -> Result<Self> {
-        let strips = device.upload(&strips::of(matrix))?;
-        let columns = device.upload(&matrix.columns)?;
-        Ok(Self { device: device.clone(), matrix, strips, columns, values: device.upload(&matrix.values)? })
+        let entries = strips::entries(matrix);
+        let strips = device.upload(&strips::of(matrix, &entries))?;
+        Ok(Self { device: device.clone(), matrix, strips, entries: device.upload(&entries)? })
     }
 
     /// Fails unless the matrix is positive definite. One right-hand side can miss the directions in
@@ -72,7 +71,7 @@ impl<'a> Problem<'a> {
         let goal = (TOLERANCE * length).powi(2);
         let start = Instant::now();
         let limit = (10 * n + 100).try_into().unwrap_or(u32::MAX);
-        let progress = solver.solve(&self.strips, &self.columns, &self.values, &all, goal, limit)?;
+        let progress = solver.solve(&self.strips, &self.entries, &all, goal, limit)?;
         let took = start.elapsed();
         let iterations = progress.iterations.into();
         if progress.has_converged == 0 {

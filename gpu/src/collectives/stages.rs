@@ -20,7 +20,7 @@ use super::block::Block;
 use super::index::slice_of;
 use super::loops::rolled;
 use super::state::{self, State, Store};
-use crate::context::on_chip;
+use crate::context::on_chip::{self, Volatile};
 use crate::hardware;
 use crate::primitives::Chunk;
 
@@ -201,7 +201,7 @@ impl<T: Pod, const LEN: usize, const N: usize> Stages<T, LEN, N> {
         if is_copier(block) {
             for stage in rolled(0..count) {
                 let record = room.record(stage);
-                record.await_bulk_copy();
+                record.await_bulk_copy(record.parity.get());
                 // SAFETY: the other lanes have finished waiting.
                 unsafe { hardware::close_bulk_barrier(record.barrier.get()) };
             }
@@ -212,12 +212,11 @@ impl<T: Pod, const LEN: usize, const N: usize> Stages<T, LEN, N> {
 }
 
 impl StageRecord {
-    /// Waits for the stage's latest bulk copy. A barrier that has had none counts as being past a phase of parity 1.
+    /// Waits for the stage's latest bulk copy, which has this parity. A barrier that has had none counts as being past a phase of parity 1.
     #[inline(always)]
-    fn await_bulk_copy(&self) {
-        let parity = self.parity.get().into();
+    fn await_bulk_copy(&self, parity: u16) {
         // SAFETY: the barrier is open for as long as the pipeline lasts.
-        while !unsafe { hardware::has_bulk_landed(self.barrier.get(), parity) } {}
+        while !unsafe { hardware::has_bulk_landed(self.barrier.get(), parity.into()) } {}
     }
 }
 
@@ -281,23 +280,24 @@ impl<'a, T: Pod, I: Iterator<Item = Slice<'a, T>>> Pipeline<'_, I> {
     ///
     /// # Panics
     ///
-    /// If the pieces end before that many, or a later piece is longer than a stage.
+    /// If `count` is above `u32::MAX`, if the pieces end before that many, or if a later piece is longer than a stage.
     #[inline(always)]
     #[track_caller]
     pub fn take(&mut self, block: &mut Block, count: usize, mut work: impl FnMut(&mut Block, usize, &[T])) {
-        let mut done = 0;
+        assert!(count <= u32::MAX as usize, "a pipeline lends `u32::MAX` elements at most in one `take`");
+        let (count, mut done) = (count as u32, 0);
         while done < count {
             hardware::keep_rolled();
             if self.unread.is_empty() {
                 let Some(bytes) = self.advance(block) else { panic!("the pipeline has no more pieces to take from") };
                 self.unread = bytes;
             }
+            let Range { start, end } = self.unread;
+            let len = ((end - start) / size_of::<T>() as u32).min(count - done);
+            self.unread.start += len * size_of::<T>() as u32;
             // SAFETY: the elements have landed, and `work` cannot keep them until their stage is filled again.
-            let unread = unsafe { elements::<T>(self.unread.clone()) };
-            let part = &unread[..unread.len().min(count - done)];
-            self.unread.start += size_of_val(part) as u32;
-            work(block, done, part);
-            done += part.len();
+            work(block, done as usize, unsafe { elements(start..self.unread.start) });
+            done += len;
         }
     }
 
@@ -315,14 +315,17 @@ impl<'a, T: Pod, I: Iterator<Item = Slice<'a, T>>> Pipeline<'_, I> {
                 6.. => hardware::await_older_fetches::<4>(),
             }
         }
-        block.sync();
-        self.fill(block, self.newest);
-        self.newest = if self.newest == self.room.count - 1 { 0 } else { self.newest + 1 };
+        block.barrier();
+        let spent = self.newest;
+        self.newest = if spent == self.room.count - 1 { 0 } else { spent + 1 };
+        // These reads overlap the look for a fault.
         let record = self.room.record(self.newest);
-        let len = record.len.get();
+        let (len, parity) = (record.len.get_volatile(), record.parity.get_volatile());
         let skew = u32::from(record.skew.get()) & (CHUNK - align_of::<T>()) as u32;
         let start = self.room.stage::<T>(self.newest) + skew;
-        record.await_bulk_copy();
+        block.leave_if_faulted();
+        self.fill(block, spent);
+        record.await_bulk_copy(parity);
         (len != NO_PIECE).then(|| start..start + len.min(self.room.len) * size_of::<T>() as u32)
     }
 

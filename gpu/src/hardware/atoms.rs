@@ -47,6 +47,13 @@ impl OnDevice {
         // SAFETY: `new` requires that both words of such a pair are valid.
         unsafe { super::device_load_pair(self.0) }
     }
+
+    /// The same if they are `wanted`, and otherwise `instead` twice. It has no branch, so that a run of such loads overlaps.
+    #[inline(always)]
+    pub fn read_pair_if(self, wanted: bool, instead: u64) -> [u64; 2] {
+        // SAFETY: `new` requires that both words of such a pair are valid.
+        unsafe { super::device_load_pair_if(wanted, self.0, instead) }
+    }
 }
 
 impl OnHost {

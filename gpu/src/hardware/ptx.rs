@@ -188,6 +188,21 @@ pub unsafe fn device_load_pair(from: *const u64) -> [u64; 2] {
     [first, second]
 }
 
+/// The same if they are `wanted`, and otherwise `instead` twice. It has no branch, so that a run of such loads overlaps.
+#[inline(always)]
+pub unsafe fn device_load_pair_if(wanted: bool, from: *const u64, instead: u64) -> [u64; 2] {
+    let [mut first, mut second] = [instead; 2];
+    // SAFETY: the instruction reads only the 16 bytes at `from`, which are valid and aligned.
+    unsafe {
+        asm!(
+            "{{ .reg .pred wanted; setp.ne.u32 wanted, {3}, 0; @wanted ld.relaxed.gpu.global.v2.u64 {{{0}, {1}}}, [{2}]; }}",
+            "// writes no buffer",
+            inout(reg64) first, inout(reg64) second, in(reg64) from, in(reg32) u32::from(wanted), options(nostack),
+        );
+    }
+    [first, second]
+}
+
 /// Writes two words of device memory, each relaxed. `to` must be valid, and aligned to both.
 #[inline(always)]
 pub unsafe fn device_store_pair(to: *mut u64, [first, second]: [u64; 2]) {

@@ -137,6 +137,11 @@ pub unsafe fn device_load_pair(from: *const u64) -> [u64; 2] {
     unsafe { from.cast::<[u64; 2]>().read() }
 }
 
+pub unsafe fn device_load_pair_if(wanted: bool, from: *const u64, instead: u64) -> [u64; 2] {
+    // SAFETY: the address is a valid, aligned pair of words of device memory.
+    if wanted { unsafe { device_load_pair(from) } } else { [instead; 2] }
+}
+
 pub unsafe fn device_store_pair(to: *mut u64, words: [u64; 2]) {
     // SAFETY: the address is a valid, aligned pair of words of device memory, and only one lane runs at a time.
     unsafe { to.cast::<[u64; 2]>().write(words) }

@@ -10,7 +10,7 @@ use dwell_shared::team::EXCHANGE_WORDS;
 
 use super::handle::{Step, Team};
 use crate::collectives::array::{OnChip, sealed::Open};
-use crate::collectives::{block::Block, loops::unrolled, number::Number, warp};
+use crate::collectives::{block::Block, loops::rolled, loops::unrolled, number::Number, per_lane::PerLane, warp};
 use crate::context::{ControlBlockRef, WARP_SLOT};
 use crate::hardware;
 use crate::primitives::{BufferUse, Fold, WARP};
@@ -19,7 +19,7 @@ use crate::primitives::{BufferUse, Fold, WARP};
 const COPIES: u32 = 4;
 /// The most words in such an exchange.
 const SHORT: u32 = 4096;
-/// The pairs of words that each lane of a gather loads at once.
+/// The pairs of words that a lane loads at once.
 const DEPTH: usize = 4;
 
 const fn words<T>() -> usize {
@@ -58,7 +58,7 @@ impl Exchange {
     }
 
     /// It must come before this lane's first `post`, where it releases what the barrier in `begin` has ordered before it.
-    /// After a lane's last `read_pair` it acquires that.
+    /// After a lane's last `await_pairs` it acquires that.
     #[inline(always)]
     fn fence(self) {
         if self.is_fenced {
@@ -72,9 +72,12 @@ impl Exchange {
         for i in 0..words::<T>() {
             let word = TaggedWord::new(self.step.tag, tagged::payload_of(&value, i));
             let at = first + i as u32 * stride;
-            self.shared.exchange(self.step.number, at).post(word.0);
             if self.is_short {
-                (1..COPIES).for_each(|copy| self.shared.exchange(self.step.number, copy * SHORT + at).post(word.0));
+                // The remainder changes nothing, but lets the copies share one address in a register.
+                (0..COPIES)
+                    .for_each(|copy| self.shared.exchange(self.step.number, copy * SHORT + at % SHORT).post(word.0));
+            } else {
+                self.shared.exchange(self.step.number, at).post(word.0);
             }
         }
     }
@@ -95,10 +98,27 @@ impl Exchange {
         (value, has_come)
     }
 
-    /// Reads an even word and the next, relaxed.
+    /// Waits for [`DEPTH`] pairs of words, from the even word `first` on and `stride` apart, and gives their payloads. It leaves
+    /// out the words from `count` on, and acquires nothing.
     #[inline(always)]
-    fn read_pair(self, even: u32) -> [TaggedWord; 2] {
-        self.shared.exchange(self.step.number, self.own_copy + even).read_pair().map(TaggedWord)
+    #[track_caller]
+    fn await_pairs(self, team: &Team, first: u32, stride: u32, count: u32) -> [[u32; 2]; DEPTH] {
+        let Step { number, tag } = self.step;
+        let even = |pair: usize| first + pair as u32 * stride;
+        let blank = TaggedWord::new(tag, 0);
+        let mut pairs = [[blank; 2]; DEPTH];
+        team.wait(tag, || {
+            pairs = unrolled(|i| {
+                let word = self.shared.exchange(number, self.own_copy + even(i));
+                word.read_pair_if(even(i) < count, blank.0).map(TaggedWord)
+            });
+            let wrong_bits = |i: usize| {
+                let [first, second] = pairs[i].map(|word| word.tag() ^ tag);
+                first | if even(i) + 1 == count { 0 } else { second }
+            };
+            (0..DEPTH).fold(0, |bits, i| bits | wrong_bits(i)) == 0
+        });
+        pairs.map(|pair| pair.map(TaggedWord::payload))
     }
 }
 
@@ -139,6 +159,26 @@ impl Team {
         combine: impl Fn(T, T) -> T + Sync,
     ) -> T {
         self.combine(block, value, identity, &combine, |own| warp::reduce(own, &combine))
+    }
+
+    /// As [`reduce`](Self::reduce), for a value from each lane of each member. It is quicker than a reduction over the block and
+    /// then one over the team.
+    #[inline(always)]
+    #[track_caller]
+    pub fn reduce_lanes<T: Pod>(
+        &mut self,
+        block: &mut Block,
+        values: &PerLane<T>,
+        identity: T,
+        combine: impl Fn(T, T) -> T + Sync,
+    ) -> T {
+        let _inside = hardware::collective();
+        let mut own = block.gather(block.width(), warp::reduce(values.0, &combine), identity);
+        // Only the first lane's is sent.
+        if block.lane() < WARP as u32 {
+            own = warp::reduce_groups(block.width(), own, &combine);
+        }
+        self.reduce(block, own, identity, combine)
     }
 
     /// The sum of each member's `value`. Integers wrap.
@@ -270,29 +310,23 @@ impl Team {
             place += lanes;
         }
         array.touch(&mut block.changed);
-        block.sync();
+        // If a lane has panicked, the others leave at the end, or while they wait for its words.
+        block.barrier();
 
         // SAFETY: there is a barrier on each side, and each word has one lane.
         let (elements, _) = unsafe { array.cells() }.parts;
-        let blank = TaggedWord::new(exchange.step.tag, 0);
         let mut first = 2 * lane;
         while first < count {
             hardware::keep_rolled();
-            let even = |pair: usize| first + 2 * pair as u32 * lanes;
-            let mut pairs = [[blank; 2]; DEPTH];
-            self.wait(exchange.step.tag, || {
-                pairs = unrolled(|i| if i == 0 || even(i) < count { exchange.read_pair(even(i)) } else { [blank; 2] });
-                let has_come = |i: usize, which: usize| pairs[i][which].tag() == exchange.step.tag;
-                (0..DEPTH).fold(true, |all, i| all & has_come(i, 0) & (has_come(i, 1) | (even(i) + 1 == count)))
-            });
+            let pairs = exchange.await_pairs(self, first, 2 * lanes, count);
             unrolled::<{ 2 * DEPTH }, _>(|i| {
-                let at = even(i / 2) + i as u32 % 2;
+                let at = first + i as u32 / 2 * 2 * lanes + i as u32 % 2;
                 if at < filled {
                     // SAFETY: the word is one of the array's, which starts at a multiple of 16 bytes.
-                    unsafe { write_word(elements, at as usize, pairs[i / 2][i % 2].payload()) };
+                    unsafe { write_word(elements, at as usize, pairs[i / 2][i % 2]) };
                 }
             });
-            first = even(DEPTH);
+            first += 2 * DEPTH as u32 * lanes;
         }
         if 2 * lane < count {
             exchange.fence();
@@ -307,7 +341,7 @@ impl Team {
         self.combine(block, value, T::identity(fold), |a, b| T::combine(fold, a, b), |own| warp::fold(fold, own))
     }
 
-    /// Each lane takes a member's value, each warp combines its lanes' `over_warp`, and every lane combines the warps'.
+    /// Each lane takes some members' values, each warp combines its lanes' `over_warp`, and every lane combines the warps'.
     #[inline(always)]
     #[track_caller]
     fn combine<T: Pod>(
@@ -328,22 +362,16 @@ impl Team {
             exchange.post(self.index, MAX_SHARES as u32, value);
         }
         let totals = block.scratch::<T>();
-        // A short value is combined soonest with no loop. For a long one, the work of warps that have no members counts for more.
-        let is_short = size_of::<T>() <= size_of::<u64>();
-        let warps = lanes.min(if is_short { MAX_SHARES as u32 } else { self.size }).div_ceil(WARP as u32);
+        // The last of several warps to poll is later than one alone. But one alone would take long over many words, and
+        // would need a second fence.
+        let is_alone = words::<T>() == 1 && !exchange.is_fenced;
+        let warps = if is_alone { 1 } else { lanes.min(self.size).div_ceil(WARP as u32) };
         if lane / (WARP as u32) < warps {
-            let mut own = identity;
-            let mut member = lane;
-            while member < self.size {
-                hardware::keep_rolled();
-                let mut seen = (identity, false);
-                self.wait(exchange.step.tag, || {
-                    seen = exchange.poll(member, MAX_SHARES as u32);
-                    seen.1
-                });
-                own = if member == lane { seen.0 } else { combine(own, seen.0) };
-                member += lanes;
-            }
+            let own = if is_alone {
+                self.combine_pairs(exchange, lane, identity, &combine)
+            } else {
+                self.combine_members(exchange, (lane, lanes), identity, &combine)
+            };
             let total = over_warp(own);
             if lane.is_multiple_of(WARP as u32) {
                 // SAFETY: each warp has a slot in the scratch space, and the barrier below comes before the reads.
@@ -354,11 +382,52 @@ impl Team {
         hardware::passed_step(exchange.step.number, self.size);
         // SAFETY: each of the first `warps` has written its slot.
         let total_of = |warp: u32| unsafe { totals.add(warp as usize).read() };
-        (1..warps).fold(total_of(0), |total, warp| {
-            if !is_short {
-                hardware::keep_rolled();
-            }
-            combine(total, total_of(warp))
-        })
+        rolled(1..warps).fold(total_of(0), |total, warp| combine(total, total_of(warp)))
+    }
+
+    /// Combines the values of one word that a lane of the first warp takes: a pair of members, and every 32nd pair after.
+    #[inline(always)]
+    #[track_caller]
+    fn combine_pairs<T: Pod>(&self, exchange: Exchange, lane: u32, identity: T, combine: impl Fn(T, T) -> T) -> T {
+        const STRIDE: u32 = 2 * WARP as u32;
+        let mut own = identity;
+        let mut first = 2 * lane;
+        while first < self.size {
+            hardware::keep_rolled();
+            let pairs = exchange.await_pairs(self, first, STRIDE, self.size);
+            let value = |i: usize, which: usize| {
+                let is_member = first + i as u32 * STRIDE + (which as u32) < self.size;
+                if is_member { tagged::map_payloads(identity, |_| pairs[i][which]) } else { identity }
+            };
+            let [a, b, c, d]: [T; DEPTH] = unrolled(|i| combine(value(i, 0), value(i, 1)));
+            own = combine(own, combine(combine(a, b), combine(c, d)));
+            first += DEPTH as u32 * STRIDE;
+        }
+        own
+    }
+
+    /// Combines the values that a lane takes otherwise: the member of its own number, and on from there.
+    #[inline(always)]
+    #[track_caller]
+    fn combine_members<T: Pod>(
+        &self,
+        exchange: Exchange,
+        (lane, lanes): (u32, u32),
+        identity: T,
+        combine: impl Fn(T, T) -> T,
+    ) -> T {
+        let mut own = identity;
+        let mut member = lane;
+        while member < self.size {
+            hardware::keep_rolled();
+            let mut seen = (identity, false);
+            self.wait(exchange.step.tag, || {
+                seen = exchange.poll(member, MAX_SHARES as u32);
+                seen.1
+            });
+            own = if member == lane { seen.0 } else { combine(own, seen.0) };
+            member += lanes;
+        }
+        own
     }
 }

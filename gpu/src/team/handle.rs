@@ -163,12 +163,13 @@ impl Team {
     pub fn sync(&mut self, block: &mut Block) {
         let _inside = hardware::collective();
         let step = self.next_step();
-        block.sync();
+        block.barrier();
         if block.lane() == 0 {
             hardware::entered_step(step.number);
             let weight = team::weight(Location::caller().line());
             let arrivals = self.shared().arrivals(step.number);
-            team::arrive(arrivals, weight);
+            // A member that has lost a lane must not arrive. With no branch for that, the fence hides the look.
+            team::arrive(arrivals, if context::has_faulted() { 0 } else { weight });
             let count = &self.state().arrivals[step.number as usize % 2];
             let goal = count.get().wrapping_add(weight.wrapping_mul(self.size));
             count.set(goal);

@@ -79,10 +79,11 @@ impl Crew {
     #[team]
     pub fn survey(&mut self, block: &mut Block, team: &mut Team, seed: u32) -> Survey {
         let index = team.index();
+        let numbers = block.each_lane((), |lane, ()| lane.index() as u64);
         Survey {
             total: team.sum(block, index as f64 + 0.5),
             least: team.min(block, i64::from(seed) - index as i64),
-            members: team.size() as u32,
+            members: (team.reduce_lanes(block, &numbers, 0, |a, b| a + b) / (96 * 95 / 2)) as u32,
             last: team.broadcast(block, [1, 2, 3].map(|k| k * index as u16), team.size() - 1),
             any_odd: team.any(block, index % 2 == 1).into(),
             all_odd: team.all(block, index % 2 == 1).into(),

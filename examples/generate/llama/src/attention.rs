@@ -13,7 +13,7 @@ use crate::{LANES, Shape};
 
 const WARPS: u32 = (LANES / WARP) as u32;
 /// The positions whose loads a warp has in flight together.
-const DEPTH: usize = 4;
+const DEPTH: usize = 8;
 /// The positions that a worker takes in one trip to memory.
 pub const TRIP: u32 = WARPS * DEPTH as u32;
 /// The widest head, of which each lane of a warp has an `F32x4`.

@@ -15,4 +15,4 @@ pub use service::{Bf16Decoder, Decoder, F16Decoder, Request};
 pub use shape::{Plan, Shape};
 
 /// The lanes of each block. With more, each has too few registers.
-const LANES: usize = 384;
+const LANES: usize = 256;

@@ -196,9 +196,9 @@ impl Vectors {
         let scale = if is_normed { normalise(block, tape, &self.residual, epsilon, &mut self.input) } else { 1.0 };
         let share = self.plan[0].shares[matrix as usize];
         let input = if matrix == DOWN { self.gathered.cast() } else { self.input.cast() };
-        for tile in rolled(0..share.tiles) {
-            multiply(block, tape, share, input, &mut self.partials, (&mut self.sums, tile * share.height));
-        }
+        unhoisted(share.tiles as usize, |tile| {
+            multiply(block, tape, share, input, &mut self.partials, (&mut self.sums, tile as u32 * share.height));
+        });
 
         if !is_normed {
             return team.all_gather(block, &mut self.residual, |i, old| old[i] + self.sums[i as u32 - share.first]);
@@ -262,7 +262,8 @@ impl Vectors {
         let scale = normalise(block, tape, &self.residual, self.plan[0].shape.epsilon, &mut self.input);
         let share = self.plan[0].shares[LOGITS as usize];
         let mut best = PerLane::splat(0);
-        for first in rolled(0..share.tiles).map(|tile| share.first + tile * share.height) {
+        unhoisted(share.tiles as usize, |tile| {
+            let first = share.first + tile as u32 * share.height;
             multiply(block, tape, share, self.input.cast(), &mut self.partials, (&mut self.sums, 0));
             block.for_each(share.end.saturating_sub(first).min(share.height) as usize, &mut best, |row, best| {
                 let (token, logit) = (first + row as u32, self.sums[row] * scale);
@@ -272,7 +273,7 @@ impl Vectors {
                 let score = mul_add(request.temperature, sampling::noise(request.seed, position, token), logit);
                 *best = sampling::key(score, token).max(*best);
             });
-        }
+        });
         block.reduce_lanes(&best, 0, u64::max)
     }
 }

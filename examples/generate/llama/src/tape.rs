@@ -5,15 +5,19 @@
 
 use bytemuck::{Pod, Zeroable};
 use dwell_gpu::math::{mul_add, recip, rsqrt};
-use dwell_gpu::{Block, F32x4, HalfChunk, Lane, OnChip, PerLane, Pipeline, Slice, unrolled};
+use dwell_gpu::{Block, F32x4, HalfChunk, Lane, OnChip, PerLane, Pipeline, Slice, WARP, unrolled};
 
 use crate::LANES;
 use crate::shape::Share;
 
+/// The lanes that multiply. The last warp is left to start the copies.
+pub const MULTIPLIERS: usize = LANES - WARP;
 /// The most rows in a tile. Each has a multiple of four lanes.
-pub const TILE: usize = LANES / 4;
-/// Room for a sum from each lane, and a gap after each row's.
-pub const PARTIALS: usize = LANES + 4 * TILE;
+pub const TILE: usize = MULTIPLIERS / 4;
+/// The most lanes that a row has.
+pub const MOST_WAYS: usize = 32;
+/// Room for a sum from each lane, a gap after each row's, and reads past the last.
+pub const PARTIALS: usize = MULTIPLIERS + 4 * TILE + MOST_WAYS;
 
 /// The inputs of one chunk of weights.
 type Inputs = [F32x4; 2];
@@ -22,11 +26,37 @@ type Inputs = [F32x4; 2];
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Cursor {
-    /// Its next chunk in the tile, and that one's column.
+    /// Its next chunk, counted from the first that is lent next, and that one's column.
     chunk: u32,
     column: u32,
     /// Two sums, so that each addition need not wait for the last.
     sums: [f32; 2],
+}
+
+impl Cursor {
+    /// Multiplies the lane's next `N` chunks, whose loads then overlap, and returns whether it has that many among these.
+    #[inline(always)]
+    fn advance<const N: usize, C: HalfChunk>(
+        &mut self,
+        chunks: &[C],
+        input: &[Inputs],
+        [busy, ways]: [u32; 2],
+    ) -> bool {
+        let Self { chunk, column, .. } = *self;
+        // With no bits to spare, the compiler would add in 64.
+        let chunk = |i: usize| (chunk % (1 << 30) + i as u32 * busy) as usize;
+        let column = |i: usize| (column % (1 << 30) + i as u32 * ways) as usize;
+        if (chunk(N - 1) >= chunks.len()) | (column(N - 1) >= input.len()) {
+            return false;
+        }
+        unrolled::<N, _>(|i| {
+            let (weights, inputs): ([f32; 8], [f32; 8]) = (chunks[chunk(i)].into(), bytemuck::cast(input[column(i)]));
+            unrolled::<8, _>(|k| self.sums[k % 2] = mul_add(weights[k], inputs[k], self.sums[k % 2]));
+        });
+        self.chunk += N as u32 * busy;
+        self.column += N as u32 * ways;
+        true
+    }
 }
 
 /// Multiplies the tape's next tile by `input`, and writes the sums of its rows to `sums`, from `first` on.
@@ -41,18 +71,17 @@ pub fn multiply<'a, C: HalfChunk>(
 ) {
     let way = |lane: Lane<'_>| (lane.index() as u32 * reciprocal) >> 16;
     let mut cursors = block.each_lane((), |lane, ()| {
-        let chunk = if way(lane) < ways { lane.index() as u32 } else { u32::MAX };
+        let chunk = if way(lane) < ways { lane.index() as u32 } else { 1 << 29 };
         Cursor { chunk, column: way(lane), sums: [0.0; 2] }
     });
-    tape.take(block, (height * columns) as usize, |block, done, chunks| {
+    let strides = [height * ways, ways].map(|stride| stride.min(LANES as u32));
+    tape.take(block, (height * columns) as usize, |block, _, chunks| {
         block.each_lane(&mut cursors, |_, cursor| {
-            while let Some(&weights) = chunks.get((cursor.chunk - done as u32) as usize) {
-                let (weights, inputs): ([f32; 8], [f32; 8]) =
-                    (weights.into(), bytemuck::cast(input[cursor.column as usize]));
-                unrolled::<8, _>(|i| cursor.sums[i % 2] = mul_add(weights[i], inputs[i], cursor.sums[i % 2]));
-                cursor.chunk += height * ways;
-                cursor.column += ways;
+            while cursor.advance::<3, C>(chunks, input, strides) {}
+            if !cursor.advance::<2, C>(chunks, input, strides) {
+                cursor.advance::<1, C>(chunks, input, strides);
             }
+            cursor.chunk -= chunks.len() as u32;
         });
     });
 
@@ -67,8 +96,11 @@ pub fn multiply<'a, C: HalfChunk>(
     block.each_lane(sums, |lane, sums| {
         let row = lane.index() as u32;
         if row < height {
-            let own = &partials.cast::<F32x4>()[(row * pitch / 4) as usize..][..ways as usize / 4];
-            let totals = own.iter().fold([0.0; 4], |totals, &four| unrolled(|i| totals[i] + <[f32; 4]>::from(four)[i]));
+            let own = &partials.cast::<F32x4>()[(row * pitch / 4) as usize..][..MOST_WAYS / 4];
+            let totals: [f32; MOST_WAYS / 4] = unrolled(|i| {
+                let [a, b, c, d] = own[i].into();
+                if 4 * (i as u32) < ways { (a + b) + (c + d) } else { 0.0 }
+            });
             sums[first + row].set(totals.iter().sum());
         }
     });

@@ -144,7 +144,7 @@ impl Block {
 
     /// The lanes that it takes to reduce a value from each warp.
     #[inline(always)]
-    fn width(&self) -> usize {
+    pub(crate) fn width(&self) -> usize {
         // In 32 bits, since Rust-CUDA miscounts the bits of a 64-bit integer.
         ((self.lanes / WARP) as u32).next_power_of_two() as usize
     }
@@ -152,7 +152,7 @@ impl Block {
     /// Gives lane `i` of every `width` the value of warp `i`'s last lane, or `identity` if there is no
     /// such warp.
     #[inline(always)]
-    pub(super) fn gather<T: Pod>(&mut self, width: usize, value: T, identity: T) -> T {
+    pub(crate) fn gather<T: Pod>(&mut self, width: usize, value: T, identity: T) -> T {
         const { assert!(size_of::<T>() <= WARP_SLOT, "a block reduces and scans values of 32 bytes at most") };
         const { assert!(align_of::<T>() <= 16, "such a value may be aligned to 16 bytes at most") };
         let scratch = self.scratch::<T>();

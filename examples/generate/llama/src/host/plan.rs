@@ -4,11 +4,11 @@ use anyhow::{Result, ensure};
 use dwell_gpu::Team;
 
 use crate::shape::{CHUNK, Share};
-use crate::tape::TILE;
-use crate::{LANES, Plan, Shape};
+use crate::tape::{MOST_WAYS, MULTIPLIERS, TILE};
+use crate::{Plan, Shape};
 
 /// A larger piece takes fewer barriers for its bytes, and a smaller one leaves less room idle while it is read.
-const PIECE_BYTES: usize = 16 << 10;
+const PIECE_BYTES: usize = 32 << 10;
 /// What a stage takes beside its piece.
 const STAGE_EXTRA: usize = 32;
 /// With less room, pieces are made smaller.
@@ -16,10 +16,8 @@ const FEWEST_STAGES: usize = 4;
 const SMALLEST_PIECE: usize = 1 << 10;
 /// More workers on one head would cost more in the gather than they save.
 const MOST_SPLITS: usize = 16;
-/// More lanes on one row would cost more in its sum than they save.
-const MOST_WAYS: usize = 64;
 /// To sum a tile's rows takes about as long as to multiply so many chunks.
-const TILE_COST: usize = 5;
+const TILE_COST: usize = 8;
 
 impl Share {
     /// A share of a matrix that has so many `units`, each of `rows` rows of `width` numbers.
@@ -28,7 +26,7 @@ impl Share {
         let (rows, columns) = (own.len() * rows, width / CHUNK as usize);
         let most_ways = std::env::var("WAYS").map_or(MOST_WAYS, |v| v.parse().unwrap());
         let height = |tiles: usize| rows.div_ceil(tiles.max(1)).max(1);
-        let ways = |tiles| (LANES / height(tiles)).min(most_ways) / 4 * 4;
+        let ways = |tiles| (MULTIPLIERS / height(tiles)).min(most_ways) / 4 * 4;
         // A few more tiles than it needs can leave fewer lanes idle.
         let cost = |&tiles: &usize| tiles * (columns.div_ceil(ways(tiles)) + TILE_COST);
         let tiles = (rows.div_ceil(TILE)..).take(4).min_by_key(cost).expect("there are four");
