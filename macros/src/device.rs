@@ -161,9 +161,10 @@ fn arm(service: &ParsedService, index: usize, handler: &Handler) -> TokenStream 
         quote!(::dwell_gpu::__private::serve_early::<#reply>(call, block, |block, reply| Self::#name(self, #block #(#passed,)* reply));)
     } else if handler.returns_buffer {
         quote!(let buffer = Self::#name(self, #block #(#passed),*); call.give_back::<#reply>(block, buffer);)
+    } else if handler.result.is_some() {
+        quote!(let reply = Self::#name(self, #block #(#passed),*); call.reply_result(block, reply, #release);)
     } else {
-        let reply_value = handler.wrap(quote!(Self::#name(self, #block #(#passed),*)));
-        quote!(let reply = #reply_value; call.reply::<#reply>(block, reply, #release);)
+        quote!(let reply = Self::#name(self, #block #(#passed),*); call.reply::<#reply>(block, reply, #release);)
     };
     let batched = handler.per_lane.then(|| batched_arm(&listed, number, handler));
     quote!(#number => unsafe { #acquire #events #(let #locals = #values;)* #serve } #batched)

@@ -42,6 +42,27 @@ impl<T: Pod, E: Failure> Fallible<T, E> {
         }
     }
 
+    /// Packs a result in place, and writes the value whole.
+    ///
+    /// # Safety
+    ///
+    /// `place` must be valid for writes, and aligned for a `T`.
+    #[inline(always)]
+    pub unsafe fn write_aligned(place: *mut Self, result: Result<T, E>) {
+        let write = |value: T, error: E::Bits, failed: u8| {
+            // SAFETY: the value comes first, and the other fields need no alignment.
+            unsafe {
+                place.cast::<T>().write(value);
+                (&raw mut (*place).error).write_unaligned(error);
+                (*place).failed = failed;
+            }
+        };
+        match result {
+            Ok(value) => write(value, Zeroable::zeroed(), 0),
+            Err(error) => write(T::zeroed(), bytemuck::cast(error), 1),
+        }
+    }
+
     /// The result, unless the error's bits are not an `E`.
     #[inline]
     pub fn open(self) -> Option<Result<T, E>> {

@@ -3,6 +3,8 @@
 use core::marker::PhantomData;
 use core::slice;
 
+use bytemuck::Pod;
+use dwell_shared::fallible::{Failure, Fallible};
 use dwell_shared::packet::{self, Header, LINE_WORDS, PacketWord, Span};
 use dwell_shared::steps::Atom;
 
@@ -152,6 +154,17 @@ impl<'a> Call<'a> {
         }
         // SAFETY: the first lane has just put an `R` there.
         unsafe { self.send::<R>(block, release) }
+    }
+
+    /// The same for a handler's `Result`. Packed first, it would pass through the stack and be written byte by byte.
+    #[inline(always)]
+    pub unsafe fn reply_result<T: Pod, E: Failure>(self, block: &mut Block, result: Result<T, E>, release: bool) {
+        if hardware::lane() == 0 {
+            // SAFETY: as above, and the place is aligned for any message.
+            unsafe { Fallible::write_aligned(on_chip::at(self.layout.reply), result) };
+        }
+        // SAFETY: the first lane has just put that there.
+        unsafe { self.send::<Fallible<T, E>>(block, release) }
     }
 
     /// Replies with a buffer.

@@ -19,8 +19,6 @@ use crate::primitives::{BufferUse, Fold, WARP};
 const COPIES: u32 = 4;
 /// The most words in such an exchange.
 const SHORT: u32 = 4096;
-/// The pairs of words that a lane loads at once.
-const DEPTH: usize = 4;
 
 const fn words<T>() -> usize {
     size_of::<T>().div_ceil(PAYLOAD_BYTES)
@@ -98,11 +96,11 @@ impl Exchange {
         (value, has_come)
     }
 
-    /// Waits for [`DEPTH`] pairs of words, from the even word `first` on and `stride` apart, and gives their payloads. It leaves
+    /// Waits for `DEPTH` pairs of words, from the even word `first` on and `stride` apart, and gives their payloads. It leaves
     /// out the words from `count` on, and acquires nothing.
     #[inline(always)]
     #[track_caller]
-    fn await_pairs(self, team: &Team, first: u32, stride: u32, count: u32) -> [[u32; 2]; DEPTH] {
+    fn await_pairs<const DEPTH: usize>(self, team: &Team, first: u32, stride: u32, count: u32) -> [[u32; 2]; DEPTH] {
         let Step { number, tag } = self.step;
         let even = |pair: usize| first + pair as u32 * stride;
         let blank = TaggedWord::new(tag, 0);
@@ -119,6 +117,21 @@ impl Exchange {
             (0..DEPTH).fold(0, |bits, i| bits | wrong_bits(i)) == 0
         });
         pairs.map(|pair| pair.map(TaggedWord::payload))
+    }
+
+    /// Waits for this lane's share of `count` words, `DEPTH` pairs at a time, and gives each to `keep` with its place.
+    #[inline(always)]
+    #[track_caller]
+    fn receive<const DEPTH: usize>(self, team: &Team, block: &Block, count: u32, keep: impl Fn(u32, u32)) {
+        let (mut first, stride) = (2 * block.lane(), 2 * block.lanes() as u32);
+        while first < count {
+            hardware::keep_rolled();
+            let pairs = self.await_pairs::<DEPTH>(team, first, stride, count);
+            unrolled::<DEPTH, _>(|i| {
+                [0, 1].map(|which| keep(first + i as u32 * stride + which, pairs[i][which as usize]))
+            });
+            first += DEPTH as u32 * stride;
+        }
     }
 }
 
@@ -315,18 +328,19 @@ impl Team {
 
         // SAFETY: there is a barrier on each side, and each word has one lane.
         let (elements, _) = unsafe { array.cells() }.parts;
-        let mut first = 2 * lane;
-        while first < count {
-            hardware::keep_rolled();
-            let pairs = exchange.await_pairs(self, first, 2 * lanes, count);
-            unrolled::<{ 2 * DEPTH }, _>(|i| {
-                let at = first + i as u32 / 2 * 2 * lanes + i as u32 % 2;
-                if at < filled {
-                    // SAFETY: the word is one of the array's, which starts at a multiple of 16 bytes.
-                    unsafe { write_word(elements, at as usize, pairs[i / 2][i % 2]) };
-                }
-            });
-            first += 2 * DEPTH as u32 * lanes;
+        let keep = |at: u32, payload| {
+            if at < filled {
+                // SAFETY: the word is one of the array's, which starts at a multiple of 16 bytes.
+                unsafe { write_word(elements, at as usize, payload) };
+            }
+        };
+        // Each turn is a trip to memory, and each pair in it takes time and registers even where a lane has none.
+        if count <= 4 * lanes {
+            exchange.receive::<2>(self, block, count, keep);
+        } else if lanes <= 256 {
+            exchange.receive::<8>(self, block, count, keep);
+        } else {
+            exchange.receive::<4>(self, block, count, keep);
         }
         if 2 * lane < count {
             exchange.fence();
@@ -390,17 +404,18 @@ impl Team {
     #[track_caller]
     fn combine_pairs<T: Pod>(&self, exchange: Exchange, lane: u32, identity: T, combine: impl Fn(T, T) -> T) -> T {
         const STRIDE: u32 = 2 * WARP as u32;
+        const DEPTH: usize = 3;
         let mut own = identity;
         let mut first = 2 * lane;
         while first < self.size {
             hardware::keep_rolled();
-            let pairs = exchange.await_pairs(self, first, STRIDE, self.size);
+            let pairs = exchange.await_pairs::<DEPTH>(self, first, STRIDE, self.size);
             let value = |i: usize, which: usize| {
                 let is_member = first + i as u32 * STRIDE + (which as u32) < self.size;
                 if is_member { tagged::map_payloads(identity, |_| pairs[i][which]) } else { identity }
             };
-            let [a, b, c, d]: [T; DEPTH] = unrolled(|i| combine(value(i, 0), value(i, 1)));
-            own = combine(own, combine(combine(a, b), combine(c, d)));
+            let [a, b, c]: [T; DEPTH] = unrolled(|i| combine(value(i, 0), value(i, 1)));
+            own = combine(combine(own, a), combine(b, c));
             first += DEPTH as u32 * STRIDE;
         }
         own

@@ -221,22 +221,32 @@ impl Team {
     #[track_caller]
     pub(super) fn wait(&self, what: u32, mut has_come: impl FnMut() -> bool) {
         let mut polls = 0u32;
-        while !has_come() {
-            hardware::keep_rolled();
-            polls = polls.wrapping_add(1);
-            hardware::idle(polls);
-            if polls.is_multiple_of(PATIENCE) {
-                core::hint::cold_path();
-                let shared = self.shared();
-                let probe = shared.probe().read();
-                hardware::still_waits(probe, self.size);
-                // Only the first fault is reported, so after another block's this just ends the lane.
-                assert!(
-                    (probe != STUCK) & !shared.has_faulted(),
-                    "the team is stuck: its members wait in different collectives, or for one that has returned or never signals"
-                );
-                shared.wait_of(self.index).post(TaggedWord::new(probe as u32, what).0);
+        loop {
+            // A value is seen only when a poll returns, so this loop has as little as it can between two.
+            let mut is_over;
+            loop {
+                hardware::keep_rolled();
+                is_over = has_come();
+                polls = polls.wrapping_add(1);
+                if is_over | polls.is_multiple_of(PATIENCE) {
+                    break;
+                }
+                hardware::idle(polls);
             }
+            if is_over {
+                return;
+            }
+            core::hint::cold_path();
+            hardware::idle(polls);
+            let shared = self.shared();
+            let probe = shared.probe().read();
+            hardware::still_waits(probe, self.size);
+            // Only the first fault is reported, so after another block's this just ends the lane.
+            assert!(
+                (probe != STUCK) & !shared.has_faulted(),
+                "the team is stuck: its members wait in different collectives, or for one that has returned or never signals"
+            );
+            shared.wait_of(self.index).post(TaggedWord::new(probe as u32, what).0);
         }
     }
 

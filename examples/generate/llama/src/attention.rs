@@ -7,7 +7,7 @@ use core::f32::consts::LOG2_E;
 
 use bytemuck::{Pod, Zeroable};
 use dwell_gpu::math::{exp2, log2, mul_add, recip, rsqrt};
-use dwell_gpu::{Block, Cell, F32x4, Lane, OnChip, PerLane, Rows, WARP, unrolled};
+use dwell_gpu::{Block, Cell, F32x4, Lane, OnChip, PerLane, WARP, rolled, unrolled};
 
 use crate::{LANES, Shape};
 
@@ -33,6 +33,8 @@ struct Mix {
 }
 
 impl Mix {
+    const EMPTY: Self = Self { highest: NOTHING, mass: 1.0, sums: [0.0; 4] };
+
     fn of(score: f32, values: F32x4) -> Self {
         Self { highest: score, mass: 1.0, sums: values.into() }
     }
@@ -45,15 +47,6 @@ impl Mix {
             mass: mul_add(self.mass, old, new),
             sums: unrolled(|i| mul_add(self.sums[i], old, values[i] * new)),
         }
-    }
-
-    /// One column of so many parts. `part` gives the score of each, and that column.
-    fn of_parts(count: u32, part: impl Fn(u32) -> [F32x4; 2]) -> Self {
-        let part = |i| part(i).map(<[f32; 4]>::from);
-        let [[score, ..], values] = part(0);
-        (1..count)
-            .map(part)
-            .fold(Self::of(score, values.into()), |mix, [[score, ..], values]| mix.and(score, values.into()))
     }
 
     fn mean(self) -> F32x4 {
@@ -72,7 +65,7 @@ pub struct Context<'a> {
     /// The new position's queries, keys and values.
     pub qkv: &'a [F32x4],
     /// The keys and values of each earlier position.
-    pub cache: Rows<'a, Cell<F32x4>>,
+    pub cache: &'a [Cell<F32x4>],
     pub position: u32,
     /// The workers that share each head.
     pub splits: u32,
@@ -86,6 +79,8 @@ impl Context<'_> {
         let (head, split, fours) = (part / splits, part % splits, shape.head_width / 4);
         let keys = head * shape.kv_heads / shape.heads * fours;
         let values = keys + shape.kv_heads * fours;
+        let entry = 2 * shape.kv_heads * fours;
+        assert!(!cache.is_empty() && cache.len() <= u32::MAX as usize);
         let scale = LOG2_E * rsqrt(shape.head_width as f32);
         let new = &qkv[shape.queries() / 4..];
 
@@ -105,8 +100,9 @@ impl Context<'_> {
 
             while first < position {
                 let entries: PerLane<[[F32x4; 2]; DEPTH]> = warp.each_lane(|lane, _| {
-                    let rows: [_; DEPTH] = unrolled(|i| &cache[(first + i as u32).min(position - 1)]);
-                    unrolled(|i| [keys, values].map(|start| rows[i][(start + column(lane)) as usize].get()))
+                    // With no check between them, the loads are in flight together. Those past the position do not count.
+                    let read = |place: u32| cache[(place as usize).min(cache.len() - 1)].get();
+                    unrolled(|i| [keys, values].map(|start| read((first + i as u32) * entry + start + column(lane))))
                 });
                 let scores: [f32; DEPTH] = unrolled(|i| {
                     let products = warp.each_lane(|lane, _| query.get(lane).dot(entries.get(lane)[i][0]));
@@ -131,7 +127,9 @@ impl Context<'_> {
         block.each_lane(parts, |lane, parts| {
             let column = lane.index() as u32;
             if column <= fours {
-                let mix = Mix::of_parts(WARPS, |warp| [warp_parts[warp][WARP], warp_parts[warp][column as usize]]);
+                let mix = (0..WARPS).fold(Mix::EMPTY, |mix, warp| {
+                    mix.and(<[f32; 4]>::from(warp_parts[warp][WARP])[0], warp_parts[warp][column as usize])
+                });
                 parts.cast()[row * (fours + 1) + column].set(if column == fours { mix.score() } else { mix.mean() });
             }
         });
@@ -142,10 +140,20 @@ impl Context<'_> {
 #[inline(always)]
 pub fn combine(block: &mut Block, shape: Shape, splits: u32, parts: &[F32x4], output: &mut OnChip<f32>) {
     let fours = shape.head_width / 4;
+    assert!(!parts.is_empty());
+    let read = |place: u32| parts[(place as usize).min(parts.len() - 1)];
     block.for_each(shape.queries().min(output.len()) / 4, output, |i, output| {
         let (head, column) = (i as u32 / fours, i as u32 % fours);
-        let part =
-            |split| [fours, column].map(|column| parts[((head * splits + split) * (fours + 1) + column) as usize]);
-        output.cast()[i].set(Mix::of_parts(splits, part).mean());
+        let mut mix = Mix::EMPTY;
+        // Four at a time, with no branch between them.
+        for first in rolled(0..splits.div_ceil(4)).map(|i| 4 * i) {
+            unrolled::<4, _>(|i| {
+                let split = first + i as u32;
+                let start = (head * splits + split.min(splits - 1)) * (fours + 1);
+                let score = <[f32; 4]>::from(read(start + fours))[0];
+                mix = mix.and(if split < splits { score } else { NOTHING }, read(start + column));
+            });
+        }
+        output.cast()[i].set(mix.mean());
     });
 }

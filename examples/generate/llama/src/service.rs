@@ -16,7 +16,7 @@ use crate::attention::{self, Context, TRIP, WarpParts};
 use crate::sampling;
 use crate::shape::matrix::{DOWN, INNER, LOGITS, OUTPUT, QKV};
 use crate::shape::{CHUNK, Plan};
-use crate::tape::{PARTIALS, multiply, normalise};
+use crate::tape::{Partials, Quad, multiply, normalise};
 
 /// What is the same for every token of a prompt.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -48,7 +48,7 @@ struct Vectors {
     frequencies: OnChip<f64>,
     /// The cosine and sine of that at this position.
     rotations: OnChip<[f32; 2]>,
-    partials: OnChip<f32, PARTIALS>,
+    partials: Partials,
     warp_parts: WarpParts,
 }
 
@@ -56,8 +56,8 @@ struct Vectors {
 #[derive(State)]
 pub struct Decoder<C: HalfChunk> {
     /// The embeddings, and then each worker's tape.
-    weights: SharedBuffer<C>,
-    stages: Stages<C>,
+    weights: SharedBuffer<Quad<C>>,
+    stages: Stages<Quad<C>>,
     vectors: Vectors,
 }
 
@@ -85,7 +85,7 @@ impl<C: HalfChunk> Decoder<C> {
     }
 
     /// Takes the weights.
-    pub fn load(&mut self, block: &mut Block, weights: Kept<C>) {
+    pub fn load(&mut self, block: &mut Block, weights: Kept<Quad<C>>) {
         self.weights.replace(block, weights);
     }
 
@@ -96,7 +96,7 @@ impl<C: HalfChunk> Decoder<C> {
         block: &mut Block,
         team: &mut Team,
         plans: Slice<'_, Plan>,
-        frequencies: Slice<'_, [f64; 2]>,
+        frequencies: Slice<'_, [f64; 4]>,
     ) {
         let (plan, vectors) = (&plans[team.index()], &mut self.vectors);
         block.update(&mut vectors.plan, |_, _| *plan);
@@ -130,7 +130,7 @@ impl<C: HalfChunk> Decoder<C> {
         let pieces = weights.slice(start as usize..end as usize).pieces(stages.piece_len());
         let layers = cache.rows(request.positions as usize * shape.entry() / 4);
         stages.stream(block, pieces, |block, tape| {
-            vectors.embed(block, &weights.rows(shape.hidden / CHUNK)[token], position);
+            vectors.embed(block, &Rows::new(weights.as_flattened(), shape.hidden / CHUNK)[token], position);
             // One loop for all four matrices keeps the code short enough for the instruction cache.
             unhoisted(4 * shape.layers as usize, |step| {
                 let (layer, matrix) = (step as u32 / 4, step as u32 % 4);
@@ -188,7 +188,7 @@ impl Vectors {
         &mut self,
         block: &mut Block,
         team: &mut Team,
-        tape: &mut Pipeline<'_, impl Iterator<Item = Slice<'a, C>>>,
+        tape: &mut Pipeline<'_, impl Iterator<Item = Slice<'a, Quad<C>>>>,
         matrix: u32,
     ) {
         let is_normed = matrix == QKV || matrix == INNER;
@@ -200,11 +200,13 @@ impl Vectors {
             multiply(block, tape, share, input, &mut self.partials, (&mut self.sums, tile as u32 * share.height));
         });
 
+        let groups = share.groups as usize;
         if !is_normed {
-            return team.all_gather(block, &mut self.residual, |i, old| old[i] + self.sums[i as u32 - share.first]);
+            let new = |i: usize, old: &[f32]| old[i] + self.sums[i as u32 - 4 * share.first];
+            return team.all_gather_rows(block, &mut self.residual, groups, 4, new);
         }
-        let width = if matrix == QKV { 2 } else { 1 };
-        team.all_gather_rows(block, &mut self.gathered, share.units as usize, width as usize, |i, _| {
+        let width = if matrix == QKV { 4 } else { 2 };
+        team.all_gather_rows(block, &mut self.gathered, groups, width as usize, |i, _| {
             let own = i as u32 - share.first * width;
             if matrix == QKV {
                 let [cos, sin] = self.rotations[own];
@@ -229,7 +231,6 @@ impl Vectors {
         let splits = position.div_ceil(TRIP).max(1).min(splits);
         let (parts, width) = ((shape.heads * splits) as usize, (shape.head_width + 4) as usize);
         let own = team.share(parts);
-        let cache = Rows::new(cache, shape.entry() / 4);
         let context = Context { shape, qkv: self.gathered.cast(), cache, position, splits };
         unhoisted(own.len(), |row| {
             context.attend(block, (own.start + row) as u32, &mut self.warp_parts, &mut self.sums, row as u32);
@@ -254,18 +255,19 @@ impl Vectors {
     fn choose<'a, C: HalfChunk>(
         &mut self,
         block: &mut Block,
-        tape: &mut Pipeline<'_, impl Iterator<Item = Slice<'a, C>>>,
+        tape: &mut Pipeline<'_, impl Iterator<Item = Slice<'a, Quad<C>>>>,
         logits: Cells<'_, f32>,
         request: Request,
         position: u32,
     ) -> u64 {
         let scale = normalise(block, tape, &self.residual, self.plan[0].shape.epsilon, &mut self.input);
         let share = self.plan[0].shares[LOGITS as usize];
+        let end = self.plan[0].shape.vocabulary.min(4 * share.end);
         let mut best = PerLane::splat(0);
         unhoisted(share.tiles as usize, |tile| {
-            let first = share.first + tile as u32 * share.height;
+            let first = 4 * share.first + tile as u32 * share.height;
             multiply(block, tape, share, self.input.cast(), &mut self.partials, (&mut self.sums, 0));
-            block.for_each(share.end.saturating_sub(first).min(share.height) as usize, &mut best, |row, best| {
+            block.for_each(end.saturating_sub(first).min(share.height) as usize, &mut best, |row, best| {
                 let (token, logit) = (first + row as u32, self.sums[row] * scale);
                 if !logits.is_empty() {
                     logits[token].set(logit);

@@ -62,14 +62,15 @@ pub mod matrix {
 pub struct Share {
     /// The chunks in a row.
     pub(crate) columns: u32,
+    /// The rows in a tile, which are a multiple of four.
     pub(crate) height: u32,
-    /// The lanes that each row of a tile has, which is a multiple of four.
+    /// The lanes that share each four of those.
     pub(crate) ways: u32,
-    /// 2¹⁶ over the height, rounded up, which divides a lane's number by that.
+    /// 2¹⁶ over a quarter of the height, rounded up, which divides a lane's number by that.
     pub(crate) reciprocal: u32,
     pub(crate) tiles: u32,
-    /// The *units* that are shared out among all the workers, and this one's. A unit of `QKV` or `INNER` has two rows.
-    pub(crate) units: u32,
+    /// The groups of four rows that are shared out among all the workers, and this one's.
+    pub(crate) groups: u32,
     pub(crate) first: u32,
     pub(crate) end: u32,
 }

@@ -1,14 +1,15 @@
 //! Shares the rows out among the workers, and each worker's on-chip memory among its vectors and its stages.
 
 use anyhow::{Result, ensure};
-use dwell_gpu::Team;
+use dwell_gpu::{Bf16x8, Team};
 
 use crate::shape::{CHUNK, Share};
-use crate::tape::{MOST_WAYS, MULTIPLIERS, TILE};
+use crate::tape::{MULTIPLIERS, Quad, TILE};
 use crate::{Plan, Shape};
 
 /// A larger piece takes fewer barriers for its bytes, and a smaller one leaves less room idle while it is read.
 const PIECE_BYTES: usize = 32 << 10;
+const QUAD_BYTES: usize = size_of::<Quad<Bf16x8>>();
 /// What a stage takes beside its piece.
 const STAGE_EXTRA: usize = 32;
 /// With less room, pieces are made smaller.
@@ -16,28 +17,23 @@ const FEWEST_STAGES: usize = 4;
 const SMALLEST_PIECE: usize = 1 << 10;
 /// More workers on one head would cost more in the gather than they save.
 const MOST_SPLITS: usize = 16;
-/// To sum a tile's rows takes about as long as to multiply so many chunks.
-const TILE_COST: usize = 8;
+/// More lanes on one row would cost more in its sum than they save.
+const MOST_WAYS: usize = 32;
 
 impl Share {
-    /// A share of a matrix that has so many `units`, each of `rows` rows of `width` numbers.
-    fn new((units, rows, width): (usize, usize, usize), worker: usize, workers: usize) -> Self {
-        let own = Team::share_of(units, worker, workers);
-        let (rows, columns) = (own.len() * rows, width / CHUNK as usize);
-        let most_ways = std::env::var("WAYS").map_or(MOST_WAYS, |v| v.parse().unwrap());
-        let height = |tiles: usize| rows.div_ceil(tiles.max(1)).max(1);
-        let ways = |tiles| (MULTIPLIERS / height(tiles)).min(most_ways) / 4 * 4;
-        // A few more tiles than it needs can leave fewer lanes idle.
-        let cost = |&tiles: &usize| tiles * (columns.div_ceil(ways(tiles)) + TILE_COST);
-        let tiles = (rows.div_ceil(TILE)..).take(4).min_by_key(cost).expect("there are four");
-        let (height, ways) = (height(tiles), ways(tiles));
+    /// A share of a matrix that has so many `rows` of `width` numbers.
+    fn new((rows, width): (usize, usize), worker: usize, workers: usize) -> Self {
+        let groups = rows.div_ceil(4);
+        let own = Team::share_of(groups, worker, workers);
+        let tiles = (4 * own.len()).div_ceil(TILE);
+        let in_tile = own.len().div_ceil(tiles.max(1)).max(1);
         Self {
-            columns: columns as u32,
-            height: height as u32,
-            ways: ways as u32,
-            reciprocal: (1u32 << 16).div_ceil(height as u32),
+            columns: width as u32 / CHUNK,
+            height: 4 * in_tile as u32,
+            ways: (MULTIPLIERS / in_tile).min(std::env::var("WAYS").map_or(MOST_WAYS, |v| v.parse().unwrap())) as u32,
+            reciprocal: (1u32 << 16).div_ceil(in_tile as u32),
             tiles: tiles as u32,
-            units: units as u32,
+            groups: groups as u32,
             first: own.start as u32,
             end: own.end as u32,
         }
@@ -53,13 +49,8 @@ impl Share {
 pub fn plans(shape: Shape, workers: usize, room: usize) -> Result<Vec<Plan>> {
     let [layers, hidden, inner, heads, vocabulary] =
         [shape.layers, shape.hidden, shape.inner, shape.heads, shape.vocabulary].map(|size| size as usize);
-    let matrices = [
-        (shape.qkv() / 2, 2, hidden),
-        (hidden, 1, shape.queries()),
-        (inner, 2, hidden),
-        (hidden, 1, inner),
-        (vocabulary, 1, hidden),
-    ];
+    let matrices =
+        [(shape.qkv(), hidden), (hidden, shape.queries()), (2 * inner, hidden), (hidden, inner), (vocabulary, hidden)];
     let shares = Vec::from_iter((0..workers).map(|worker| matrices.map(|matrix| Share::new(matrix, worker, workers))));
     let splits = (workers / heads).clamp(1, MOST_SPLITS);
     let part = shape.head_width as usize + 4;
@@ -70,7 +61,7 @@ pub fn plans(shape: Shape, workers: usize, room: usize) -> Result<Vec<Plan>> {
     let sums = rows.fold(TILE, usize::max).max((heads * splits).div_ceil(workers) * part);
     let entries = layers.div_ceil(workers) * shape.entry();
     // Each of a worker's rows of `QKV` has a frequency and a rotation, of 8 bytes each.
-    let floats = [hidden, input, gathered, sums, entries, 4 * shape.qkv().div_ceil(2 * workers) * 2];
+    let floats = [hidden, input, gathered, sums, entries, 4 * shares[0][0].rows()];
     let vectors: usize = floats.iter().map(|len| (4 * len).next_multiple_of(16)).sum();
     let needed = vectors + FEWEST_STAGES * (SMALLEST_PIECE + STAGE_EXTRA);
     ensure!(
@@ -84,13 +75,14 @@ pub fn plans(shape: Shape, workers: usize, room: usize) -> Result<Vec<Plan>> {
     let splits = std::env::var("SPLITS").map_or(splits, |v| splits.min(v.parse().unwrap()));
 
     let [input, gathered, sums, entries, splits, piece_len, stages] =
-        [input, gathered, sums, entries, splits, piece / 16, stages].map(|size| size as u32);
-    let gains = hidden / CHUNK as usize;
-    let mut end = vocabulary * gains;
+        [input, gathered, sums, entries, splits, piece / QUAD_BYTES, stages].map(|size| size as u32);
+    let quads = |numbers: usize| numbers.div_ceil(4 * CHUNK as usize);
+    let gains = quads(hidden);
+    let mut end = quads(vocabulary * hidden);
     let plan = |(worker, shares): (usize, [Share; 5])| {
-        let [of_layer @ .., logits] = shares.map(|share| share.rows() * share.columns as usize);
+        let [of_layer @ .., logits] = shares.map(|share| share.rows() / 4 * share.columns as usize);
         // A copy is quickest from the start of a cache line.
-        let start = end.next_multiple_of(8);
+        let start = end.next_multiple_of(128 / QUAD_BYTES);
         end = start + layers * (2 * gains + of_layer.iter().sum::<usize>()) + gains + logits;
         let tape = [start as u64, end as u64];
         let layers = Team::share_of(layers, worker, workers);

@@ -1,6 +1,7 @@
 //! Lays the weights out as the workers' [tapes](crate::tape).
 
 use std::f64::consts::TAU;
+use std::iter::repeat;
 
 use anyhow::Result;
 use dwell::{Buffer, Device};
@@ -10,6 +11,7 @@ use super::{Checkpoint, Config};
 use crate::Plan;
 use crate::shape::CHUNK;
 use crate::shape::matrix::{DOWN, INNER, LOGITS, OUTPUT, QKV};
+use crate::tape::Quad;
 
 type Chunk = [u8; 16];
 type Row<'a> = &'a [Chunk];
@@ -26,14 +28,16 @@ impl Item<'_> {
     /// Adds a worker's part to its tape.
     fn append(&self, plan: &Plan, tape: &mut Vec<Chunk>) {
         match self {
-            Self::Gains(gains) => tape.extend(*gains),
+            Self::Gains(gains) => {
+                tape.extend(*gains);
+                tape.resize(tape.len().next_multiple_of(4), [0; 16]);
+            }
             Self::Matrix(matrix, rows) => {
                 let share = plan.shares[*matrix as usize];
-                let (unit, height) = (rows.len() / share.units as usize, share.height as usize);
                 let zeros = vec![[0; 16]; share.columns as usize];
-                let mut rows = rows[share.first as usize * unit..share.end as usize * unit].to_vec();
-                rows.resize(share.rows(), &zeros);
-                for tile in rows.chunks(height) {
+                let own = rows.iter().take(4 * share.end as usize).skip(4 * share.first as usize);
+                let own = Vec::from_iter(own.copied().chain(repeat(&zeros[..])).take(share.rows()));
+                for tile in own.chunks(share.height as usize) {
                     (0..zeros.len()).for_each(|column| tape.extend(tile.iter().map(|row| row[column])));
                 }
             }
@@ -76,9 +80,13 @@ fn items(checkpoint: &Checkpoint) -> Vec<Item<'_>> {
 }
 
 /// Uploads the embeddings, and then each worker's tape.
-pub fn upload<C: HalfChunk>(device: &Device, checkpoint: &Checkpoint, plans: &[Plan]) -> Result<Buffer<C>> {
+pub fn upload<C: HalfChunk>(device: &Device, checkpoint: &Checkpoint, plans: &[Plan]) -> Result<Buffer<Quad<C>>> {
     let mut buffer = device.zeroed(plans.last().map_or(0, |plan| plan.tape[1] as usize))?;
-    let aligned = |chunks: &[Chunk]| Vec::from_iter(chunks.iter().map(|&chunk| bytemuck::cast(chunk)));
+    let aligned = |chunks: &[Chunk]| {
+        let mut quads = vec![[C::zeroed(); 4]; chunks.len().div_ceil(4)];
+        bytemuck::cast_slice_mut(&mut quads)[..chunks.len()].copy_from_slice(chunks);
+        quads
+    };
     buffer.write_at(0, &aligned(checkpoint.tensor("model.embed_tokens.weight").as_chunks().0))?;
     let items = items(checkpoint);
     let mut tape = Vec::new();
@@ -90,9 +98,9 @@ pub fn upload<C: HalfChunk>(device: &Device, checkpoint: &Checkpoint, plans: &[P
     Ok(buffer)
 }
 
-/// For each pair of rows of the queries, keys and values, the turns by which a position rotates each. Values do not rotate.
-pub fn frequencies(Config { shape, frequencies, .. }: &Config) -> Vec<[f64; 2]> {
-    let head = frequencies.iter().map(|radians| [-radians / TAU, radians / TAU]);
+/// For each row of the queries, keys and values, the turns by which a position rotates it. Values do not rotate.
+pub fn frequencies(Config { shape, frequencies, .. }: &Config) -> Vec<[f64; 4]> {
+    let head = frequencies.iter().flat_map(|radians| [-radians / TAU, radians / TAU]);
     let rotated = (0..shape.heads + shape.kv_heads).flat_map(|_| head.clone());
-    rotated.chain(std::iter::repeat([0.0; 2])).take(shape.qkv() / 2).collect()
+    Vec::from_iter(rotated.chain(repeat(0.0)).take(shape.qkv())).as_chunks().0.to_vec()
 }
