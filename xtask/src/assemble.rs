@@ -10,7 +10,7 @@ use dwell_builder::__private::with_lines;
 use dwell_shared::module::ModuleFile;
 use xshell::{Shell, cmd};
 
-use crate::DEVICE_PACKAGES;
+use crate::{DEVICE_PACKAGES, WORKSPACE};
 
 /// Two have no module, and that of the conformance suite would take ten minutes.
 const NOT_ASSEMBLED: [&str; 3] = ["dwell-shared", "dwell-gpu", "dwell-conformance"];
@@ -40,7 +40,7 @@ pub fn all(sh: &Shell, home: &Path) -> Result<()> {
     }
     twins_do_not_yield(sh, home)?;
     // The builder's tests that read machine code. With these flags, cargo builds nothing that it would not later.
-    Ok(cmd!(sh, "cargo test --quiet --workspace --tests -- --ignored ptx::").run()?)
+    Ok(cmd!(sh, "cargo test --quiet {WORKSPACE...} --tests -- --ignored ptx::").run()?)
 }
 
 /// One `YIELD` in an inner loop can cost a twin half as much time again. Only dwell's own loop, which does wait, may have any.

@@ -42,6 +42,8 @@ const DEVICE_PACKAGES: [&str; 17] = [
     CDYLIB,
 ];
 const CDYLIB: &str = "three_libraries";
+/// Every package with its default features, but for the downloads of `generate`, which take minutes to build and need a network.
+const WORKSPACE: [&str; 3] = ["--workspace", "--no-default-features", "--features=dwell/default,dwell-conformance/default"];
 /// The suite's second run is on the strict simulator, with the least on-chip memory of any GPU.
 const STRICT_AND_SMALL: &str = "strict:1:t4";
 
@@ -80,11 +82,11 @@ fn main() -> Result<()> {
             Ok(cmd!(sh, "cargo run --release --package search -- {files...}").run()?)
         }
         Task::Test => {
-            cmd!(sh, "cargo test --workspace --no-fail-fast").run()?;
-            let suite = cmd!(sh, "cargo test --workspace --test=suite -- sim::");
+            cmd!(sh, "cargo test {WORKSPACE...} --no-fail-fast").run()?;
+            let suite = cmd!(sh, "cargo test {WORKSPACE...} --test=suite -- sim::");
             suite.env("DWELL_DEVICE", STRICT_AND_SMALL).run()?;
             // One round of each benchmark, which checks its answers.
-            cmd!(sh, "cargo test --workspace --bench=all").env("DWELL_DEVICE", "sim").run()?;
+            cmd!(sh, "cargo test {WORKSPACE...} --bench=all").env("DWELL_DEVICE", "sim").run()?;
             build_libraries(&sh)?;
             python::test(&sh, &target, &home)
         }
@@ -99,7 +101,7 @@ fn main() -> Result<()> {
 
 /// With the examples, cargo picks the features that the tests have, and so builds nothing twice.
 fn build_libraries(sh: &Shell) -> Result<()> {
-    Ok(cmd!(sh, "cargo build --workspace --lib --examples").run()?)
+    Ok(cmd!(sh, "cargo build {WORKSPACE...} --lib --examples").run()?)
 }
 
 fn lint(sh: &Shell, target: &Path, home: &Path) -> Result<()> {

@@ -1,15 +1,17 @@
 //! The command line.
 
+#[cfg(feature = "hub")]
 mod hub;
 mod text;
 
 use std::io::{IsTerminal, Write, stderr, stdout};
 use std::num::NonZero;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Parser;
 use dwell::{Device, Options};
 use llama::{Checkpoint, Model, Settings, Step};
@@ -53,7 +55,7 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: &Arguments) -> Result<ExitCode> {
-    let folder = hub::find(&arguments.model)?;
+    let folder = find(&arguments.model)?;
     let checkpoint = Checkpoint::read(&folder)?;
     let text = Text::read(&folder)?;
     let prompts =
@@ -80,6 +82,19 @@ fn run(arguments: &Arguments) -> Result<ExitCode> {
         }
     }
     Ok(status)
+}
+
+/// The folder that has a model's files.
+fn find(model: &str) -> Result<PathBuf> {
+    match Vec::from_iter(model.split('/'))[..] {
+        _ if Path::new(model).is_dir() => Ok(model.into()),
+        #[cfg(feature = "hub")]
+        [owner, name] if !matches!(owner, "" | "." | "..") && !Path::new(model).exists() => {
+            eprintln!("fetching {model} from Hugging Face");
+            hub::download(owner, name).map_err(|error| error.context(format!("cannot use {model}")))
+        }
+        _ => bail!("{model} is no folder, nor a name at Hugging Face that this build can download"),
+    }
 }
 
 fn answer(model: &Model, text: &Text, prompt: Vec<u32>, settings: Settings) -> Result<()> {

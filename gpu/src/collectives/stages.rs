@@ -1,13 +1,7 @@
 //! Streaming device memory through on-chip memory, with the copies running ahead of their use.
 //!
-//! ```text
-//! ┌───────────────────────┬─────────┬─────────┬─────┐
-//! │ a record for each one │ stage 0 │ stage 1 │ ... │
-//! └───────────────────────┴─────────┴─────────┴─────┘
-//! ```
-//!
 //! Copies move whole chunks of 16 bytes, so a stage has one to spare, and a piece starts as far into its first chunk as it does
-//! in device memory.
+//! in device memory. A stage ends with its record.
 
 use core::cell::{Cell, UnsafeCell};
 use core::marker::PhantomData;
@@ -86,27 +80,28 @@ struct Room {
     count: u32,
 }
 
-/// The bytes of a stage, without its record.
+/// Each stage starts at a multiple of this, to which the bulk copy engine writes fastest.
+const LINE: usize = 128;
+
 const fn stage_bytes<T>(len: usize) -> usize {
-    state::padded::<T>(len) + CHUNK
+    (state::padded::<T>(len) + CHUNK + size_of::<StageRecord>()).next_multiple_of(LINE)
 }
 
 const fn room_bytes<T>(len: usize, count: usize) -> usize {
-    count * (size_of::<StageRecord>() + stage_bytes::<T>(len))
+    LINE + count * stage_bytes::<T>(len)
 }
 
 impl Room {
-    #[inline(always)]
-    fn record(self, stage: u32) -> &'static StageRecord {
-        // SAFETY: the room starts with a record for each stage, which is all cells, and any bytes are one.
-        unsafe { &*on_chip::at((self.offset & !15) as usize + stage as usize * size_of::<StageRecord>()) }
-    }
-
     /// The offset of a stage.
     #[inline(always)]
     fn stage<T>(self, stage: u32) -> u32 {
-        let records = self.count * size_of::<StageRecord>() as u32;
-        (self.offset & !15) + records + stage * stage_bytes::<T>(self.len as usize) as u32
+        (self.offset & !(LINE as u32 - 1)) + stage * stage_bytes::<T>(self.len as usize) as u32
+    }
+
+    #[inline(always)]
+    fn record<T>(self, stage: u32) -> &'static StageRecord {
+        // SAFETY: each stage ends with a record, which is all cells, and any bytes are one.
+        unsafe { &*on_chip::at((self.stage::<T>(stage + 1) - size_of::<StageRecord>() as u32) as usize) }
     }
 }
 
@@ -124,8 +119,8 @@ impl Block {
         Stages { room: self.alloc_stages::<T>(LEN, N).room, element: PhantomData }
     }
 
-    /// Makes `count` [`Stages`] for pieces of up to `len` elements, from the spare room that the host granted. Each takes 32
-    /// bytes more than its elements, rounded up to 16. The room is never given back.
+    /// Makes `count` [`Stages`] for pieces of up to `len` elements, from the spare room that the host granted. That takes
+    /// 128 bytes, and for each stage 32 more than its elements, rounded up to 128. The room is never given back.
     ///
     /// # Panics
     ///
@@ -139,7 +134,7 @@ impl Block {
         let most = on_chip::SIZE_BITS as usize;
         let (len, count) = (len.min(most / size_of::<T>() + 1), count.min(most));
         let bytes = room_bytes::<T>(len, count);
-        let offset = self.take_room(bytes, bytes <= most);
+        let offset = self.take_room(bytes, bytes <= most).next_multiple_of(LINE as u32);
         Stages { room: Room { offset, len: len as u32, count: count as u32 }, element: PhantomData }
     }
 }
@@ -181,7 +176,7 @@ impl<T: Pod, const LEN: usize, const N: usize> Stages<T, LEN, N> {
         block.sync();
         if is_copier(block) {
             for stage in rolled(0..count) {
-                let record = room.record(stage);
+                let record = room.record::<T>(stage);
                 record.len.set(NO_PIECE);
                 record.parity.set(1);
                 // SAFETY: the word is on chip, and nothing else uses it.
@@ -200,7 +195,7 @@ impl<T: Pod, const LEN: usize, const N: usize> Stages<T, LEN, N> {
         block.sync();
         if is_copier(block) {
             for stage in rolled(0..count) {
-                let record = room.record(stage);
+                let record = room.record::<T>(stage);
                 record.await_bulk_copy(record.parity.get());
                 // SAFETY: the other lanes have finished waiting.
                 unsafe { hardware::close_bulk_barrier(record.barrier.get()) };
@@ -319,7 +314,7 @@ impl<'a, T: Pod, I: Iterator<Item = Slice<'a, T>>> Pipeline<'_, I> {
         let spent = self.newest;
         self.newest = if spent == self.room.count - 1 { 0 } else { spent + 1 };
         // These reads overlap the look for a fault.
-        let record = self.room.record(self.newest);
+        let record = self.room.record::<T>(self.newest);
         let (len, parity) = (record.len.get_volatile(), record.parity.get_volatile());
         let skew = u32::from(record.skew.get()) & (CHUNK - align_of::<T>()) as u32;
         let start = self.room.stage::<T>(self.newest) + skew;
@@ -347,7 +342,7 @@ impl<'a, T: Pod, I: Iterator<Item = Slice<'a, T>>> Pipeline<'_, I> {
             hardware::commit_fetches();
         }
         if is_copier(block) {
-            let record = self.room.record(stage);
+            let record = self.room.record::<T>(stage);
             record.len.set(if piece.is_some() { len as u32 } else { NO_PIECE });
             record.skew.set((from.addr() % CHUNK) as u16);
             if hardware::has_bulk_copies() & (bytes > 0) {

@@ -223,21 +223,15 @@ impl Team {
         let mut polls = 0u32;
         loop {
             // A value is seen only when a poll returns, so this loop has as little as it can between two.
-            let mut is_over;
-            loop {
+            for _ in 0..PATIENCE {
                 hardware::keep_rolled();
-                is_over = has_come();
-                polls = polls.wrapping_add(1);
-                if is_over | polls.is_multiple_of(PATIENCE) {
-                    break;
+                if has_come() {
+                    return;
                 }
+                polls = polls.wrapping_add(1);
                 hardware::idle(polls);
             }
-            if is_over {
-                return;
-            }
             core::hint::cold_path();
-            hardware::idle(polls);
             let shared = self.shared();
             let probe = shared.probe().read();
             hardware::still_waits(probe, self.size);

@@ -4,7 +4,7 @@
 //! capture elsewhere in the process.
 //!
 //! A device synchronise waits for every lease that is queued at that moment. So the keeper queues the successor only in the
-//! second half of a lease. If it comes too late, that lease serves on until it has.
+//! last quarter of a lease. If it comes too late, that lease serves on until it has.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -63,7 +63,7 @@ pub fn spawn(
         depth: if is_leased { 2 } else { 1 },
         tick: (length / 4).clamp(Duration::from_micros(10), WATCH),
         // A raw kernel does not wait for its successor.
-        delay: if service.description.listing.is_raw() { Duration::ZERO } else { length / 2 },
+        delay: if service.description.listing.is_raw() { Duration::ZERO } else { length / 4 * 3 },
         park_after: park_after.filter(|_| is_leased),
         recent: VecDeque::new(),
         left: 0,
@@ -108,9 +108,22 @@ impl Keeper {
                 MutexGuard::unlocked(&mut control, || lifecycle.resources.is_idle())?;
                 self.watched_at = Instant::now();
             } else {
-                // Off the device, somebody may still be waiting, who must hear if the context dies.
-                lifecycle.changed.wait_for(&mut control, if out == 0 { WATCH } else { self.tick });
+                let nap = self.nap(&control, out);
+                lifecycle.changed.wait_for(&mut control, nap);
             }
+        }
+    }
+
+    /// How long to sleep while `out` leases have not left.
+    fn nap(&self, control: &Control, out: u64) -> Duration {
+        let until_due = self.delay.checked_sub(control.progress_at.elapsed());
+        match out {
+            // Off the device, somebody may still be waiting, who must hear if the context dies.
+            0 => WATCH,
+            1 if self.depth > 1 => until_due.map_or(self.tick, |left| left.min(self.tick)),
+            // The next delay counts from when the hand-off is seen.
+            2 if !self.delay.is_zero() => self.tick / 4,
+            _ => self.tick,
         }
     }
 

@@ -190,10 +190,9 @@ fn rotary_frequencies_are_scaled_as_llama_3_has_it(_: &Rig) -> Result<()> {
     for name in ["rope_scaling", "rope_parameters"] {
         let frequencies = Config::parse(&config(json!({ "head_dim": 64, name: scaling })))?.frequencies;
         // From `transformers`: one that is kept, one in between, and one that is divided.
-        for (pair, expected) in FREQUENCIES {
+        for (pair, expected) in [(14, 3.211_446e-3), (16, 4.295_567e-4), (31, 9.418_306e-8)] {
             assert!((frequencies[pair] / expected - 1.0).abs() < 1e-5, "pair {pair} has {}", frequencies[pair]);
         }
     }
     Ok(())
 }
-const FREQUENCIES: [(usize, f64); 3] = [(14, 0.0), (16, 0.0), (31, 0.0)];

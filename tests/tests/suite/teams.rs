@@ -157,7 +157,7 @@ fn check_takes(crew: &Client<Crew>) -> Result<()> {
 }
 
 fn a_pipeline_of_any_depth_lends_any_count_across_pieces(rig: &Rig) -> Result<()> {
-    let start = || crew(&rig.device, leased(500).spare_on_chip(8000)).map(|(crew, _)| crew);
+    let start = || crew(&rig.device, leased(500).spare_on_chip(10_000)).map(|(crew, _)| crew);
     check_takes(&start()?)?;
     assert_says(start()?.digest_by_takes(8, 2, 1), &["no more pieces", "crew.rs"]);
     assert_says(start()?.digest_by_takes(8, 1, 0), &["two stages or more", "crew.rs"]);
@@ -178,7 +178,7 @@ fn teams_and_pipelines_work_from_the_older_images(rig: &Rig) -> Result<()> {
     for sm in [70, 80] {
         let mut file = ModuleFile::decode(Crew::MODULE.expect("it has a build script"))?;
         file.images.retain(|image| image.sm == sm);
-        let options = Options::new().spare_on_chip(8000).module(Module::from_bytes(&file.encode())?);
+        let options = Options::new().spare_on_chip(10_000).module(Module::from_bytes(&file.encode())?);
         let (crew, workers) = crew(&rig.device, options)?;
         check_digests(&crew, workers, &table(TABLE))?;
         check_takes(&crew)?;

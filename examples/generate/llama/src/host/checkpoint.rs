@@ -10,7 +10,7 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::Value;
 
-use super::config::{self, Config};
+use super::config::{self, Config, read_json};
 
 /// The type of a model's weights.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,11 +41,6 @@ pub struct Checkpoint {
     tensors: HashMap<String, Vec<u8>>,
 }
 
-fn read_json(path: &Path) -> Result<Value> {
-    let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
-    read().with_context(|| format!("cannot read {}", path.display()))
-}
-
 /// The files that a `model.safetensors.index.json` lists.
 pub fn shard_names(index: &Path) -> Result<BTreeSet<String>> {
     let json = read_json(index)?;
@@ -58,9 +53,7 @@ pub fn shard_names(index: &Path) -> Result<BTreeSet<String>> {
 impl Checkpoint {
     /// Reads a folder with `config.json`, and `model.safetensors` or its shards.
     pub fn read(folder: &Path) -> Result<Self> {
-        let path = folder.join("config.json");
-        let mut config =
-            Config::parse(&read_json(&path)?).with_context(|| format!("cannot run the model of {}", path.display()))?;
+        let mut config = Config::read(&folder.join("config.json"))?;
         let path = folder.join("generation_config.json");
         if path.exists() {
             config.stops.extend(config::stops_in(&read_json(&path)?));

@@ -1,8 +1,9 @@
 //! A checkpoint's `config.json`.
 
 use std::f64::consts::TAU;
+use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -79,7 +80,17 @@ pub(super) fn stops_in(json: &Value) -> Vec<u32> {
     ids.iter().filter_map(|id| id.as_u64()?.try_into().ok()).collect()
 }
 
+pub(super) fn read_json(path: &Path) -> Result<Value> {
+    let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(path)?)?);
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
 impl Config {
+    /// Reads a `config.json`.
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(&read_json(path)?).with_context(|| format!("cannot run the model of {}", path.display()))
+    }
+
     /// Reads the contents of a `config.json`, and refuses what the kernel cannot run.
     pub fn parse(json: &Value) -> Result<Self> {
         let kind = &json["model_type"];

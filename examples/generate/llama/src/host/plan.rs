@@ -10,8 +10,8 @@ use crate::{Plan, Shape};
 /// A larger piece takes fewer barriers for its bytes, and a smaller one leaves less room idle while it is read.
 const PIECE_BYTES: usize = 32 << 10;
 const QUAD_BYTES: usize = size_of::<Quad<Bf16x8>>();
-/// What a stage takes beside its piece.
-const STAGE_EXTRA: usize = 32;
+/// What each stage takes beside its piece, and what they take together.
+const STAGE_EXTRA: usize = 128;
 /// With less room, pieces are made smaller.
 const FEWEST_STAGES: usize = 4;
 const SMALLEST_PIECE: usize = 1 << 10;
@@ -30,7 +30,7 @@ impl Share {
         Self {
             columns: width as u32 / CHUNK,
             height: 4 * in_tile as u32,
-            ways: (MULTIPLIERS / in_tile).min(std::env::var("WAYS").map_or(MOST_WAYS, |v| v.parse().unwrap())) as u32,
+            ways: (MULTIPLIERS / in_tile).min(MOST_WAYS) as u32,
             reciprocal: (1u32 << 16).div_ceil(in_tile as u32),
             tiles: tiles as u32,
             groups: groups as u32,
@@ -62,7 +62,7 @@ pub fn plans(shape: Shape, workers: usize, room: usize) -> Result<Vec<Plan>> {
     let entries = layers.div_ceil(workers) * shape.entry();
     // Each of a worker's rows of `QKV` has a frequency and a rotation, of 8 bytes each.
     let floats = [hidden, input, gathered, sums, entries, 4 * shares[0][0].rows()];
-    let vectors: usize = floats.iter().map(|len| (4 * len).next_multiple_of(16)).sum();
+    let vectors = floats.iter().map(|len| (4 * len).next_multiple_of(16)).sum::<usize>() + STAGE_EXTRA;
     let needed = vectors + FEWEST_STAGES * (SMALLEST_PIECE + STAGE_EXTRA);
     ensure!(
         needed <= room,
@@ -71,8 +71,6 @@ pub fn plans(shape: Shape, workers: usize, room: usize) -> Result<Vec<Plan>> {
     let piece = PIECE_BYTES.min((room - vectors) / FEWEST_STAGES - STAGE_EXTRA) / 128 * 128;
     let piece = std::env::var("PIECE").map_or(piece, |v| v.parse().unwrap());
     let stages = (room - vectors) / (piece + STAGE_EXTRA);
-    let stages = std::env::var("STAGES").map_or(stages, |v| stages.min(v.parse().unwrap()));
-    let splits = std::env::var("SPLITS").map_or(splits, |v| splits.min(v.parse().unwrap()));
 
     let [input, gathered, sums, entries, splits, piece_len, stages] =
         [input, gathered, sums, entries, splits, piece / QUAD_BYTES, stages].map(|size| size as u32);
