@@ -65,7 +65,7 @@ enum Task {
     Assemble,
     /// Write target/bundle, for a GPU machine that has no Rust
     Bundle,
-    /// Write docs/performance.md, its plots and the README's figures from docs/bench.csv
+    /// Write docs/performance.md, docs/generate.md, the plots and the README's figures from docs/bench.csv
     Report,
 }
 

@@ -52,14 +52,13 @@ pub fn latency(figures: &Figures) -> Result<String> {
         Ok((name, values.collect::<Result<_>>()?))
     };
     let cases = [
-        ("dwell, back to back", "call"),
-        ("CUDA C++, back to back", "cpp_tagged_words"),
-        ("dwell, spaced", "call_spaced"),
-        ("CUDA C++, spaced", "cpp_tagged_words_spaced"),
+        ("dwell", "call_spaced"),
+        ("CUDA C++, four polls", "cpp_overlapped_polls_spaced"),
+        ("CUDA C++, one poll", "cpp_tagged_words_spaced"),
         ("Launch and synchronise", "cpp_launch_sync"),
     ];
     let lines = cases.into_iter().map(line).collect::<Result<Vec<_>>>()?;
-    plot("The time of a call", ["Percentile", "µs"], &marks, &lines)
+    plot("The time of a call at a random moment", ["Percentile", "µs"], &marks, &lines)
 }
 
 pub fn payload(figures: &Figures) -> Result<String> {

@@ -1,4 +1,4 @@
-//! Turns `docs/bench.csv` into the performance page, its plots and the README's figures.
+//! Turns `docs/bench.csv` into the pages that have figures, the plots and the README's figures.
 
 use std::collections::BTreeMap;
 
@@ -66,6 +66,7 @@ fn files(sh: &Shell) -> Result<Vec<(String, String)>> {
     Ok(vec![
         ("README.md".into(), [before, MARKS[0], &headlines, MARKS[1], after].concat()),
         ("docs/performance.md".into(), figures.render(include_str!("../templates/performance.md"))?),
+        ("docs/generate.md".into(), figures.render(include_str!("../templates/generate.md"))?),
         ("docs/plots/latency.svg".into(), plots::latency(&figures)?),
         ("docs/plots/payload.svg".into(), plots::payload(&figures)?),
         ("docs/plots/threads.svg".into(), plots::threads(&figures)?),

@@ -1,4 +1,4 @@
-//! Keeps the optimiser from hoisting code out of the supervisor's and the workers' loops.
+//! Keeps the optimiser from hoisting code out of the supervisor's and the workers' loops, and out of `dwell_gpu::unhoisted`.
 //!
 //! Each value that it worked out ahead for one handler would hold a register through all the others.
 
