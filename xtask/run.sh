@@ -28,7 +28,7 @@ run_tests() {
         status=1
     fi
     limited 60 python3 "$here/examples/lstm/compare.py" "$here/bin/lstm" || status=1
-    limited 120 python3 "$here/examples/generate/compare.py" "$here/bin/logits" || status=1
+    limited 120 python3 "$here/examples/generate/compare_logits.py" "$here/bin/logits" || status=1
     return $status
 }
 

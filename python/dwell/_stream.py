@@ -15,11 +15,13 @@ R = TypeVar("R", covariant=True)
 class Stream(Generic[T, R]):
     """The values that a flow sends through its `Sender`. It is an iterator, and an asynchronous one too.
 
-    The flow runs up to 64 values ahead, and the timeout applies to each. Closing or dropping the stream cancels the flow.
-    If that fails, or returns an `Err`, the exception comes after the last value.
+    The flow runs up to 64 values ahead, and the timeout applies to each. Closing or dropping the stream cancels it.
+    If the flow fails, or returns an `Err`, the exception comes after the last value.
     """
 
-    def __init__(self, request: _native.Request, item: _native.Form, queue: Hashable, name: str, timeout: float) -> None:
+    def __init__(
+        self, request: _native.Request, item: _native.Form, queue: Hashable, name: str, timeout: float
+    ) -> None:
         self._item, self._queue, self._name, self._timeout = item, queue, name, timeout
         self._ticket = request.try_send()
         self._unsent = None if self._ticket else request
@@ -105,7 +107,9 @@ class Stream(Generic[T, R]):
             try:
                 if values is None:
                     ticket.cancel()
-                    raise TimedOutError(f"`{self._name}` sent nothing within {self._timeout:g}s, and is being cancelled")
+                    raise TimedOutError(
+                        f"`{self._name}` sent nothing within {self._timeout:g}s, and is being cancelled"
+                    )
                 self._reply.append(ticket.wait())
             except Exception as error:
                 self._error = error

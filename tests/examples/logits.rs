@@ -1,4 +1,4 @@
-//! `logits MODEL LENGTH...`, for `examples/generate/compare.py`.
+//! `logits MODEL LENGTH...`, for `examples/generate/compare_logits.py`.
 //!
 //! It reads tokens from standard input. It prints the logits after each length of them, and then twice the answer to the first
 //! 100, each as a line of JSON.

@@ -111,13 +111,13 @@ def test_structs_and_errors_survive_pickling_into_a_process_with_no_library(depo
 
 
 def test_an_alias_takes_numbers_and_gives_bytes_as_in_the_first_release(depot: dwell.Service) -> None:
-    for given in (41, struct.pack("<I", 41), np.int32(41), np.array([41], "u4")):
+    for given in (41, struct.pack("<I", 41), np.int32(41), np.array([41], "u4"), np.array([41, 0], "u2")):
         assert depot.next_serial(given) == struct.pack("<I", 42)
     assert depot.next_serial(depot.next_serial(41)).value == 43
     assert depot.Zone(depot.next_serial(41)) == depot.Zone(42)
     for dtype in ("f4", "u2", ">u4"):
         with pytest.raises(TypeError, match="expected uint32"):
-            depot.next_serial(np.zeros(4 // np.dtype(dtype).itemsize, dtype))
+            depot.next_serial(np.zeros(1, dtype))
     for dtype in ("i8", "u1"):
         with pytest.raises(TypeError, match="expected uint32"):
             depot.next_serial.map(np.zeros(4, dtype))

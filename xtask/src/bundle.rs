@@ -36,7 +36,7 @@ pub fn write(sh: &Shell, target: &Path, home: &Path) -> Result<()> {
         (home.join("live_load_next.dwell"), "lib/live_load_next.dwell".into()),
         (release.join("libdwell_python.so"), "python/dwell/_native.abi3.so".into()),
         ("xtask/run.sh".into(), "run.sh".into()),
-        ("examples/generate/compare.py".into(), "examples/generate/compare.py".into()),
+        ("examples/generate/compare_logits.py".into(), "examples/generate/compare_logits.py".into()),
         ("examples/lstm/compare.py".into(), "examples/lstm/compare.py".into()),
     ];
     let services = ["search_service", "test_services"].map(|name| format!("examples/lib{name}.so"));

@@ -43,7 +43,8 @@ const DEVICE_PACKAGES: [&str; 17] = [
 ];
 const CDYLIB: &str = "three_libraries";
 /// Every package with its default features, but for the downloads of `generate`, which take minutes to build and need a network.
-const WORKSPACE: [&str; 3] = ["--workspace", "--no-default-features", "--features=dwell/default,dwell-conformance/default"];
+const WORKSPACE: [&str; 3] =
+    ["--workspace", "--no-default-features", "--features=dwell/default,dwell-conformance/default"];
 /// The suite's second run is on the strict simulator, with the least on-chip memory of any GPU.
 const STRICT_AND_SMALL: &str = "strict:1:t4";
 

@@ -150,8 +150,8 @@ pub unsafe fn sender<'a, S, T: Message>(flow: Flow<'a, S>, call: &Call<'a>, offs
 /// If it is neither.
 #[inline(always)]
 pub fn serve_control(call: Call<'_>, block: &mut Block) {
-    let cancels = call.layout.has_flows() && call.method() == CANCEL.into();
-    assert!(cancels || call.method() == EXPIRED.into(), "no such method");
+    let cancels = call.layout.has_flows() && call.method() == u32::from(CANCEL);
+    assert!(cancels || call.method() == u32::from(EXPIRED), "no such method");
     if cancels && hardware::lane() == 0 {
         // SAFETY: the service has flows, its other lanes wait at the reply's barrier, and a cancellation's payload is an id.
         let (scheduler, id) = unsafe { (SchedulerRole::assume(), *call.value(0)) };

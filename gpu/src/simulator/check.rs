@@ -35,7 +35,7 @@ pub fn access<T>(address: *mut T, access: Access<'_>) -> *mut T {
         machine.suspend(Suspension::Idle(0));
     }
     // SAFETY: `Cells::set` has checked the address, and is about to write this many bytes there.
-    if matches!(access, Access::Set(new) if new == unsafe { slice::from_raw_parts(address.cast(), new.len()) }) {
+    if matches!(access, Access::Set(new) if new == unsafe { slice::from_raw_parts(address.cast::<u8>(), new.len()) }) {
         return address;
     }
     let writes = !matches!(access, Access::Get);

@@ -300,8 +300,8 @@ fn soak_exchanges_are_right_beside_flows_keys_and_frees(rig: &Rig) -> Result<()>
                 is_done.store(true, Relaxed);
                 Ok(teams?.into())
             }
-            1 => repeat(&mut |_| Ok(assert_eq!(crew.sandwich(&cells, 9)?, [36, 1, 36]))),
-            2 => repeat(&mut |key| Ok(assert_eq!(crew.weigh(key, [1; 128], 5)?, key + 2))),
+            1 => repeat(&mut |_| Ok(crew.sandwich(&cells, 9).map(|sums| assert_eq!(sums, [36, 1, 36]))?)),
+            2 => repeat(&mut |key| Ok(crew.weigh(key, [1; 128], 5).map(|weight| assert_eq!(weight, key + 2))?)),
             _ => repeat(&mut |_| {
                 drop(rig.device.zeroed::<u8>(1 << 20)?);
                 if !rig.device.is_simulator() {

@@ -113,6 +113,7 @@ impl<C: HalfChunk> Decoder<C> {
 
     /// Reads a token. If it `chooses`, it gives the [key](sampling::key) of the next.
     #[child(team, max)]
+    #[expect(clippy::too_many_arguments, reason = "three of them are every team's")]
     fn step(
         &mut self,
         block: &mut Block,

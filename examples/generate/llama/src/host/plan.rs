@@ -69,7 +69,6 @@ pub fn plans(shape: Shape, workers: usize, room: usize) -> Result<Vec<Plan>> {
         "this model needs {needed} bytes on chip in each of {workers} workers, and the device has room for {room}"
     );
     let piece = PIECE_BYTES.min((room - vectors) / FEWEST_STAGES - STAGE_EXTRA) / 128 * 128;
-    let piece = std::env::var("PIECE").map_or(piece, |v| v.parse().unwrap());
     let stages = (room - vectors) / (piece + STAGE_EXTRA);
 
     let [input, gathered, sums, entries, splits, piece_len, stages] =

@@ -1,4 +1,4 @@
-"""Holds the model against `transformers` in f32, on a GPU: `python3 compare.py PROGRAM`.
+"""Holds the model against `transformers` in f32, on a GPU: `python3 compare_logits.py PROGRAM`.
 
 PROGRAM is the example `logits` of the tests. `transformers` writes random checkpoints of two real shapes for it.
 """
@@ -43,13 +43,14 @@ def agrees(program: str, name: str, dtype: torch.dtype, **settings: Any) -> bool
 
     expected = model.float()(tokens).logits[0, [length - 1 for length in LENGTHS]].cpu()
     worst = float(((torch.tensor(logits) - expected).abs().amax(1) / expected.abs().amax(1)).max())
-    print(f"{name}: logits within {worst:.1e} of the largest, and {'the same' if answer == again else 'OTHER'} tokens twice")
+    repeats = "the same" if answer == again else "OTHER"
+    print(f"{name}: logits within {worst:.1e} of the largest, and {repeats} tokens twice")
     return worst <= TOLERANCE and answer == again
 
 
-@torch.no_grad()
 def main(program: str) -> None:
     torch.manual_seed(1)
+    torch.set_grad_enabled(False)
     small = {"num_hidden_layers": 30, "hidden_size": 576, "intermediate_size": 1536, "vocab_size": 49_152}
     small |= {"num_attention_heads": 9, "num_key_value_heads": 3}
     large = {"num_hidden_layers": 16, "hidden_size": 2048, "intermediate_size": 8192, "vocab_size": 128_256}
