@@ -107,7 +107,8 @@ fn build_libraries(sh: &Shell) -> Result<()> {
 
 fn lint(sh: &Shell, target: &Path, home: &Path) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(sh, "cargo clippy --workspace --all-targets -- -D warnings").run()?;
+    cmd!(sh, "cargo clippy {WORKSPACE...} --all-targets -- -D warnings").run()?;
+    cmd!(sh, "cargo clippy --package generate -- -D warnings").run()?;
     cmd!(sh, "cargo clippy --package dwell --no-default-features -- -D warnings").run()?;
     api::compare(sh, target)?;
 

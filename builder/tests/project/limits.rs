@@ -57,13 +57,13 @@ fn a_broken_limit_of_a_signature_names_its_method_line_and_numbers() {
             pub fn c(&mut self, _: Events<[u8; 2051]>) {} // event of `Answer::c` would take 2,051 bytes, and the limit is 2,048
             pub fn d(&mut self, _: Slice<Wide>) {} // `Wide` in `Answer::d` is aligned to 32 bytes, and the limit is 16
             #[child]
-            fn e(_: &mut Block, _: Part, _: [u32; 29]) {} // arguments of `Answer::e` would take 116 bytes, and the limit is 112
+            fn e(_: &mut Block, _: Part, _: [u32; 161]) {} // arguments of `Answer::e` would take 644 bytes, and the limit is 640
             #[child(reduce = |a, _| a)]
             fn f(_: &mut Block, _: Part) -> [u32; 9] { [0; 9] } // result of `Answer::f` would take 36 bytes, and the limit is 32
             #[child]
             fn g(_: &mut Block, _: Part, _: Wide) {} // argument of `Answer::g` is aligned to 32 bytes, and the limit is 16
             #[keyed]
-            pub fn h(&mut self, _: u64, _: [u64; 14]) {} // arguments of `Answer::h` would take 120 bytes, and the limit is 112
+            pub fn h(&mut self, _: u64, _: [u64; 80]) {} // arguments of `Answer::h` would take 648 bytes, and the limit is 640
             #[keyed]
             pub fn i(&mut self, _: u64) -> [u64; 5] { [0; 5] } // result of `Answer::i` would take 40 bytes, and the limit is 32
             pub async fn j(_: Flow<'_, Self>, _: [u8; 1600]) {} // future of `Answer::j` would take 1,6
