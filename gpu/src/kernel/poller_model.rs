@@ -9,6 +9,7 @@ use std::boxed::Box;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::string::String;
+use std::vec::Vec;
 use std::{panic, thread_local};
 
 use dwell_shared::control_block::ControlBlock;
@@ -27,6 +28,8 @@ use crate::{Block, Flow, Slice, State, hardware};
 /// The words of the request that are loom's: the two with the header, and the last. The others are plain memory, since each of
 /// loom's multiplies the runs.
 const MODELLED: [usize; 3] = [0, 1, LINE_WORDS - 1];
+/// The reads of each such word that loom decides. Later ones see no change, which keeps the runs of overlapped polls few.
+const FRESH_READS: usize = 2;
 const VALUES: [u32; 4] = [11, 12, 13, 14];
 
 /// The side whose ordering is made relaxed.
@@ -38,10 +41,10 @@ enum Side {
 
 thread_local!(static WEAKENED: Cell<Option<Side>> = const { Cell::new(None) });
 
-/// What the handler saw: the last of its values, and the first word of its buffer.
-fn observe(buffer: Slice<'_, u64>, values: [u32; 4]) -> [u32; 2] {
+/// What the handler saw: the last of its values, and on a lane that `reads` it, the first word of its buffer.
+fn observe(buffer: Slice<'_, u64>, values: [u32; 4], reads: bool) -> [u32; 2] {
     // SAFETY: the model's bus gives this address to loom, and never follows it.
-    let word = if hardware::lane() == 0 { unsafe { hardware::bus_load(buffer.0.as_ptr()) } } else { 0 };
+    let word = if reads { unsafe { hardware::bus_load(buffer.0.as_ptr()) } } else { 0 };
     [values[3], word as u32]
 }
 
@@ -55,7 +58,7 @@ impl WithHandler {
     }
 
     pub fn observe(&mut self, buffer: Slice<u64>, values: [u32; 4]) -> [u32; 2] {
-        observe(buffer, values)
+        observe(buffer, values, hardware::lane() == 0)
     }
 }
 
@@ -69,7 +72,7 @@ impl WithFlow {
     }
 
     pub async fn observe(_: Flow<'_, Self>, buffer: Slice<'_, u64>, values: [u32; 4]) -> [u32; 2] {
-        observe(buffer, values)
+        observe(buffer, values, true)
     }
 }
 
@@ -78,6 +81,8 @@ struct HostMemory {
     mailbox: *mut ServiceMailbox,
     request_words: [AtomicU64; MODELLED.len()],
     buffer: AtomicU64,
+    /// What has been read so far, and where.
+    reads: RefCell<Vec<(*const u64, u64)>>,
 }
 
 /// What the buffer's address points to.
@@ -123,11 +128,16 @@ struct ModelBus(Rc<RefCell<Option<Rc<HostMemory>>>>);
 impl Bus for ModelBus {
     unsafe fn load(&mut self, from: *const u64, acquires: bool) -> u64 {
         let memory = self.0.borrow().clone().expect("a run has memory");
-        match memory.modelled(from) {
-            Some(word) => word.load(if acquires && WEAKENED.get() != Some(Side::Device) { Acquire } else { Relaxed }),
+        let Some(word) = memory.modelled(from) else {
             // SAFETY: the device reads only valid words, and loom runs one thread at a time.
-            None => unsafe { from.read() },
+            return unsafe { from.read() };
+        };
+        if let Some(&(_, last)) = memory.reads.borrow().iter().filter(|(at, _)| *at == from).nth(FRESH_READS - 1) {
+            return last;
         }
+        let value = word.load(if acquires && WEAKENED.get() != Some(Side::Device) { Acquire } else { Relaxed });
+        memory.reads.borrow_mut().push((from, value));
+        value
     }
 
     unsafe fn store(&mut self, to: *mut u64, word: u64) {
@@ -154,7 +164,7 @@ struct Bench {
     bus: ModelBus,
     mailbox: Box<ServiceMailbox>,
     control_block: Box<ControlBlock>,
-    saved: std::vec::Vec<Chunk>,
+    saved: Vec<Chunk>,
     /// The flags of each lease.
     watch: u64,
 }
@@ -176,7 +186,12 @@ impl Bench {
         self.mailbox.rings[0].requests.0[..LINE_WORDS].fill(PacketWord(0));
         self.mailbox.rings[0].replies.0[..LINE_WORDS].fill(PacketWord(0));
         let mailbox = &raw mut *self.mailbox;
-        let memory = Rc::new(HostMemory { mailbox, request_words: Default::default(), buffer: AtomicU64::new(0) });
+        let memory = Rc::new(HostMemory {
+            mailbox,
+            request_words: Default::default(),
+            buffer: AtomicU64::new(0),
+            reads: RefCell::default(),
+        });
         self.bus.0.replace(Some(memory.clone()));
         let host = loom::thread::spawn(move || {
             memory.buffer.store(1, Relaxed);
