@@ -155,7 +155,9 @@ fn overflow() -> ! {
 fn describe(backtrace: &str) -> (String, &str, u32) {
     const OTHERS: [&str; 7] = ["core", "alloc", "std", "hashbrown", "corosensei", "dwell_gpu", "dwell_shared"];
     let is_users = |name: &&str| {
-        name.trim_start_matches(['<', '&']).split_once("::").is_some_and(|(krate, _)| !OTHERS.contains(&krate))
+        // With `debug = "line-tables-only"` an inlined function has no path of its own, though its type arguments do.
+        let path = name.trim_start_matches(['<', '&']).split_once("::");
+        path.is_some_and(|(krate, _)| !krate.contains('<') && !OTHERS.contains(&krate))
     };
     // Each frame is `NUMBER: FUNCTION`, and then, if that is known, `at FILE:LINE:COLUMN`.
     let mut lines = backtrace.lines().map(str::trim);
@@ -182,5 +184,6 @@ mod tests {
    4: maze::Maze::walk";
         assert_eq!(describe(backtrace), ("stack overflow in `maze::solve`".into(), "src/lib.rs", 12));
         assert_eq!(describe("   0: <unknown>"), ("stack overflow".into(), "", 0));
+        assert_eq!(describe("   0: call_once<alloc::string::String, ()>"), ("stack overflow".into(), "", 0));
     }
 }
