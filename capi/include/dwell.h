@@ -107,7 +107,7 @@ typedef struct DwellService DwellService;
 // The claim to one reply.
 typedef struct DwellTicket DwellTicket;
 
-// One argument of a call. Leave the fields that do not apply zero.
+// One argument of a call. Leave the fields that do not apply zero, which for a `Sender` is all of them.
 typedef struct DwellArgument {
   // The bytes of a value or an inline slice, or a `DwellCallback`.
   const void *data;
@@ -389,6 +389,16 @@ DwellStatus dwell_wait(struct DwellTicket *ticket,
                        void *reply,
                        size_t reply_bytes);
 
+// Waits up to `timeout_us`, which may be 0, for the next item that a flow sends through its `Sender`. A timeout leaves the flow as
+// it is. `has_item` is false once the flow has ended, and `dwell_wait` then gives its reply.
+//
+// The flow runs up to 64 items ahead. `dwell_wait` and `dwell_call` drop those that have not been read.
+DwellStatus dwell_next(struct DwellTicket *ticket,
+                       uint64_t timeout_us,
+                       void *item,
+                       size_t item_bytes,
+                       bool *has_item);
+
 // Says whether `dwell_wait` would return at once, with the reply or with an error. It waits up to `timeout_us` for that, which
 // may be 0, and leaves the request as it is.
 DwellStatus dwell_is_ready(struct DwellTicket *ticket,
@@ -399,7 +409,7 @@ DwellStatus dwell_is_ready(struct DwellTicket *ticket,
 // the reply if that came first. A handler cannot be cancelled.
 DwellStatus dwell_cancel(struct DwellTicket *ticket);
 
-// Frees a ticket. Its request still runs, and the reply is discarded.
+// Frees a ticket. Its request still runs, and the reply is discarded. Only a flow with a stream is cancelled.
 DwellStatus dwell_discard(struct DwellTicket *ticket);
 
 #ifdef __cplusplus
