@@ -186,6 +186,7 @@ impl<T: Pod, const LEN: usize, const N: usize> Stages<T, LEN, N> {
         for stage in rolled(0..count - 1) {
             pipeline.fill(block, stage);
         }
+        #[allow(clippy::drop_non_drop, reason = "only the simulator's mark has a destructor")]
         drop(inside);
         let result = work(block, &mut pipeline);
 

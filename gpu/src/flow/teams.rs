@@ -149,6 +149,7 @@ pub fn may_end_lease(shared: ControlBlockRef) -> bool {
 
 /// Counts one of the scheduler's polls, and now and then asks whether the running team is stuck. Its members then panic.
 #[inline(always)]
+#[allow(clippy::absurd_extreme_comparisons, reason = "the limit is the type's largest value only on a GPU")]
 pub fn watch(scheduler: SchedulerWarp) {
     let schedule = scheduler.role.schedule();
     let is_due = scheduler.is_first_lane && is_running(scheduler.role) && {

@@ -13,6 +13,7 @@ pub fn has_fetches() -> bool {
 
 /// The short form of an address on chip. Only the start is converted, which the compilers then do once.
 #[inline(always)]
+#[allow(clippy::pointers_in_nomem_asm_block, reason = "the pointer is converted, and never followed")]
 pub(super) fn shared_address<T>(pointer: *const T) -> u32 {
     let start: u64;
     // SAFETY: the instruction writes its result, no more.

@@ -17,6 +17,7 @@ const DEPTH: usize = 8;
 /// The positions that a worker takes in one trip to memory.
 pub const TRIP: u32 = WARPS * DEPTH as u32;
 /// The widest head, of which each lane of a warp has an `F32x4`.
+#[cfg(not(target_os = "cuda"))]
 pub const WIDEST_HEAD: usize = 4 * WARP;
 /// Room for a part from each warp, whose score comes last.
 pub type WarpParts = OnChip<[F32x4; WARP + 1], { WARPS as usize }>;

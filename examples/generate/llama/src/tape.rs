@@ -5,14 +5,16 @@
 
 use bytemuck::{Pod, Zeroable};
 use dwell_gpu::math::{mul_add, recip, rsqrt};
-use dwell_gpu::{Block, F32x4, HalfChunk, OnChip, PerLane, Pipeline, Slice, WARP, rolled, unrolled};
+use dwell_gpu::{Block, F32x4, HalfChunk, OnChip, PerLane, Pipeline, Slice, rolled, unrolled};
 
 use crate::LANES;
 use crate::shape::Share;
 
 /// The lanes that multiply. The last warp is left to start the copies.
-pub const MULTIPLIERS: usize = LANES - WARP;
+#[cfg(not(target_os = "cuda"))]
+pub const MULTIPLIERS: usize = LANES - dwell_gpu::WARP;
 /// The most rows in a tile. A lane adds up each.
+#[cfg(not(target_os = "cuda"))]
 pub const TILE: usize = MULTIPLIERS;
 /// The lanes' sums that are added up at once.
 const BATCH: usize = 8;
