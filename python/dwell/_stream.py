@@ -49,6 +49,8 @@ class Stream(Generic[T, R]):
         with self, suppress(CancelledError):
             if self._ticket:
                 self._ticket.cancel()
+                if not self._ticket.is_ready(self._timeout):
+                    raise TimedOutError(f"`{self._name}` did not end within {self._timeout:g}s of its cancellation")
                 for _ in self:
                     pass
 

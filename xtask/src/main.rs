@@ -47,8 +47,6 @@ const WORKSPACE: [&str; 3] =
     ["--workspace", "--no-default-features", "--features=dwell/default,dwell-conformance/default"];
 /// The suite's second run is on the strict simulator, with the least on-chip memory of any GPU.
 const STRICT_AND_SMALL: &str = "strict:1:t4";
-/// A known fault: on the strict simulator of a busy host, the cancellation of a flow that never stops sending can stall.
-const STALLS_WHEN_STRICT: &str = "a_cancelled_stream_has_ended";
 
 /// Tasks of the dwell repository. Each installs Rust's sources first if they are missing.
 #[derive(Parser)]
@@ -86,7 +84,7 @@ fn main() -> Result<()> {
         }
         Task::Test => {
             cmd!(sh, "cargo test {WORKSPACE...} --no-fail-fast").run()?;
-            let suite = cmd!(sh, "cargo test {WORKSPACE...} --test=suite -- sim:: --skip {STALLS_WHEN_STRICT}");
+            let suite = cmd!(sh, "cargo test {WORKSPACE...} --test=suite -- sim::");
             suite.env("DWELL_DEVICE", STRICT_AND_SMALL).run()?;
             // One round of each benchmark, which checks its answers.
             cmd!(sh, "cargo test {WORKSPACE...} --bench=all").env("DWELL_DEVICE", "sim").run()?;

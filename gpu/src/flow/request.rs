@@ -128,6 +128,8 @@ pub unsafe fn callback<'a, S, Q: Message, A: Message>(
     call: &Call<'a>,
     offset: usize,
 ) -> Callback<'a, Q, A> {
+    // The host has zeroed its memory, which may have held another flow's answers.
+    call.acquire_for_flow();
     // SAFETY: a callback travels as the span of its memory, which the host keeps until the reply.
     unsafe { Callback::new(flow.scheduler, flow.id, call.value::<Span>(offset).address) }
 }
@@ -139,6 +141,8 @@ pub unsafe fn callback<'a, S, Q: Message, A: Message>(
 /// `flow` must be the one that this call starts, with a stream of `T` at this offset.
 #[inline(always)]
 pub unsafe fn sender<'a, S, T: Message>(flow: Flow<'a, S>, call: &Call<'a>, offset: usize) -> Sender<'a, T> {
+    // The host has zeroed its memory, which may have held another stream's count.
+    call.acquire_for_flow();
     // SAFETY: a stream travels as the span of its memory, which the host keeps until the reply.
     unsafe { Sender::new(flow.scheduler, flow.id, call.value::<Span>(offset).address) }
 }

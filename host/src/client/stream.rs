@@ -54,7 +54,7 @@ enum StreamStage<R> {
 /// ```
 #[must_use = "dropping it cancels the flow"]
 pub struct Stream<T, R = ()> {
-    /// It is `None` only while it changes.
+    /// It is `None` while it changes, and once it has been cancelled.
     stage: Option<StreamStage<R>>,
     ring: Arc<StreamRing>,
     item: PhantomData<fn() -> T>,
@@ -84,9 +84,9 @@ impl<T: Pod, R> Stream<T, R> {
     ///
     /// # Errors
     ///
-    /// Any error but the cancellation that ends the stream meanwhile.
-    pub fn cancel(self) -> Result<()> {
-        if self.begin_cancelling() { unless_cancelled(self.finish()) } else { Ok(()) }
+    /// [`Error::Timeout`] if that takes longer than the client's timeout, or an error that ends the flow meanwhile.
+    pub fn cancel(mut self) -> Result<()> {
+        self.begin_cancelling().map_or(Ok(()), |ticket| unless_cancelled(ticket.wait()))
     }
 
     /// The same values for async code, under any executor. They need no thread of their own.
@@ -173,11 +173,13 @@ impl<T: Pod, R> Iterator for Stream<T, R> {
 }
 
 impl<T, R> Stream<T, R> {
-    /// Returns whether there is a flow to cancel.
-    fn begin_cancelling(&self) -> bool {
-        let Some(StreamStage::Open(ticket)) = &self.stage else { return false };
+    /// Gives the ticket of the flow, if there was one to cancel. A cancelled flow needs no room in the ring to end.
+    fn begin_cancelling(&mut self) -> Option<Ticket<R>> {
+        let Some(StreamStage::Open(ticket)) = self.stage.take() else { return None };
         ticket.cancel();
-        true
+        // The wait for the end gets a whole timeout. This fails only in a forked child, where that wait does too.
+        let _ = ticket.forget_task();
+        Some(ticket)
     }
 }
 
@@ -241,9 +243,10 @@ impl<T: Pod, R> AsyncStream<T, R> {
     ///
     /// # Errors
     ///
-    /// Any error but the cancellation that ends the stream meanwhile.
-    pub async fn cancel(self) -> Result<()> {
-        if self.0.begin_cancelling() { unless_cancelled(self.finish().await) } else { Ok(()) }
+    /// As for that.
+    pub async fn cancel(mut self) -> Result<()> {
+        let Some(ticket) = self.0.begin_cancelling() else { return Ok(()) };
+        unless_cancelled(ticket.await)
     }
 }
 

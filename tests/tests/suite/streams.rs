@@ -14,6 +14,7 @@ use crate::rig::{Rig, Test, assert_says, eventually, leased};
 pub const TESTS: &[Test] = crate::tests![
     a_stream_gives_every_value_in_order_and_then_the_reply,
     a_flow_waits_for_a_slow_reader_and_holds_up_nothing,
+    a_flow_whose_reader_keeps_up_lets_requests_in,
     dropping_a_stream_cancels_its_flow,
     a_cancelled_stream_has_ended,
     more_async_streams_than_flows_share_one_thread,
@@ -54,6 +55,19 @@ fn a_flow_waits_for_a_slow_reader_and_holds_up_nothing(rig: &Rig) -> Result<()> 
     }
     assert!(items.map(|item| item.map(|item| item[0]).ok()).eq((2..70).map(Some)));
     Ok(())
+}
+
+fn a_flow_whose_reader_keeps_up_lets_requests_in(rig: &Rig) -> Result<()> {
+    let crew = rig.device.start_with::<Crew>(Options::new().workers(1))?;
+    let mut items = crew.flood(u32::MAX, 0)?;
+    for _ in 0..20 {
+        let survey = crew.request().survey(0).submit()?;
+        while !survey.is_ready() {
+            items.next().transpose()?;
+        }
+        assert_eq!(survey.wait()?.members, 1);
+    }
+    Ok(items.cancel()?)
 }
 
 fn dropping_a_stream_cancels_its_flow(rig: &Rig) -> Result<()> {

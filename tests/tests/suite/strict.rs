@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 use dwell::{Client, Device};
+use dwell_tests::services::crew::{Crew, mix};
 use dwell_tests::services::team::Team;
 use dwell_tests::services::witness::Witness;
 
-use crate::rig::{Rig, Test, assert_says, line_of};
+use crate::rig::{Rig, Test, assert_says, exclusive, line_of};
 
 pub const SIMULATOR_TESTS: &[Test] = crate::tests![
     a_race_between_lanes_names_both_accesses,
@@ -13,6 +14,7 @@ pub const SIMULATOR_TESTS: &[Test] = crate::tests![
     diverged_collectives_are_both_named,
     a_seed_gives_its_own_schedule_every_time,
     sound_flows_raise_no_alarm,
+    a_flow_sees_nothing_of_an_earlier_stream_or_callback_in_the_same_memory,
 ];
 
 fn witness(seed: u64) -> Result<(Device, Client<Witness>)> {
@@ -72,5 +74,23 @@ fn sound_flows_raise_no_alarm(_: &Rig) -> Result<()> {
     team.chain(&cells, 12)?;
     assert_eq!(team.search(&device.upload(&Vec::from_iter((0..400).map(|i| [i / 4, i % 199])))?, &cells)?, 199);
     assert_eq!(team.relay(50, |values| Ok(values.map(|value| value + 1)))?, [50; 9]);
+    Ok(())
+}
+
+/// The strict bus may give a word's old value until the device acquires, and with one long lease it forgets none.
+fn a_flow_sees_nothing_of_an_earlier_stream_or_callback_in_the_same_memory(_: &Rig) -> Result<()> {
+    let device = Device::strict_simulator(1)?;
+    let crew = device.start_with::<Crew>(exclusive().workers(1))?;
+    let team = device.start_with::<Team>(exclusive().workers(1))?;
+    for _ in 0..30 {
+        let items = crew.flood(200, 0)?;
+        // The flow fills the ring meanwhile, and then reads the count of items taken.
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        let firsts = items.map(|item| item.map(|item| item[0])).collect::<dwell::Result<Vec<_>>>()?;
+        assert_eq!(firsts, Vec::from_iter((0..200).map(|i| mix(i, 0))));
+    }
+    for round in 0..200 {
+        assert_eq!(team.relay(1, |_| Ok([round; 9]))?, [round; 9]);
+    }
     Ok(())
 }
