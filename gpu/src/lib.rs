@@ -50,6 +50,8 @@ mod log;
 pub mod math;
 mod primitives;
 pub mod raw;
+#[cfg(not(target_os = "cuda"))]
+mod saved;
 mod service;
 #[cfg(not(target_os = "cuda"))]
 mod simulator;
@@ -118,6 +120,8 @@ pub mod __private {
     pub use crate::log::{Loggable, is_wanted, log, speaks_for};
     pub use crate::primitives::GridParams;
     pub use crate::raw::kernel::{serve_raw, shared_field};
+    #[cfg(not(target_os = "cuda"))]
+    pub use crate::saved::{ClientProgress, PoolMarks, pool_start};
     pub use crate::service::{InstanceNames, Message, bytes_of, bytes_of_slice, field, manifest, put, wrap_result};
     pub use crate::team::run_member;
 }

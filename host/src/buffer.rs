@@ -56,8 +56,10 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// The device address of the first element, for a raw kernel. Nothing guards what is done with it.
+    ///
+    /// In an attached process it is where that process has the elements.
     pub fn address(&self) -> u64 {
-        self.memory.span().address
+        self.memory.address()
     }
 
     /// The elements of a [mapped](crate::Device::mapped) buffer.
@@ -183,7 +185,7 @@ impl<T: Pod> Buffer<T> {
 
     /// Waits until no loan is in the way, and returns the address.
     pub(crate) fn claim(&self, access: BufferAccess) -> Result<u64> {
-        Ok(self.memory.claim(self.memory.device(), access, || ())?.address)
+        self.memory.claim(self.memory.device(), access, || ()).map(|_| self.address())
     }
 
     fn in_place(&self, access: BufferAccess) -> Result<*mut T> {

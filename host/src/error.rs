@@ -1,6 +1,7 @@
 //! Everything that can go wrong.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// The result of dwell's operations.
@@ -139,10 +140,27 @@ pub enum Error {
     #[non_exhaustive]
     WrongDevice,
 
-    /// This process was forked from one that had a device open. It can use neither its parent's handles nor new ones.
+    #[error("cannot {what} snapshot {}: {reason}", path.display())]
+    #[non_exhaustive]
+    Snapshot { what: &'static str, path: PathBuf, reason: String },
+
+    #[error("cannot {what} {}: {reason}", path.display())]
+    #[non_exhaustive]
+    Sharing { what: &'static str, path: PathBuf, reason: String },
+
+    #[error("this process is attached to another's service, and only the owner can {what}")]
+    #[non_exhaustive]
+    NotOwner { what: &'static str },
+
+    /// A request that had no reply may have run, in whole or in part.
+    #[error("the process that owned service `{service}` has died or exited")]
+    #[non_exhaustive]
+    OwnerDied { service: String },
+
+    /// A forked child cannot use its parent's handles. If a device was open, it cannot open one either.
     #[error(
-        "this process was forked while a device was open, so it cannot use dwell; fork before opening one, or start a new \
-         process, as with Python's `spawn` method"
+        "this process was forked while a device was open, so all that it can do with dwell is attach to a shared service; \
+         fork before opening one, or start a new process, as with Python's `spawn` method"
     )]
     #[non_exhaustive]
     Forked,
@@ -171,7 +189,11 @@ impl Error {
         match self {
             Self::Timeout { never_ran, .. } | Self::Stopped { never_ran, .. } => *never_ran,
             Self::Panicked(panic) => panic.never_ran,
-            Self::Expired { .. } | Self::TooLarge { .. } | Self::BufferBusy | Self::WrongDevice => true,
+            Self::Expired { .. }
+            | Self::TooLarge { .. }
+            | Self::BufferBusy
+            | Self::WrongDevice
+            | Self::NotOwner { .. } => true,
             _ => false,
         }
     }

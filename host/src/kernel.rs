@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use crate::backend::{Backend, LaunchShape};
 use crate::driver::{DRIVER_TIMEOUT, DeviceRef, LoadedCode, Scope};
 use crate::memory::{BufferAccess, Memory};
-use crate::{Buffer, Module, Result, fork};
+use crate::{Buffer, Module, Result};
 
 /// An ordinary kernel, loaded from PTX or a cubin.
 ///
@@ -95,8 +95,8 @@ impl<'a> Launch<'a> {
     ///
     /// The arguments must be those that the kernel declares, and it must stay within them.
     pub unsafe fn run(self) -> Result<()> {
-        fork::check()?;
         let device = &self.kernel.code.device;
+        device.generation.check()?;
         let mut loans = Vec::new();
         let arguments = self.arguments.into_iter().map(|argument| match argument {
             Parameter::Value(bytes) => Ok(bytes),

@@ -59,14 +59,18 @@ mod log;
 mod mailbox;
 mod memory;
 mod module;
+mod mutex;
 mod options;
 mod service;
+mod sharing;
 mod untyped;
 mod wait;
 
 pub use buffer::Buffer;
 pub use cells::Cells;
-pub use client::{AsyncStream, Client, Event, Handle, Overflow, Receiver, Request, Stream, Ticket, TrySubmitError};
+pub use client::{
+    AsyncStream, Client, Event, Handle, Overflow, Receiver, Request, Stream, Ticket, TrySubmitError, attach,
+};
 pub use device::Device;
 pub use error::{Error, Panic, Result};
 pub use kernel::{Kernel, Launch};
@@ -82,7 +86,7 @@ pub mod __private {
     pub use crate::buffer::into_bytes;
     pub use crate::device::ordinal;
     pub use crate::exported::Exported;
-    pub use crate::fork::check as check_not_forked;
+    pub use crate::fork::{FORKED, Generation, check as check_not_forked};
     pub use crate::memory::Memory;
     pub use crate::untyped::{
         Patience, Untyped, UntypedCallback, UntypedReceiver, UntypedReply, UntypedStream, UntypedTicket,

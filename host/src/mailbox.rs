@@ -47,6 +47,20 @@ impl MailboxView {
         Self { mailbox, _owner: owner }
     }
 
+    /// A view of a mailbox as it is.
+    ///
+    /// # Safety
+    ///
+    /// It must stay allocated while `owner` lives.
+    pub unsafe fn new(mailbox: NonNull<ServiceMailbox>, owner: Arc<dyn Send + Sync>) -> Self {
+        Self { mailbox, _owner: owner }
+    }
+
+    /// Where it lies in this process.
+    pub fn address(&self) -> u64 {
+        self.mailbox.as_ptr() as u64
+    }
+
     #[inline(always)]
     pub fn request_ring(&self, client: usize) -> &RingWords {
         field!(self.rings[client].requests)

@@ -140,18 +140,10 @@ impl Module {
             let reason = format!("it speaks wire version {}, and this dwell speaks {WIRE_VERSION}", found.wire);
             return Err(self.mismatch(&found, reason));
         }
-        if found.layout != client.layout {
-            let [ours, theirs] = [client, &found].map(Listing::signatures);
-            let same = ours.iter().zip(&theirs).take_while(|(a, b)| a == b).count();
-            let [ours, theirs] = [ours, theirs].map(|all| all.get(same).map_or("nothing".into(), |s| format!("`{s}`")));
-            let reason = format!("the methods' layout differs: the client has {ours} where the module has {theirs}");
-            return Err(self.mismatch(&found, reason));
+        match disagreement(client, &found, "the module") {
+            Some(reason) => Err(self.mismatch(&found, reason)),
+            None => Ok(found),
         }
-        if let Some(ty) = found.conflicting_type(client) {
-            let reason = format!("its `{ty}` differs from the client's, in the names, types or order of what it holds");
-            return Err(self.mismatch(&found, reason));
-        }
-        Ok(found)
     }
 
     /// The service in this module that can take over from the running one, state and all.
@@ -200,6 +192,18 @@ impl ModuleCode {
         }
         Arc::new(Self { content, compiled: Mutex::default() })
     }
+}
+
+/// Why a client that was built for `client` cannot call `service`, which messages call `other`.
+pub(crate) fn disagreement(client: &Listing, service: &Listing, other: &str) -> Option<String> {
+    if service.layout != client.layout {
+        let [ours, theirs] = [client, service].map(Listing::signatures);
+        let same = ours.iter().zip(&theirs).take_while(|(a, b)| a == b).count();
+        let [ours, theirs] = [ours, theirs].map(|all| all.get(same).map_or("nothing".into(), |s| format!("`{s}`")));
+        return Some(format!("the methods' layout differs: the client has {ours} where {other} has {theirs}"));
+    }
+    let ty = service.conflicting_type(client)?;
+    Some(format!("its `{ty}` differs from the client's, in the names, types or order of what it holds"))
 }
 
 fn listing(linked: Linked) -> Result<Listing, FormatError> {

@@ -1,5 +1,6 @@
 //! How a service is started.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::Module;
@@ -64,6 +65,8 @@ pub struct Options {
     pub(crate) workers: Option<usize>,
     pub(crate) profile: Profile,
     pub(crate) module: Option<Module>,
+    pub(crate) restore: Option<PathBuf>,
+    pub(crate) share: Option<PathBuf>,
 }
 
 impl Default for Options {
@@ -85,6 +88,8 @@ impl Options {
             workers: None,
             profile: Profile::Off,
             module: None,
+            restore: None,
+            share: None,
         }
     }
 
@@ -133,5 +138,20 @@ impl Options {
     /// Takes the code from this module instead of the one embedded in the program.
     pub fn module(self, module: Module) -> Self {
         Self { module: Some(module), ..self }
+    }
+
+    /// Replaces the state that `init` makes with that in a file from [`Handle::snapshot`](crate::Handle::snapshot), which has
+    /// an example. A later [`restart`](crate::Handle::restart) is still from `init`.
+    ///
+    /// A snapshot holds offsets that the service trusts. Its checksum detects damage, not malice.
+    #[doc(alias = "snapshot", alias = "checkpoint")]
+    pub fn restore(self, snapshot: impl Into<PathBuf>) -> Self {
+        Self { restore: Some(snapshot.into()), ..self }
+    }
+
+    /// Lets this user's other processes [`attach`](crate::attach) to the service, through a Unix socket at this path. The socket
+    /// lasts until the service ends, and replaces one that a dead process has left.
+    pub fn share(self, path: impl Into<PathBuf>) -> Self {
+        Self { share: Some(path.into()), ..self }
     }
 }

@@ -5,7 +5,8 @@ use std::ffi::c_void;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::{Error, Result, fork};
+use crate::fork::Generation;
+use crate::{Error, Result};
 
 /// How long a waiter keeps its core before it starts to sleep.
 const EAGER: Duration = Duration::from_millis(1);
@@ -39,11 +40,12 @@ pub struct Waiter {
     start: Instant,
     timeout: Duration,
     sleeps: bool,
+    generation: Generation,
 }
 
 impl Waiter {
     pub fn new(timeout: Duration) -> Self {
-        Self { start: Instant::now(), timeout, sleeps: true }
+        Self { start: Instant::now(), timeout, sleeps: true, generation: Generation::current() }
     }
 
     pub fn never_sleeping(self) -> Self {
@@ -63,7 +65,7 @@ impl Waiter {
             return Err(Error::timeout(what(), waited.min(self.timeout)));
         }
         // The watcher may have run a signal handler that forked.
-        fork::check()?;
+        self.generation.check()?;
         Self::nap(waited).filter(|_| self.sleeps).map_or_else(thread::yield_now, thread::sleep);
         Ok(())
     }

@@ -113,6 +113,25 @@ pub struct PacketWriter {
 }
 
 impl PacketWriter {
+    /// Takes over a ring whose reader is at `position`, and takes back all that an earlier writer has put beyond that, whole or
+    /// in part. The reader must have no load under way.
+    pub fn take_over(ring: &impl RingMemory, position: Position) -> Self {
+        for index in 0..RING_WORDS {
+            ring.store(position.slot(index), PacketWord::new(position.lap(index).wrapping_sub(1), 0, 0));
+        }
+        Self::at(position)
+    }
+
+    /// The writer of a ring that is empty from `position` on.
+    pub fn at(position: Position) -> Self {
+        Self { position }
+    }
+
+    /// Where the next packet starts.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
     /// Writes a packet and returns the value for the doorbell. The caller knows that the ring has room,
     /// from the replies it has had. `expiry` matters only if the id has [`EXPIRES`](packet::EXPIRES).
     #[inline(always)]
@@ -162,6 +181,16 @@ pub struct PacketReader {
 }
 
 impl PacketReader {
+    /// The reader of a ring whose next packet starts at `position`.
+    pub fn at(position: Position) -> Self {
+        Self { position }
+    }
+
+    /// Where the next packet starts.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
     /// The next packet's header, if that much has arrived.
     #[inline(always)]
     pub fn peek(&self, ring: &impl RingMemory) -> Option<Header> {
@@ -271,5 +300,28 @@ mod tests {
             lines += packet::lines(len);
             id += 1;
         }
+    }
+
+    #[test]
+    fn no_word_of_a_packet_that_was_taken_back_completes_the_next() {
+        let ring = Slow { landed: RefCell::new(vec![PacketWord(0); RING_WORDS]), flying: RefCell::default() };
+        let land = |count: usize| {
+            ring.flying.borrow_mut().drain(..count).for_each(|(slot, word)| ring.landed.borrow_mut()[slot] = word);
+        };
+        let start = Position(u16::MAX - 1);
+        PacketWriter::at(start).send(&ring, 1, 1, 0, &[1; 128]);
+        land(4 * LINE_WORDS);
+
+        let mut writer = PacketWriter::take_over(&ring, start);
+        land(RING_WORDS);
+        writer.send(&ring, 2, 2, 0, &[2; 128]);
+        let mut reader = PacketReader::at(start);
+        let mut got = [0; 128];
+        for _ in 0..4 * LINE_WORDS {
+            assert_eq!(reader.try_receive(&ring, &mut got), None);
+            land(1);
+        }
+        assert_eq!(reader.try_receive(&ring, &mut got), Some(Header { method: 2, bytes: 128, id: 2 }));
+        assert_eq!((got, reader.position()), ([2; 128], writer.position()));
     }
 }

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use crate::imports::Sources;
 
 /// The top-level modules of `dwell`, from the bottom up. A module may use only those before it.
-const HOST: &str = "gpus error fork wait exit log module exported options backend driver memory mailbox endpoint service \
-                    buffer cells kernel client device untyped";
+const HOST: &str = "gpus error mutex fork wait exit log module exported options backend driver memory mailbox endpoint \
+                    service sharing buffer cells kernel client device untyped";
 /// Those of `dwell-gpu`.
-const GPU: &str = "primitives simulator hardware math context collectives describe log service endpoint flow team limits kernel raw linked";
+const GPU: &str = "primitives simulator hardware math context collectives describe log service endpoint flow team limits kernel raw linked saved";
 /// Those of `dwell-macros`.
 const MACROS: &str = "syntax options generics model parse_children parse client flows describe interface manifest kernels device limits state portable log";
 

@@ -68,6 +68,15 @@ pub struct SavedHeader {
     pub(super) reply_cursors: [Cell<Position>; MAX_CLIENTS],
 }
 
+/// The offsets of the fields that the host reads in a saved copy.
+#[cfg(not(target_os = "cuda"))]
+impl SavedHeader {
+    pub const POOL_USED: usize = core::mem::offset_of!(Self, pool_used);
+    pub const FIRST_FREE: usize = core::mem::offset_of!(Self, first_free);
+    pub const REQUEST_CURSORS: usize = core::mem::offset_of!(Self, request_cursors);
+    pub const REPLY_CURSORS: usize = core::mem::offset_of!(Self, reply_cursors);
+}
+
 /// The request being served, or else the last one.
 #[derive(Clone, Copy)]
 #[repr(C, align(16))]

@@ -17,10 +17,12 @@ use crate::{Module, Result};
 pub const MAX_STACK: usize = 512 << 10;
 
 /// A device's fixed properties.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Properties {
     pub name: String,
     pub simulated: bool,
+    /// Whether another process owns it, and this one is attached to a service there.
+    pub is_attached: bool,
     /// CUDA's number for a GPU.
     pub ordinal: Option<u32>,
     /// Whether a launch waits for its kernel and shuts out all other driver calls meanwhile.
@@ -99,6 +101,25 @@ pub trait Backend: Send + Sync {
     ///
     /// The arguments must be those of a call of `alloc`, whose memory nothing uses any more.
     unsafe fn free(&self, space: MemorySpace, address: u64, bytes: usize);
+
+    /// Where the device reaches memory that `alloc` gave. Only in an attached process is that another address.
+    fn device_address(&self, address: u64) -> u64 {
+        address
+    }
+
+    /// Makes whole pages of the caller's own reachable from the device, at the same address.
+    ///
+    /// # Safety
+    ///
+    /// They must stay mapped until `unpin` has returned.
+    unsafe fn pin(&self, address: u64, bytes: usize) -> Result<()>;
+
+    /// Undoes `pin`. It blocks.
+    ///
+    /// # Safety
+    ///
+    /// The device must have finished with the memory.
+    unsafe fn unpin(&self, address: u64);
 
     /// Zeroes device memory.
     ///

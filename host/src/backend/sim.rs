@@ -27,6 +27,7 @@ impl Simulator {
         let properties = Properties {
             name: seed.map_or("the simulator".into(), |seed| format!("the strict simulator, with seed {seed}")),
             simulated: true,
+            is_attached: false,
             ordinal: None,
             launches_block: false,
             sanitized: false,
@@ -103,6 +104,12 @@ impl Backend for Simulator {
         // SAFETY: `alloc` used the same layout, and `Backend::free` requires that nothing uses the allocation.
         unsafe { alloc::dealloc(address as *mut u8, layout(bytes).expect("it was allocated")) }
     }
+
+    unsafe fn pin(&self, _: u64, _: usize) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn unpin(&self, _: u64) {}
 
     unsafe fn clear(&self, address: u64, bytes: usize) -> Result<()> {
         // SAFETY: simulated device memory is host memory, and `Backend::clear` requires sole use of these bytes.

@@ -9,7 +9,6 @@ use dwell_shared::transport::Route;
 use super::connection::Connection;
 use super::request::Request;
 use crate::Result;
-use crate::driver::Resident;
 use crate::endpoint::{CallArguments, DIRECT, DirectCall, PackingSpace};
 
 /// Calls a method that is given no buffer to keep. `reply` is as long as the method's.
@@ -40,6 +39,6 @@ fn await_reply(connection: &Connection, method: &Method, arguments: CallArgument
     let mut channel = connection.channel()?;
     // A service is marked retired before its channels' loans are ended. So with the lock held, either this sees the mark
     // and takes no loan, or the loan that it takes is ended with the others.
-    channel.end_call(method, arguments, reply, !connection.service.lifecycle.is_retired());
+    channel.end_call(method, arguments, reply, !connection.service.is_retired());
     waited
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use dwell_shared::manifest::Method;
 
+use super::link::ServiceLink;
 use super::waker::TicketWaker;
-use crate::driver::Resident;
 use crate::endpoint::{Channel, ChannelGuard, RequestId};
-use crate::service::{ServiceOwner, StartedService};
+use crate::fork::Generation;
 use crate::wait::{self, Waiter};
-use crate::{Error, Result, Wait, fork};
+use crate::{Error, Result, Wait};
 
 /// How often a caller polls for its reply before it starts to give way. That takes some tens of microseconds.
 const SPINS: u32 = 1 << 13;
@@ -20,37 +20,46 @@ const SPINS: u32 = 1 << 13;
 #[repr(align(128))]
 pub struct Connection {
     /// In a forked child, only what never changes may be read from it. See [`live_service`](Self::live_service).
-    pub service: Arc<StartedService>,
+    pub service: Arc<ServiceLink>,
+    generation: Generation,
     /// The number of its pair of rings.
     pub client: usize,
     pub waker: Arc<TicketWaker>,
     timeout_ns: AtomicU64,
     never_sleeps: AtomicBool,
-    /// Stops the service when its last connection has gone.
-    owner: Arc<ServiceOwner>,
+    /// Stops the service, or detaches from it, when the last connection has gone.
+    guard: Arc<dyn Send + Sync>,
 }
 
 impl Connection {
-    /// The connection to a service that has just been started.
-    pub fn first(owner: ServiceOwner, timeout: Duration) -> Arc<Self> {
-        let waker = Arc::new(TicketWaker::new(owner.0.clone()));
-        let (connection, _) = Self::join(Arc::new(owner), waker, timeout, Wait::default());
+    /// This process's first connection to a service.
+    pub fn first(service: ServiceLink, guard: Arc<dyn Send + Sync>, timeout: Duration) -> Arc<Self> {
+        let service = Arc::new(service);
+        let waker = Arc::new(TicketWaker::new(service.clone()));
+        let (connection, _) = Self::join(service, guard, waker, timeout);
         connection
     }
 
     /// One more with the same settings, and whether it has rings of its own.
     pub fn another(&self) -> Result<(Arc<Self>, bool)> {
-        fork::check()?;
-        let wait = if self.never_sleeps.load(Relaxed) { Wait::Spin } else { Wait::SpinThenSleep };
-        Ok(Self::join(self.owner.clone(), self.waker.clone(), self.timeout(), wait))
+        self.generation.check()?;
+        let (connection, is_alone) =
+            Self::join(self.service.clone(), self.guard.clone(), self.waker.clone(), self.timeout());
+        connection.never_sleeps.store(self.never_sleeps.load(Relaxed), Relaxed);
+        Ok((connection, is_alone))
     }
 
-    fn join(owner: Arc<ServiceOwner>, waker: Arc<TicketWaker>, timeout: Duration, wait: Wait) -> (Arc<Self>, bool) {
-        let service = owner.0.clone();
-        let (client, is_alone) = service.endpoint.join();
-        let connection = Self { service, client, waker, timeout_ns: 0.into(), never_sleeps: false.into(), owner };
+    fn join(
+        service: Arc<ServiceLink>,
+        guard: Arc<dyn Send + Sync>,
+        waker: Arc<TicketWaker>,
+        timeout: Duration,
+    ) -> (Arc<Self>, bool) {
+        let (client, is_alone) = service.join(timeout);
+        let generation = service.device.generation;
+        let connection =
+            Self { service, generation, client, waker, timeout_ns: 0.into(), never_sleeps: false.into(), guard };
         connection.set_timeout(timeout);
-        connection.set_wait(wait);
         (Arc::new(connection), is_alone)
     }
 
@@ -73,8 +82,8 @@ impl Connection {
 
     /// The service, unless it belongs to the process that this one was forked from.
     #[inline(always)]
-    pub fn live_service(&self) -> Result<&StartedService> {
-        fork::check().map(|()| &*self.service)
+    pub fn live_service(&self) -> Result<&ServiceLink> {
+        self.generation.check().map(|()| &*self.service)
     }
 
     #[inline(always)]
@@ -86,7 +95,7 @@ impl Connection {
     #[inline(always)]
     pub fn spins(&self) -> u32 {
         // A simulated service needs this core, and a parked one needs waking.
-        match self.service.is_simulated || self.service.lifecycle.is_parked() {
+        match self.service.is_simulated || self.service.is_parked() {
             true => 0,
             // Python holds the GIL until its watcher is called.
             false if wait::is_watched() => SPINS / 16,
@@ -131,10 +140,10 @@ impl Connection {
                 return Ok(found);
             }
             may_go_on?;
-            self.service.lifecycle.note_waiting_client();
+            self.service.note_waiting_client();
             // If the service has ended, that is the cause, also when the time is up.
             let paused = waiter.pause(&what);
-            may_go_on = self.live_service()?.lifecycle.check_for_caller().and(paused);
+            may_go_on = self.live_service()?.check_for_caller().and(paused);
         }
     }
 
@@ -150,9 +159,9 @@ impl Connection {
     ) -> Result<Option<RequestId>> {
         let id = submit(&mut *self.channel()?)?;
         match id {
-            Some(_) => self.service.lifecycle.wake_if_parked(),
+            Some(_) => self.service.wake_if_parked(),
             // A closed endpoint has no room either.
-            None => self.service.lifecycle.check()?,
+            None => self.service.check()?,
         }
         Ok(id)
     }
@@ -189,14 +198,14 @@ impl Connection {
     #[cold]
     pub fn explain(&self, error: Error, id: RequestId) -> Error {
         // It is read first, since only a service that had retired by then can start no more requests.
-        let is_retired = self.service.lifecycle.is_retired();
+        let is_retired = self.service.is_retired();
         let Ok(mut channel) = self.channel() else { return Error::Forked };
         let has_started = channel.has_started(id);
         let is_flow = channel.is_flow(id);
         if !matches!(error, Error::Timeout { .. }) {
             drop(channel);
             // The lines that led to a panic come before its report.
-            self.service.log.read();
+            self.service.read_log();
             return error.with_never_ran(is_retired && !has_started);
         }
         let awaited = self.service.awaited_by(self.client, id.slot).filter(|_| has_started && is_flow);
@@ -215,8 +224,8 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        if fork::is_child() {
-            return std::mem::forget(self.owner.clone());
+        if self.generation.is_past() {
+            return std::mem::forget(self.guard.clone());
         }
         self.service.endpoint.leave(self.client);
     }

@@ -40,7 +40,7 @@ pub struct Receiver<T> {
 
 impl<T: Pod> Receiver<T> {
     pub(crate) fn new(connection: &Arc<Connection>, overflow: Overflow) -> Result<Self> {
-        let service = connection.live_service()?;
+        let service = connection.owned_service("receive its events")?;
         let patience = if overflow == Overflow::Wait { connection.timeout() } else { Duration::ZERO };
         if !service.endpoint.events.try_attach(patience) {
             return Err(Error::ReceiverTaken { service: service.name().into() });
@@ -68,7 +68,7 @@ impl<T: Pod> Receiver<T> {
         let mut take = || service.endpoint.events.take(value);
         match take() {
             // An event that came just before the end still counts.
-            None => service.lifecycle.check_for_caller().map(|()| None).or_else(|end| take().map(Some).ok_or(end)),
+            None => service.check_for_caller().map(|()| None).or_else(|end| take().map(Some).ok_or(end)),
             sequence => Ok(sequence),
         }
     }

@@ -2,17 +2,21 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dwell_gpu::raw::Kernel;
 use dwell_gpu::{Emits, Service};
 use dwell_shared::mailbox::MAX_CLIENTS;
+use dwell_shared::module::Listing;
 
 use super::connection::Connection;
 use super::events::{Overflow, Receiver};
+use super::link::ServiceLink;
 use crate::driver::DeviceRef;
-use crate::{Error, MethodTime, Module, Options, Result, Stats, Wait, fork, service};
+use crate::module::disagreement;
+use crate::{Error, MethodTime, Module, Options, Result, Stats, Wait};
 
 /// The typed client of service `S`. It has a method for each handler, and dereferences to a [`Handle`].
 pub type Client<S> = <S as Service>::Client<Handle<S>>;
@@ -23,7 +27,8 @@ pub type Client<S> = <S as Service>::Client<Handle<S>>;
 /// rings and take turns, as do threads that share one client. When the last client, ticket and receiver
 /// have gone, the service stops; nothing waits for that.
 ///
-/// In a process that was forked while a device was open, whatever can fail does so with [`Error::Forked`].
+/// In a forked child, whatever can fail does so with [`Error::Forked`]. In a process that is [attached](attach), the controls
+/// fail with [`Error::NotOwner`].
 ///
 /// In the examples, `counter` is a new client of this service:
 ///
@@ -32,19 +37,60 @@ pub type Client<S> = <S as Service>::Client<Handle<S>>;
 /// # fn main() {}
 /// ```
 pub struct Handle<S> {
-    pub(super) connection: Arc<Connection>,
+    pub(crate) connection: Arc<Connection>,
     service: PhantomData<fn() -> S>,
+}
+
+/// Gives a client of the service that another process of this user has [shared](Options::share) at `path`.
+///
+/// It calls as the owner's clients do, and needs no GPU driver. It also works in a child that was forked from the owner. Its
+/// [`device`](Handle::device) makes mapped buffers. The controls, events, and methods that take or return a `Kept` are the
+/// owner's alone, and give [`Error::NotOwner`]. When the last clone and ticket have gone, the process detaches.
+///
+/// ```
+#[doc = start_counter!()]
+/// # use service::Counter;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("counter.socket");
+/// let owner = device.start_with::<Counter>(dwell::Options::new().share(&path))?;
+/// // In any other process:
+/// let counter = dwell::attach::<Counter>(&path)?;
+/// counter.add(2)?;
+/// assert_eq!(owner.add(3)?, 5);
+/// # Ok::<_, dwell::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// - [`Error::Sharing`] if no service is shared there, it is another user's, or its owner does not answer within 10 s.
+/// - [`Error::Mismatch`] if its methods or their types differ from those of `S`.
+/// - [`Error::TooManyClients`] if all its 64 pairs of rings are in use.
+#[doc(alias = "connect", alias = "ipc")]
+pub fn attach<S: Service>(path: impl AsRef<Path>) -> Result<Client<S>> {
+    let path = path.as_ref();
+    let methods_of = |found: &Listing| match disagreement(&Listing::of(&S::MANIFEST), found, "the service") {
+        Some(reason) => {
+            let module = format!("the process at {}", path.display());
+            Err(Error::Mismatch { service: found.name.clone(), module, reason })
+        }
+        None => Ok(S::MANIFEST.methods),
+    };
+    let connection = Connection::attach(path, Options::new().timeout, methods_of)?;
+    // SAFETY: the service's layout has been checked against that of `S`, and an upgrade keeps it.
+    Ok(unsafe { Handle::<S>::client(connection) })
 }
 
 impl<S: Service> Handle<S> {
     pub(crate) fn start(device: &DeviceRef, options: Options) -> Result<Client<S>> {
-        // `Module::of` takes a lock, which a forked child may have inherited locked.
-        fork::check()?;
-        let timeout = options.timeout;
-        let owner = service::start(device, options, &Module::of::<S>(), S::MANIFEST.methods)?;
-        let connection = Connection::first(owner, timeout);
+        let connection = Connection::start(device, options, Module::of::<S>, S::MANIFEST.methods)?;
         // SAFETY: the module's layout has been checked against that of `S`, and `upgrade` keeps it.
-        Ok(unsafe { S::client(Self { connection, service: PhantomData }) })
+        Ok(unsafe { Self::client(connection) })
+    }
+
+    /// The connection must lead to a service with the layout of `S`.
+    unsafe fn client(connection: Arc<Connection>) -> Client<S> {
+        // SAFETY: `client` requires that layout.
+        unsafe { S::client(Self { connection, service: PhantomData }) }
     }
 
     /// A clone that is sure to have rings of its own.
@@ -63,7 +109,7 @@ impl<S: Service> Handle<S> {
     pub fn try_clone(&self) -> Result<Client<S>> {
         match self.connection.another()? {
             // SAFETY: the connection leads to this handle's service, which has the layout of `S`.
-            (connection, true) => Ok(unsafe { S::client(Self { connection, service: PhantomData }) }),
+            (connection, true) => Ok(unsafe { Self::client(connection) }),
             _ => Err(Error::TooManyClients { service: self.connection.service.name().into(), limit: MAX_CLIENTS }),
         }
     }
@@ -139,7 +185,7 @@ impl<S: Service> Handle<S> {
     /// [`Error::Timeout`] if a handler runs on past the client's timeout, or the error that ended the service. After a
     /// timeout the service still leaves when it can.
     pub fn pause(&self) -> Result<()> {
-        self.connection.live_service()?.pause(self.connection.timeout())
+        self.connection.pause()
     }
 
     /// Lets a paused service serve again.
@@ -148,7 +194,7 @@ impl<S: Service> Handle<S> {
     ///
     /// The error that ended the service.
     pub fn resume(&self) -> Result<()> {
-        self.connection.live_service()?.resume()
+        self.connection.resume()
     }
 
     /// Replaces the service's code, and keeps its state, its clients and their queued requests. Once
@@ -172,7 +218,7 @@ impl<S: Service> Handle<S> {
     ///   and the error says so.
     /// - The error that ended the service.
     pub fn upgrade(&self, module: &Module) -> Result<()> {
-        self.connection.live_service()?.upgrade(module, self.connection.timeout())
+        self.connection.upgrade(module)
     }
 
     /// Ends the service for all its clients, and waits for the running handler. It makes no driver call,
@@ -190,7 +236,7 @@ impl<S: Service> Handle<S> {
     /// [`Error::Timeout`] if the handler runs on past the client's timeout, or a panic or driver error that ended the
     /// service earlier.
     pub fn stop(&self) -> Result<()> {
-        self.connection.live_service()?.stop(self.connection.timeout())
+        self.connection.stop()
     }
 
     /// Ends the service if it has not ended, and starts it afresh from `init`, with its options and its
@@ -209,8 +255,60 @@ impl<S: Service> Handle<S> {
     /// [`Error::Timeout`] if the old service does not leave in time, or as for
     /// [`Device::start_with`](crate::Device::start_with).
     pub fn restart(&self) -> Result<Client<S>> {
-        let service = self.connection.live_service()?;
-        Self::start(&service.device, service.end_for_restart(self.connection.timeout())?)
+        // SAFETY: the new service's layout has been checked against that of `S`.
+        Ok(unsafe { Self::client(self.connection.restart(Module::of::<S>, None)?) })
+    }
+
+    /// Saves the service's state to a file, as it is between two requests: its fields, on-chip arrays and per-lane values on
+    /// every block, and the buffers that it keeps. [`Options::restore`] and [`restart_from`](Self::restart_from) go on from
+    /// that, on any device.
+    ///
+    /// It first waits for running flows to end, and holds new ones back. Requests wait while the state is copied to memory. The
+    /// file is then replaced in one step, so it is always a whole snapshot.
+    ///
+    /// ```
+    #[doc = start_counter!()]
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("counter.snapshot");
+    /// counter.add(5)?;
+    /// counter.snapshot(&path)?;
+    /// let copy = device.start_with::<service::Counter>(dwell::Options::new().restore(&path))?;
+    /// assert_eq!(copy.add(1)?, 6);
+    /// # Ok::<_, dwell::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The service goes on, and an earlier file stays as it was.
+    ///
+    /// - [`Error::Snapshot`] if the file cannot be written, and for a raw kernel.
+    /// - [`Error::Timeout`] if a flow or a handler runs on past the client's timeout.
+    /// - The error that ended the service.
+    #[doc(alias = "checkpoint", alias = "save")]
+    pub fn snapshot(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.connection.snapshot(path.as_ref())
+    }
+
+    /// As [`restart`](Self::restart), with the state in a [`snapshot`](Self::snapshot).
+    ///
+    /// ```
+    #[doc = start_counter!()]
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("counter.snapshot");
+    /// counter.add(5)?;
+    /// counter.snapshot(&path)?;
+    /// counter.add(100)?;
+    /// assert_eq!(counter.restart_from(&path)?.add(1)?, 6);
+    /// # Ok::<_, dwell::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Snapshot`] if the file is truncated or damaged, or has another layout or number of workers. The service then
+    /// goes on. Otherwise as for `restart`.
+    pub fn restart_from(&self, snapshot: impl AsRef<Path>) -> Result<Client<S>> {
+        // SAFETY: the new service's layout has been checked against that of `S`.
+        Ok(unsafe { Self::client(self.connection.restart(Module::of::<S>, Some(snapshot.as_ref()))?) })
     }
 
     /// What the service has done so far.
@@ -222,7 +320,7 @@ impl<S: Service> Handle<S> {
     /// # Ok::<_, dwell::Error>(())
     /// ```
     pub fn stats(&self) -> Stats {
-        self.connection.live_service().map_or(Stats::NONE, Stats::of)
+        self.connection.live_service().map_or(Stats::NONE, ServiceLink::stats)
     }
 
     /// Each method's time on the device. All are zero unless the service has a [`Profile`](crate::Profile).
@@ -235,7 +333,7 @@ impl<S: Service> Handle<S> {
     /// # Ok::<_, dwell::Error>(())
     /// ```
     pub fn method_times(&self) -> Vec<MethodTime> {
-        self.connection.live_service().map(MethodTime::of_each).unwrap_or_default()
+        self.connection.live_service().map(ServiceLink::method_times).unwrap_or_default()
     }
 
     /// Writes the last million calls, flows, children and hand-offs as JSON that Perfetto opens. There are
@@ -245,7 +343,7 @@ impl<S: Service> Handle<S> {
     ///
     /// [`Error::System`] if the writer fails.
     pub fn write_timeline(&self, to: impl std::io::Write) -> Result<()> {
-        self.connection.live_service()?.write_timeline(to)
+        self.connection.write_timeline(to)
     }
 }
 

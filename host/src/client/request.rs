@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
 use dwell_shared::fallible::{Failure, Fallible};
-use dwell_shared::manifest::Method;
+use dwell_shared::manifest::{Kind, Method};
 use dwell_shared::transport::Route;
 use smallvec::SmallVec;
 
@@ -89,7 +89,11 @@ impl<R> Request<R> {
         decode: Decode<R>,
     ) -> Self {
         let mut space: PackingSpace = [MaybeUninit::uninit(); _];
-        let bytes = connection.service.endpoint.pack(connection.client, route.1, arguments, &mut space);
+        // An attached process's memory goes with it, and the service's own is out of its reach.
+        let bytes = match connection.service.is_attached() && hands_over_buffer(route.1) {
+            true => Err(Error::NotOwner { what: "call a method that takes or returns a `Kept`" }),
+            false => connection.service.endpoint.pack(connection.client, route.1, arguments, &mut space),
+        };
         let packed = bytes.map(|bytes| PackedRequest::new(route, bytes, arguments));
         Self { connection: connection.clone(), packed, decode }
     }
@@ -109,8 +113,8 @@ impl<R> Request<R> {
     /// # Ok::<_, dwell::Error>(())
     /// ```
     pub fn expire_after(mut self, time: Duration) -> Self {
-        if let (Ok(packed), Some(deadline)) = (&mut self.packed, Instant::now().checked_add(time)) {
-            packed.expiry = Some(self.connection.service.endpoint.clock_at(deadline));
+        if let Ok(packed) = &mut self.packed {
+            packed.expiry = Some(self.connection.service.endpoint.clock_after(time));
         }
         self
     }
@@ -230,6 +234,11 @@ impl<R> Request<R> {
             other => other,
         }
     }
+}
+
+#[inline(always)]
+fn hands_over_buffer(method: &Method) -> bool {
+    method.arguments.iter().chain([&method.reply]).any(|field| field.kind == Kind::Keep)
 }
 
 /// Lets the executor run its other tasks once.

@@ -135,7 +135,7 @@ impl<T: Pod, R> Stream<T, R> {
         let mut value = T::zeroed();
         let mut poll = || {
             // The end is checked first, so that a value which came before it still counts.
-            let may_go_on = ticket.connection.live_service()?.lifecycle.check_for_caller();
+            let may_go_on = ticket.connection.live_service()?.check_for_caller();
             if let Some(has_value) = ticket.try_take_item(&self.ring, bytemuck::bytes_of_mut(&mut value))? {
                 return Poll::Ready(ticket.forget_task().map(|()| has_value));
             }

@@ -33,7 +33,7 @@ impl<R> Ticket<R> {
     /// Whether [`wait`](Self::wait) would return at once, with the reply or with an error.
     pub fn is_ready(&self) -> bool {
         let is_decided = |id| self.connection.channel().map_or(true, |mut channel| channel.is_decided(id));
-        self.id.is_none_or(is_decided) || self.connection.service.lifecycle.check_for_caller().is_err()
+        self.id.is_none_or(is_decided) || self.connection.service.check_for_caller().is_err()
     }
 
     /// Cancels a flow or a keyed request. It is dropped at the `await` where it is suspended, and its
@@ -184,7 +184,7 @@ impl<R> Future for Ticket<R> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<R>> {
         // The end is checked before the reply is, so that a reply which came first still counts.
-        let may_go_on = self.connection.live_service()?.lifecycle.check_for_caller();
+        let may_go_on = self.connection.live_service()?.check_for_caller();
         let id = self.id.expect(TAKEN);
         if let Some(reply) = self.try_take(id)? {
             self.id = None;

@@ -8,9 +8,9 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use dwell_shared::mailbox::MAX_CLIENTS;
-use parking_lot::Mutex;
 
-use crate::service::StartedService;
+use super::link::ServiceLink;
+use crate::mutex::Mutex;
 use crate::wait::Waiter;
 use crate::{Error, Result};
 
@@ -19,14 +19,14 @@ const LINGER: Duration = Duration::from_millis(100);
 
 /// Wakes the tasks that await one service's tickets.
 pub struct TicketWaker {
-    service: Arc<StartedService>,
+    service: Arc<ServiceLink>,
     /// A bit for each client whose channel has a waker.
     clients: AtomicU64,
     thread: Mutex<Option<Thread>>,
 }
 
 impl TicketWaker {
-    pub fn new(service: Arc<StartedService>) -> Self {
+    pub fn new(service: Arc<ServiceLink>) -> Self {
         Self { service, clients: AtomicU64::new(0), thread: Mutex::default() }
     }
 
@@ -44,14 +44,15 @@ impl TicketWaker {
     }
 
     fn serve(&self) {
-        let StartedService { endpoint, lifecycle, .. } = &*self.service;
+        let service = &*self.service;
         let mut due = Vec::new();
         let mut quiet_since = Instant::now();
         loop {
             let clients = self.clients.swap(0, SeqCst);
             for client in (0..MAX_CLIENTS).filter(|client| clients >> client & 1 == 1) {
-                let has_ended = lifecycle.check_for_caller().is_err();
-                if endpoint.channel(client).is_ok_and(|mut channel| channel.collect_wakers(has_ended, &mut due)) {
+                let has_ended = service.check_for_caller().is_err();
+                if service.endpoint.channel(client).is_ok_and(|mut channel| channel.collect_wakers(has_ended, &mut due))
+                {
                     self.clients.fetch_or(1 << client, SeqCst);
                 }
             }
@@ -62,7 +63,7 @@ impl TicketWaker {
             due.drain(..).for_each(Waker::wake);
 
             if clients != 0 {
-                lifecycle.wake_if_parked();
+                service.wake_if_parked();
             } else if quiet_since.elapsed() >= LINGER {
                 let mut running = self.thread.lock();
                 if self.clients.load(SeqCst) == 0 {

@@ -9,7 +9,7 @@ use crate::backend::MemorySpace;
 use crate::driver::{DRIVER_TIMEOUT, Scope};
 use crate::memory::{Allocation, Memory};
 use crate::wait::Waiter;
-use crate::{Buffer, Error, Result, fork};
+use crate::{Buffer, Error, Result};
 
 impl Device {
     /// Allocates a buffer of zeros in device memory.
@@ -90,7 +90,7 @@ impl Device {
         owner: O,
     ) -> Result<Buffer<T>> {
         let () = Buffer::<T>::IS_ALIGNED;
-        fork::check()?;
+        self.0.check_owned("wrap another library's memory")?;
         let refuse = |reason| Err(Error::Address { address, reason });
         let Some(bytes) = len.checked_mul(size_of::<T>()).filter(|&bytes| address.checked_add(bytes as u64).is_some())
         else {
@@ -124,7 +124,7 @@ impl Device {
     ///
     /// `stream` must be a live `CUstream` of this device's context, or 0 for the default one.
     pub unsafe fn await_stream(&self, stream: usize) -> Result<()> {
-        fork::check()?;
+        self.0.check_owned("wait for a stream")?;
         let what = || format!("the work on stream {stream:#x}");
         let waiter = Waiter::new(DRIVER_TIMEOUT);
         // SAFETY: `await_stream` requires a live stream of this context.

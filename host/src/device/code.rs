@@ -3,7 +3,7 @@
 use dwell_gpu::Service;
 
 use super::open::Device;
-use crate::{Client, Handle, Kernel, Module, Options, Result, fork};
+use crate::{Client, Handle, Kernel, Module, Options, Result};
 
 impl Device {
     /// The most that [`Options::spare_on_chip`] can grant `S` on this device. It is 0 if `S` itself does not fit.
@@ -14,7 +14,7 @@ impl Device {
 
     /// The most workers that a service could be started with now.
     pub fn spare_workers(&self) -> usize {
-        if fork::is_child() { 0 } else { self.0.registry.spare_workers() }
+        if self.0.generation.is_past() { 0 } else { self.0.registry.spare_workers() }
     }
 
     /// Starts a service with the default options, and waits for its `init`. The [crate's example](crate) does so.
@@ -44,6 +44,7 @@ impl Device {
     /// - [`DoesNotFit`](crate::Error::DoesNotFit), [`StackTooLarge`](crate::Error::StackTooLarge),
     ///   [`TooManyServices`](crate::Error::TooManyServices), [`TooManyBlocks`](crate::Error::TooManyBlocks) or
     ///   [`OutOfMemory`](crate::Error::OutOfMemory), if the device has no room.
+    /// - [`Snapshot`](crate::Error::Snapshot) or [`Sharing`](crate::Error::Sharing), for the paths in the options.
     /// - [`Panicked`](crate::Error::Panicked) or [`Timeout`](crate::Error::Timeout), from `init`.
     pub fn start_with<S: Service>(&self, options: Options) -> Result<Client<S>> {
         Handle::<S>::start(&self.0, options)
@@ -56,5 +57,20 @@ impl Device {
     /// [`Module`](crate::Error::Module) if the code does not compile or has no such kernel, and on the simulator.
     pub fn kernel(&self, module: &Module, name: &str) -> Result<Kernel> {
         Kernel::load(&self.0, module, name)
+    }
+}
+
+impl<S> Handle<S> {
+    /// The device that the service runs on, which makes the buffers for its calls.
+    ///
+    /// In an [attached](crate::attach) process it makes only [mapped](Device::mapped) ones, which suit the clones of this client.
+    ///
+    /// ```
+    #[doc = start_counter!()]
+    /// assert_eq!(counter.device(), device);
+    /// # Ok::<_, dwell::Error>(())
+    /// ```
+    pub fn device(&self) -> Device {
+        Device(self.connection.service.device.clone())
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::resident::Scope;
 use super::state::DeviceRef;
 use super::thread::DRIVER_TIMEOUT;
+use crate::Result;
 use crate::backend::{Backend, Function, Loader};
-use crate::{Result, fork};
 
 /// A kernel that is loaded on a device.
 pub struct LoadedCode {
@@ -17,7 +17,7 @@ pub struct LoadedCode {
 impl LoadedCode {
     /// Compiles code on this thread, and has a driver thread load it.
     pub fn load(device: &DeviceRef, compile: impl Fn(&dyn Backend) -> Result<Loader>) -> Result<Arc<Self>> {
-        fork::check()?;
+        device.check_owned("load code")?;
         device.with_room(DRIVER_TIMEOUT, || {
             let loader = compile(&*device.backend)?;
             let owner = device.clone();
@@ -34,7 +34,7 @@ impl LoadedCode {
 impl Drop for LoadedCode {
     fn drop(&mut self) {
         let function = self.function.take();
-        if fork::is_child() {
+        if self.device.generation.is_past() {
             return std::mem::forget(function);
         }
         self.device.blocking_thread.defer(Scope::All, |_| drop(function));

@@ -3,10 +3,10 @@
 use std::sync::{Arc, Weak};
 
 use dwell_shared::control_block::MAX_SHARES;
-use parking_lot::Mutex;
 
 use super::resident::{DriverRole, LEAVING, Resident, Scope};
 use crate::backend::Properties;
+use crate::mutex::Mutex;
 use crate::wait::Waiter;
 use crate::{Error, Result};
 

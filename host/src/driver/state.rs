@@ -2,17 +2,16 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
-
-use parking_lot::{Mutex, MutexGuard};
 
 use super::pool::{Extent, Pool};
 use super::registry::Registry;
 use super::resident::{DriverRole, Scope};
 use super::thread::DriverThread;
 use crate::backend::{Backend, MemorySpace, Properties, ServiceResources};
-use crate::fork::{self, OpenDevice};
+use crate::fork::{Generation, OpenDevice};
+use crate::mutex::Mutex;
 use crate::{Error, Result};
 
 /// The most idle bytes that each pool keeps.
@@ -29,12 +28,20 @@ pub struct DeviceState {
     // The threads come after the back end, so that one of them is what drops it, which can block.
     pub copying_thread: DriverThread,
     pub blocking_thread: DriverThread,
-    _open: OpenDevice,
+    /// That of the process which opened it.
+    pub generation: Generation,
+    _open: Option<OpenDevice>,
 }
 
 impl DeviceState {
     pub fn properties(&self) -> &Properties {
         self.backend.properties()
+    }
+
+    /// Fails unless this process has opened the device itself. `what` is what only such a process can do.
+    pub fn check_owned(&self, what: &'static str) -> Result<()> {
+        self.generation.check()?;
+        if self.properties().is_attached { Err(Error::NotOwner { what }) } else { Ok(()) }
     }
 
     pub fn pool(&self, space: MemorySpace) -> MutexGuard<'_, Pool> {
@@ -90,7 +97,7 @@ pub struct DeviceRef(Arc<DeviceState>);
 impl DeviceRef {
     /// Starts the driver threads for a back end.
     pub fn open(backend: Arc<dyn Backend>) -> Result<Self> {
-        let open = OpenDevice::new()?;
+        let open = if backend.properties().is_attached { None } else { Some(OpenDevice::new()?) };
         let registry = Arc::new(Registry::new(backend.properties().clone()));
         let spawn = |role| DriverThread::spawn(role, backend.clone(), registry.clone());
         Ok(Self(Arc::new(DeviceState {
@@ -101,6 +108,7 @@ impl DeviceRef {
             spare_resources: Mutex::default(),
             device_pool: Mutex::new(Pool::new(IDLE_DEVICE_BYTES)),
             pinned_pool: Mutex::new(Pool::new(IDLE_PINNED_BYTES)),
+            generation: Generation::current(),
             _open: open,
         })))
     }
@@ -116,7 +124,7 @@ impl Deref for DeviceRef {
 
 impl Drop for DeviceRef {
     fn drop(&mut self) {
-        if fork::is_child() {
+        if self.generation.is_past() {
             std::mem::forget(self.0.clone());
         }
     }

@@ -60,7 +60,7 @@ impl Batch {
     #[inline(always)]
     pub fn fill<I: Iterator>(&mut self, stride: usize, mut items: I, pack: impl Fn(I::Item, &mut [u8])) -> I {
         assert_eq!(stride, self.stride);
-        let start = self.memory.span().address as *mut u8;
+        let start = self.memory.address() as *mut u8;
         let mut count = self.count;
         let mut add = |item| {
             // SAFETY: the capacity keeps it within the first half.
@@ -76,7 +76,7 @@ impl Batch {
     #[inline(always)]
     pub fn extend(&mut self, wanted: usize) -> (usize, &mut [u8]) {
         let count = wanted.min(self.capacity - self.count);
-        let start = self.memory.span().address as usize + self.count * self.stride;
+        let start = self.memory.address() as usize + self.count * self.stride;
         self.count += count;
         // SAFETY: the capacity keeps them within the first half.
         (count, unsafe { slice::from_raw_parts_mut(start as *mut u8, count * self.stride) })
@@ -90,7 +90,8 @@ impl Batch {
 
     /// All the replies' bytes, aligned for any of them.
     pub fn replies(&self) -> &[u8] {
+        let start = self.memory.address() as usize + HALF;
         // SAFETY: the capacity keeps them within the second half.
-        unsafe { slice::from_raw_parts(self.packet().replies as *const u8, self.count * self.route.1.reply_bytes()) }
+        unsafe { slice::from_raw_parts(start as *const u8, self.count * self.route.1.reply_bytes()) }
     }
 }

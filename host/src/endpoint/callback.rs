@@ -10,10 +10,10 @@ use dwell_shared::packet::LINE_WORDS;
 use dwell_shared::tagged::{self, TaggedWord};
 
 use super::rings::demote;
+use crate::Result;
 use crate::backend::MemorySpace;
 use crate::driver::DeviceRef;
 use crate::memory::Memory;
-use crate::{Result, fork};
 
 type Payloads = [u32; MESSAGE_WORDS];
 /// Turns a question into its answer, in place.
@@ -63,7 +63,7 @@ impl<'a> HostCallback<'a> {
     /// The question's words and the answer's.
     fn halves(&self) -> &[[AtomicU64; MESSAGE_WORDS]; 2] {
         // SAFETY: the memory is that long and mapped, and is accessed only atomically.
-        unsafe { &*(self.memory.span().address as *const _) }
+        unsafe { &*(self.memory.address() as *const _) }
     }
 
     /// Answers a question if a whole new one has come, and returns whether it has.
@@ -98,7 +98,7 @@ impl<'a> HostCallback<'a> {
 
     fn answer(&self, outcome: u32, message: Payloads) {
         // The closure may have forked.
-        if fork::is_child() {
+        if self.memory.device().generation.is_past() {
             return;
         }
         let [_, answer] = self.halves();
@@ -108,6 +108,17 @@ impl<'a> HostCallback<'a> {
         }
         answer[..self.answer_words].iter().step_by(LINE_WORDS).for_each(demote);
     }
+}
+
+/// Tells the flow that calls the closure at this address that its caller has gone.
+///
+/// # Safety
+///
+/// The address must be that of a callback's memory, which this process has mapped.
+pub unsafe fn abandon_callback(address: u64) {
+    // SAFETY: that memory has two halves, and is accessed only atomically.
+    let [_, answer] = unsafe { &*(address as *const [[AtomicU64; MESSAGE_WORDS]; 2]) };
+    answer.iter().for_each(|word| word.store(TaggedWord::new(callback::tag(0, ABANDONED), 0).0, Ordering::Relaxed));
 }
 
 impl AsRef<Memory> for HostCallback<'_> {

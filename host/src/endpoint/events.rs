@@ -6,9 +6,9 @@ use std::time::Duration;
 use dwell_shared::events::{self, Spacing};
 use dwell_shared::packet::PacketWord;
 use dwell_shared::tagged::PAYLOAD_BYTES;
-use parking_lot::Mutex;
 
 use crate::mailbox::MailboxView;
+use crate::mutex::Mutex;
 
 /// Lets one receiver at a time read a service's events.
 pub struct EventReader {

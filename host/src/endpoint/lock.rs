@@ -10,6 +10,7 @@ use std::{hint, thread};
 
 use parking_lot::lock_api::{self, GuardNoSend, RawMutex};
 
+use crate::mutex::Mutex;
 use crate::wait::Waiter;
 
 /// How often the next thread looks before it gives way to others.
@@ -23,17 +24,14 @@ pub struct RawChannelLock {
     is_held: AtomicBool,
     /// Whether a thread is polling. Others then queue behind it, so that a busy holder cannot starve it.
     has_waiter: AtomicBool,
-    queue: parking_lot::Mutex<()>,
+    queue: Mutex<()>,
 }
 
 // SAFETY: only the thread whose exchange turns `is_held` from false to true has the lock, and that exchange acquires the
 // last holder's release. The other two fields decide only who tries.
 unsafe impl RawMutex for RawChannelLock {
-    const INIT: Self = Self {
-        is_held: AtomicBool::new(false),
-        has_waiter: AtomicBool::new(false),
-        queue: parking_lot::Mutex::new(()),
-    };
+    const INIT: Self =
+        Self { is_held: AtomicBool::new(false), has_waiter: AtomicBool::new(false), queue: Mutex::new(()) };
 
     type GuardMarker = GuardNoSend;
 

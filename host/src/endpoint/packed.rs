@@ -7,6 +7,7 @@ use dwell_shared::packet::{MAX_INLINE, WRITES_HOST};
 use dwell_shared::transport::{Argument, Route};
 use smallvec::SmallVec;
 
+use super::common::KeptBuffer;
 use crate::driver::DeviceRef;
 use crate::memory::{BufferAccess, Loan, Memory};
 use crate::{Error, Result};
@@ -54,22 +55,24 @@ fn access(kind: Kind) -> BufferAccess {
 
 /// The buffers among a call's arguments, and how each is used.
 #[inline(always)]
-fn buffers<'a>(method: &'a Method, arguments: CallArguments<'a>) -> impl Iterator<Item = (&'a Memory, Kind)> {
-    arguments.iter().zip(method.arguments).filter_map(|(argument, Field { kind, .. })| match argument {
-        Argument::Buffer(memory) => Some((*memory, *kind)),
+fn buffers<'a>(method: &'a Method, arguments: CallArguments<'a>) -> impl Iterator<Item = (&'a Memory, &'a Field)> {
+    arguments.iter().zip(method.arguments).filter_map(|(argument, field)| match argument {
+        Argument::Buffer(memory) => Some((*memory, field)),
         Argument::Inline(_) => None,
     })
 }
 
 /// Takes a loan on each buffer that a call only borrows.
 pub fn loans<'a>(method: &'a Method, arguments: CallArguments<'a>) -> impl Iterator<Item = Loan> {
-    buffers(method, arguments).filter(|&(_, kind)| kind != Kind::Keep).map(|(memory, kind)| memory.lend(access(kind)))
+    buffers(method, arguments)
+        .filter(|(_, field)| field.kind != Kind::Keep)
+        .map(|(memory, field)| memory.lend(access(field.kind)))
 }
 
 /// The flags that a request adds to its id.
 #[inline(always)]
 pub fn id_flags(method: &Method, arguments: CallArguments<'_>) -> u32 {
-    let is_shared_with_host = |(memory, kind): (&Memory, Kind)| kind == Kind::Share && memory.is_mapped();
+    let is_shared_with_host = |(memory, field): (&Memory, &Field)| field.kind == Kind::Share && memory.is_mapped();
     if method.is_flow && buffers(method, arguments).any(is_shared_with_host) { WRITES_HOST } else { 0 }
 }
 
@@ -88,7 +91,7 @@ pub struct PackedRequest {
 pub struct HeldBuffers {
     pub loans: Vec<Loan>,
     /// Those that the service will own.
-    pub given: Vec<Memory>,
+    pub given: Vec<KeptBuffer>,
 }
 
 impl PackedRequest {
@@ -103,8 +106,10 @@ impl PackedRequest {
     pub fn new(route: Route, bytes: &[u8], arguments: CallArguments<'_>) -> Self {
         let Route(_, method) = route;
         let hold = |_| {
-            let given = buffers(method, arguments).filter(|&(_, kind)| kind == Kind::Keep);
-            let given = given.map(|(memory, _)| memory.take_over()).collect();
+            let given = buffers(method, arguments).filter(|(_, field)| field.kind == Kind::Keep);
+            let given = given
+                .map(|(memory, field)| KeptBuffer { memory: memory.take_over(), element_bytes: field.size })
+                .collect();
             Box::new(HeldBuffers { loans: loans(method, arguments).collect(), given })
         };
         Self {

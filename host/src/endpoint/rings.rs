@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Release;
 
 use dwell_shared::mailbox::Taken;
 use dwell_shared::packet::{self, Header, LINE_WORDS};
-use dwell_shared::ring::{PacketReader, PacketWriter, RING_LINES};
+use dwell_shared::ring::{PacketReader, PacketWriter, Position, RING_LINES};
+use serde::{Deserialize, Serialize};
 
 use crate::mailbox::MailboxView;
 
@@ -26,6 +27,13 @@ impl RingLines {
     }
 }
 
+/// The position in each ring at which a user of the pair starts.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct RingStart {
+    pub requests: u16,
+    pub replies: u16,
+}
+
 pub struct ClientRings {
     mailbox: MailboxView,
     client: usize,
@@ -33,20 +41,26 @@ pub struct ClientRings {
     reader: PacketReader,
     /// The lines that unanswered requests have reserved.
     reserved: RingLines,
-    /// The request lines that have ever been written.
+    /// The request lines that have been written, counted from where the rings started.
     written: u64,
 }
 
 impl ClientRings {
-    pub fn new(mailbox: MailboxView, client: usize) -> Self {
+    /// Rings that are empty from `start` on.
+    pub fn new(mailbox: MailboxView, client: usize, start: RingStart) -> Self {
         Self {
             mailbox,
             client,
-            writer: PacketWriter::default(),
-            reader: PacketReader::default(),
+            writer: PacketWriter::at(Position(start.requests)),
+            reader: PacketReader::at(Position(start.replies)),
             reserved: RingLines::default(),
-            written: 0,
+            written: start.requests.into(),
         }
+    }
+
+    /// Where a later user of the rings starts, if they are idle.
+    pub fn next_start(&self) -> RingStart {
+        RingStart { requests: self.writer.position().0, replies: self.reader.position().0 }
     }
 
     /// Whether every request that has reserved lines has been answered.

@@ -37,7 +37,7 @@ impl StreamRing {
 
     fn words(&self) -> &[AtomicU64] {
         // SAFETY: the memory is that long and mapped, and is accessed only atomically.
-        unsafe { slice::from_raw_parts(self.memory.span().address as *const _, stream::words(self.item_bytes)) }
+        unsafe { slice::from_raw_parts(self.memory.address() as *const _, stream::words(self.item_bytes)) }
     }
 
     /// The next item, if all of it has come.

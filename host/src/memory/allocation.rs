@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::backend::{Backend, ForeignOwner, MemorySpace};
 use crate::driver::{DeviceRef, Scope, pool};
-use crate::{Error, Result, fork};
+use crate::{Error, Result};
 
 /// Memory that goes back to its source when it is dropped.
 pub struct Allocation {
@@ -24,7 +24,7 @@ enum Origin {
 impl Allocation {
     /// Takes a block of at least `bytes`, which is not 0.
     pub fn take(device: &DeviceRef, space: MemorySpace, bytes: usize, timeout: Duration) -> Result<Self> {
-        fork::check()?;
+        device.generation.check()?;
         let origin = move || Origin::Pool(space);
         let spare = device.pool(space).take(bytes);
         if let Some(address) = spare {
@@ -58,7 +58,7 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         match std::mem::replace(&mut self.origin, Origin::Foreign(None)) {
-            origin if fork::is_child() => std::mem::forget(origin),
+            origin if self.device.generation.is_past() => std::mem::forget(origin),
             Origin::Pool(space) => self.device.give_back(space, self.address),
             Origin::Foreign(Some(owner)) => {
                 self.device.blocking_thread.defer(Scope::All, |backend| backend.release(owner))

@@ -105,6 +105,38 @@ pub unsafe fn download(memory: &Memory, offset: usize, to: &mut [u8]) -> Result<
     })
 }
 
+/// Copies `from` to the start of memory of either kind.
+///
+/// # Safety
+///
+/// The bytes must fit, and nothing else may be using them.
+pub unsafe fn write(memory: &Memory, from: &[u8]) -> Result<()> {
+    // SAFETY: `write` requires that they fit and are unused, and mapped memory is the host's.
+    unsafe {
+        if !memory.is_mapped() {
+            return upload(memory, 0, from, BufferAccess::Exclusive);
+        }
+        slice::from_raw_parts_mut(memory.address() as *mut u8, from.len()).copy_from_slice(from);
+    }
+    Ok(())
+}
+
+/// Fills `to` from the start of memory of either kind.
+///
+/// # Safety
+///
+/// The bytes must be there, and nothing may be writing them.
+pub unsafe fn read(memory: &Memory, to: &mut [u8]) -> Result<()> {
+    // SAFETY: `read` requires that they are there and stay unchanged, and mapped memory is the host's.
+    unsafe {
+        if !memory.is_mapped() {
+            return download(memory, 0, to);
+        }
+        to.copy_from_slice(slice::from_raw_parts(memory.address() as *const u8, to.len()));
+    }
+    Ok(())
+}
+
 fn unstage((chunk, mut staging): (&mut [u8], Staging)) {
     chunk.copy_from_slice(staging.bytes());
 }

@@ -3,6 +3,8 @@
 mod allocation;
 pub mod copy;
 mod range;
+mod shared;
 
 pub use self::allocation::Allocation;
 pub use self::range::{BufferAccess, Loan, Memory};
+pub use self::shared::{PinnedMapping, memory_file};

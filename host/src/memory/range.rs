@@ -13,7 +13,7 @@ use super::allocation::Allocation;
 use crate::backend::{Backend, MemorySpace};
 use crate::driver::{DeviceRef, Scope};
 use crate::wait::Waiter;
-use crate::{Error, Result, fork};
+use crate::{Error, Result};
 
 /// How long an operation waits for a buffer that a request still has.
 const LOAN_TIMEOUT: Duration = Duration::from_secs(1);
@@ -30,6 +30,7 @@ pub enum BufferAccess {
 struct MemoryRange {
     allocation: Arc<Allocation>,
     address: u64,
+    device_address: u64,
     /// How many loans it has, by [`BufferAccess`].
     loans: [AtomicUsize; 2],
 }
@@ -85,7 +86,9 @@ impl Memory {
     }
 
     fn part(allocation: Arc<Allocation>, address: u64, len: usize) -> Self {
-        Self { range: Arc::new(MemoryRange { allocation, address, loans: Default::default() }), len }
+        let device_address =
+            allocation.device.backend.device_address(allocation.address) + (address - allocation.address);
+        Self { range: Arc::new(MemoryRange { allocation, address, device_address, loans: Default::default() }), len }
     }
 
     /// Keeps the elements before `at`, which have `size` bytes each, and returns the others. It must have no loans.
@@ -120,9 +123,16 @@ impl Memory {
         self.range.loans[access as usize].load(Ordering::Acquire) > 0
     }
 
+    /// Where it starts for this process.
+    #[inline]
+    pub(crate) fn address(&self) -> u64 {
+        self.range.address
+    }
+
+    /// Where it lies for the device.
     #[inline]
     pub(crate) fn span(&self) -> Span {
-        Span { address: self.range.address, len: self.len as u64 }
+        Span { address: self.range.device_address, len: self.len as u64 }
     }
 
     pub(crate) fn device(&self) -> &DeviceRef {
@@ -136,7 +146,7 @@ impl Memory {
     /// Waits until no loan conflicts with `access` on `device`, and returns where the memory lies. `meanwhile` is
     /// called during the wait, and may be able to end a loan sooner.
     pub(crate) fn claim(&self, device: &DeviceRef, access: BufferAccess, meanwhile: impl Fn()) -> Result<Span> {
-        fork::check()?;
+        self.device().generation.check()?;
         if self.device() != device {
             return Err(Error::WrongDevice);
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::holds::Holds;
+use super::socket_file::SocketFile;
 use crate::driver::LoadedCode;
 use crate::endpoint::FlowBarrier;
 use crate::mailbox::MailboxView;
@@ -38,10 +39,12 @@ pub struct Control {
     pub is_parked: bool,
     /// The driver calls that need it off the device.
     pub holds: Holds,
+    /// How many threads need it off the device, to read or write its saved state.
+    pub freezes: usize,
     /// Whether a client has waited since the last launch.
     pub is_wanted: bool,
-    /// How often it has been parked.
-    pub parks: u64,
+    /// The socket at which it is shared, until it ends.
+    pub socket: Option<SocketFile>,
     /// When a lease last ended, or the first of a run was launched.
     pub progress_at: Instant,
     /// The last request that the keeper saw taken, and when it first saw that.
@@ -60,11 +63,17 @@ impl Control {
             is_paused: false,
             is_parked: false,
             holds: Holds::new(),
+            freezes: 0,
             is_wanted: true,
-            parks: 0,
+            socket: None,
             progress_at: Instant::now(),
             latest_request: LatestRequest::default(),
             latest_request_at: Instant::now(),
         }
+    }
+
+    /// Whether dwell itself needs the service off the device for a moment.
+    pub fn is_held(&self) -> bool {
+        self.holds.is_held() || self.freezes > 0
     }
 }

@@ -4,8 +4,8 @@ use dwell_shared::mailbox::{Fault, INIT};
 use dwell_shared::manifest::Method;
 use dwell_shared::module::Listing;
 use dwell_shared::packet::MAX_METHODS;
-use parking_lot::Mutex;
 
+use crate::mutex::Mutex;
 use crate::{Module, Options, Panic};
 
 pub struct Description {

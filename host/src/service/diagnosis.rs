@@ -22,7 +22,7 @@ pub fn hindrance(lifecycle: &Lifecycle, description: &Description, mailbox: &Mai
     if entered == 0 {
         return Some(format!("`init` has been running, or waiting for the GPU, for {since_hand_off:.0?}"));
     } else if entered == mailbox.leases_left() {
-        return Some(match (control.is_paused, control.holds.is_held()) {
+        return Some(match (control.is_paused, control.is_held()) {
             (true, _) => "the service is paused".into(),
             (_, true) => "the service has made way for a blocking operation".into(),
             _ => format!("the service has been waiting for the GPU or the driver's lock for {since_hand_off:.0?}"),

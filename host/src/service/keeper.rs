@@ -87,7 +87,8 @@ impl Keeper {
         loop {
             lifecycle.check()?;
             MutexGuard::unlocked(&mut control, || {
-                service.endpoint.maintain();
+                service.endpoint.publish_time();
+                service.endpoint.take_replies();
                 service.log.read_in_background();
             });
             self.observe(&mut control);

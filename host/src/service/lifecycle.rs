@@ -12,8 +12,8 @@
 //! ```
 //!
 //! 1. The first lease has run `init`. From here on the keeper keeps the next lease queued.
-//! 2. A client pauses it, the keeper parks it for being idle, or a driver thread holds it for a call. It saves its state
-//!    and leaves the device. Requests wait in the rings.
+//! 2. A client pauses it, the keeper parks it for being idle, or it is held for a driver call or a look at its state. It saves
+//!    that state and leaves the device. Requests wait in the rings.
 //! 3. None of those reasons is left. The keeper launches a lease.
 //! 4. It is stopped, it panics, or the back end fails. The endpoint closes, but a handler may still be running.
 //! 5. The device has finished with it. Only now do its loans end, and its memory and code go.
@@ -55,8 +55,6 @@ pub struct Lifecycle {
     pub(super) control: Mutex<Control>,
     /// Wakes the keeper.
     pub(super) changed: Condvar,
-    /// A copy of [`Control::is_parked`] that a client can watch without the lock.
-    parked: AtomicU64,
     ending: OnceLock<Ending>,
     /// When a caller first saw that it had ended and was not serving.
     settling_since: OnceLock<Instant>,
@@ -80,7 +78,6 @@ impl Lifecycle {
             lease: if let Residency::Leased(length) = residency { Some(length) } else { None },
             control: Mutex::new(Control::new(code)),
             changed: Condvar::new(),
-            parked: AtomicU64::new(0),
             ending: OnceLock::new(),
             settling_since: OnceLock::new(),
             retired: AtomicU64::new(0),
@@ -91,7 +88,7 @@ impl Lifecycle {
     pub(super) fn may_run(&self, control: &Control) -> bool {
         // An exclusive lease has no other reason to make way for its upgrade.
         let is_upgrading = self.is_exclusive() && self.mailbox.leases_left() < control.superseded;
-        !(control.is_paused || control.is_parked || control.holds.is_held() || is_upgrading || self.has_ended())
+        !(control.is_paused || control.is_parked || control.is_held() || is_upgrading || self.has_ended())
     }
 
     /// Tells the device and the clients what `control` now says.
@@ -101,7 +98,7 @@ impl Lifecycle {
             false if control.is_paused || self.has_ended() => LEAVE,
             false => YIELD,
         });
-        self.parked.store(control.is_parked.into(), Relaxed);
+        self.endpoint.counters().parked.store(control.is_parked.into(), Relaxed);
         if self.mailbox.leases_left() >= control.superseded {
             control.flow_barrier = None;
         }
@@ -123,13 +120,9 @@ impl Lifecycle {
 
     /// Parks the service, unless a client has sent a request meanwhile.
     pub(super) fn try_park(&self, control: &mut Control) {
-        control.is_parked = steps::try_park(&self.parked, self.endpoint.queued_counts());
-        control.parks += u64::from(control.is_parked);
-    }
-
-    #[inline(always)]
-    pub fn is_parked(&self) -> bool {
-        self.parked.load(Relaxed) != 0
+        let counters = self.endpoint.counters();
+        control.is_parked = steps::try_park(&counters.parked, self.endpoint.queued_counts());
+        counters.parks.fetch_add(control.is_parked.into(), Relaxed);
     }
 
     /// Says that a client is waiting, which ends or puts off parking.
@@ -141,14 +134,6 @@ impl Lifecycle {
         if was_parked || control.launched == self.mailbox.leases_left() && self.may_run(&control) {
             self.publish(&mut control);
             self.changed.notify_one();
-        }
-    }
-
-    /// Sees to it that a request which has been sent, and which nobody waits for, still runs.
-    #[inline]
-    pub fn wake_if_parked(&self) {
-        if steps::must_wake(&self.parked) {
-            self.note_waiting_client();
         }
     }
 
@@ -177,7 +162,9 @@ impl Lifecycle {
 
     /// Ends the service: transition 4. The first cause stands.
     pub(super) fn end(&self, why: Error) {
-        self.change(|_| {
+        self.change(|control| {
+            // The next owner can have the path as soon as this one has ended.
+            control.socket = None;
             // The cause comes first, so that a client which finds the endpoint closed can read it.
             if !is_orderly(&self.ending.get_or_init(|| Ending { why, at: Instant::now() }).why) {
                 self.resources.forbid_reuse();

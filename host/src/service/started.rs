@@ -3,29 +3,27 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dwell_shared::mailbox::Awaiting;
-
 use super::description::Description;
 use super::diagnosis;
 use super::lifecycle::Lifecycle;
 use super::log_reader::LogReader;
+use super::saved_layout::SavedLayout;
 use crate::driver::{DeviceRef, LoadedCode, Resident};
-use crate::endpoint::Endpoint;
+use crate::endpoint::{Endpoint, FlowBarrier};
 use crate::exit::Stoppable;
 use crate::mailbox::MailboxView;
 use crate::wait::Waiter;
-use crate::{Error, Module, Options, Result};
+use crate::{Error, Module, Result};
 
 /// The parts of one started service, which its clients and its keeper share.
 pub struct StartedService {
     pub device: DeviceRef,
-    /// Whether it runs on a core of the host's.
-    pub is_simulated: bool,
     pub description: Arc<Description>,
     pub mailbox: MailboxView,
     pub endpoint: Arc<Endpoint>,
     pub lifecycle: Arc<Lifecycle>,
     pub log: Arc<LogReader>,
+    pub layout: SavedLayout,
 }
 
 impl StartedService {
@@ -36,15 +34,6 @@ impl StartedService {
     /// What the service is doing, if that is keeping it from taking requests.
     pub fn hindrance(&self) -> Option<String> {
         diagnosis::hindrance(&self.lifecycle, &self.description, &self.mailbox)
-    }
-
-    /// What the flow in a client's slot was last seen to wait for.
-    pub fn awaited_by(&self, client: usize, id: u32) -> Option<String> {
-        diagnosis::awaited_by(&self.description, &self.mailbox, client, id)
-    }
-
-    pub fn flows_awaiting_callbacks(&self) -> usize {
-        self.mailbox.flows().filter(|flow| flow.what == Awaiting::CALLBACK).count()
     }
 
     pub fn write_timeline(&self, to: impl std::io::Write) -> Result<()> {
@@ -72,8 +61,7 @@ impl StartedService {
         let stack = self.description.latest_options().stack_size;
         let code = LoadedCode::load(&self.device, |backend| backend.compile_service(module, &listing, stack))?;
         // A future's layout belongs to one build, so no flow may span the change.
-        let barrier = self.endpoint.hold_back_flows();
-        self.wait_until("draining the flows of", timeout, || self.lifecycle.check().map(|()| barrier.is_drained()))?;
+        let barrier = self.drain_flows(timeout)?;
         let leases = self.lifecycle.change(|control| {
             if let Some(current) = &mut control.code {
                 *current = code;
@@ -92,6 +80,13 @@ impl StartedService {
         Ok(())
     }
 
+    /// Holds new flows back, and waits until the running ones have replied.
+    pub(super) fn drain_flows(&self, timeout: Duration) -> Result<FlowBarrier> {
+        let barrier = self.endpoint.hold_back_flows();
+        self.wait_until("draining the flows of", timeout, || self.lifecycle.check().map(|()| barrier.is_drained()))?;
+        Ok(barrier)
+    }
+
     /// Ends the service, and waits until it is not serving. A launch that is stuck in the driver is not waited for: that
     /// lease will see the command.
     pub fn stop(&self, timeout: Duration) -> Result<()> {
@@ -108,11 +103,10 @@ impl StartedService {
         stopped
     }
 
-    /// Ends the service, waits until its blocks are free, and returns the options that start its latest code.
-    pub fn end_for_restart(&self, timeout: Duration) -> Result<Options> {
+    /// Ends the service, and waits until its blocks are free.
+    pub fn end_for_restart(&self, timeout: Duration) -> Result<()> {
         self.lifecycle.request_stop();
-        self.wait_until("stopping", timeout, || Ok(self.lifecycle.is_retired()))?;
-        Ok(self.description.latest_options())
+        self.wait_until("stopping", timeout, || Ok(self.lifecycle.is_retired()))
     }
 
     /// Polls `is_done` until it holds or fails. A timeout's message has `doing` before the service's name.
@@ -126,7 +120,7 @@ impl StartedService {
     }
 
     /// Waits until this many leases have stopped serving. Fails if the service ends.
-    fn await_leases_left(&self, doing: &str, timeout: Duration, leases: u64) -> Result<()> {
+    pub(super) fn await_leases_left(&self, doing: &str, timeout: Duration, leases: u64) -> Result<()> {
         self.wait_until(doing, timeout, || self.lifecycle.check().map(|()| self.mailbox.leases_left() >= leases))
     }
 }

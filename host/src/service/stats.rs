@@ -1,11 +1,16 @@
 //! A service's counters.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use dwell_shared::journal::LOG;
 use dwell_shared::manifest::Method;
 
+use super::description::Description;
 use super::started::StartedService;
 use crate::driver::Resident;
+use crate::endpoint::Endpoint;
+use crate::mailbox::MailboxView;
 
 /// What a service has done so far.
 #[derive(Clone, Copy, Debug)]
@@ -42,17 +47,27 @@ impl Stats {
         lost_log_lines: 0,
     };
 
+    /// What any process that calls the service can tell.
+    pub(crate) fn of_endpoint(description: &Description, endpoint: &Endpoint, mailbox: &MailboxView) -> Self {
+        Self {
+            requests: endpoint.accepted(),
+            queued: endpoint.queued(),
+            leases: mailbox.leases_entered(),
+            last_pause: mailbox.last_pause(),
+            parks: endpoint.counters().parks.load(Relaxed),
+            workers: description.workers,
+            resident: mailbox.is_serving(),
+            lost_log_lines: mailbox.lines_lost(LOG),
+        }
+    }
+
+    /// What its owner can.
     pub(crate) fn of(service: &StartedService) -> Self {
         let control = service.lifecycle.control.lock();
         Self {
-            requests: service.endpoint.accepted(),
-            queued: service.endpoint.queued(),
-            leases: service.mailbox.leases_entered(),
-            last_pause: service.mailbox.last_pause(),
-            parks: control.parks,
-            workers: service.description.workers,
             resident: !service.lifecycle.is_retired() && control.launched > service.mailbox.leases_left(),
             lost_log_lines: service.log.lost_lines(),
+            ..Self::of_endpoint(&service.description, &service.endpoint, &service.mailbox)
         }
     }
 }
@@ -70,11 +85,11 @@ pub struct MethodTime {
 }
 
 impl MethodTime {
-    pub(crate) fn of_each(service: &StartedService) -> Vec<Self> {
+    pub(crate) fn of_each(description: &Description, mailbox: &MailboxView) -> Vec<Self> {
         let read = |(number, method): (usize, &Method)| {
-            let (requests, time) = service.mailbox.method_time(number);
+            let (requests, time) = mailbox.method_time(number);
             Self { method: method.name, requests, time }
         };
-        service.description.methods.iter().enumerate().map(read).collect()
+        description.methods.iter().enumerate().map(read).collect()
     }
 }

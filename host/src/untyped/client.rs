@@ -1,35 +1,75 @@
 //! Starting, calling and controlling a service from a dynamic library.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dwell_shared::manifest::Kind;
+use dwell_shared::manifest::{Kind, Method};
+use dwell_shared::module::Listing;
 use dwell_shared::transport::Route;
 
 use crate::client::{Connection, call};
-use crate::driver::DeviceRef;
 use crate::endpoint::CallArguments;
 use crate::exported::Exported;
 use crate::memory::Memory;
-use crate::{Device, MethodTime, Module, Options, Request, Result, Stats, Wait, service};
+use crate::mutex::Mutex;
+use crate::{Device, MethodTime, Module, Options, Request, Result, Stats, Wait};
 
-/// A client of a service from a dynamic library. Its controls are those of [`Handle`](crate::Handle).
+/// A client of a service from a dynamic library, or from another process. Its controls are those of [`Handle`](crate::Handle).
+/// A clone has the same rings.
+#[derive(Clone)]
 pub struct Untyped {
     pub(super) connection: Arc<Connection>,
-    /// The service that it was started as, whose methods an upgrade keeps.
-    pub exported: &'static Exported,
+    /// The manifest that the service was started with, whose methods an upgrade keeps.
+    pub listing: &'static Listing,
+    /// Its methods, in the order that numbers them.
+    pub methods: &'static [Method],
+    /// The code that it was started with, unless that was in another process.
+    code: Option<&'static Module>,
 }
 
-#[allow(missing_docs, reason = "`Device::start_with` and the methods of `Handle` have the documentation")]
+/// Keeps another process's manifest for good, since errors and requests name its methods. Each is kept once.
+fn keep_manifest(listing: &Listing) -> (&'static Listing, &'static [Method]) {
+    static KEPT: Mutex<Vec<(&Listing, &[Method])>> = Mutex::new(Vec::new());
+    // A forked child may have inherited the lock held.
+    let mut kept = KEPT.try_lock();
+    let known = kept.as_ref().and_then(|kept| kept.iter().find(|(known, _)| *known == listing).copied());
+    known.unwrap_or_else(|| {
+        let listing: &Listing = Box::leak(Box::new(listing.clone()));
+        let new = (listing, listing.methods());
+        kept.iter_mut().for_each(|kept| kept.push(new));
+        new
+    })
+}
+
+#[allow(missing_docs, reason = "`Device::start_with`, `attach` and the methods of `Handle` have the documentation")]
 impl Untyped {
     pub fn start(device: &Device, exported: &'static Exported, options: Options) -> Result<Self> {
-        Self::start_on(&device.0, exported, options)
+        let Exported { module, listing, methods } = exported;
+        let connection = Connection::start(&device.0, options, || module.clone(), methods)?;
+        Ok(Self { connection, listing, methods, code: Some(module) })
     }
 
-    fn start_on(device: &DeviceRef, exported: &'static Exported, options: Options) -> Result<Self> {
-        let timeout = options.timeout;
-        let owner = service::start(device, options, &exported.module, exported.methods)?;
-        Ok(Self { connection: Connection::first(owner, timeout), exported })
+    /// Attaches to whichever service is shared at `path`. Of the options, only the timeout applies.
+    pub fn attach(path: &Path, options: &Options) -> Result<Self> {
+        let mut manifest = None;
+        let connection =
+            Connection::attach(path, options.timeout, |listing| Ok(manifest.insert(keep_manifest(listing)).1))?;
+        let (listing, methods) = manifest.expect("an attachment has read the manifest");
+        Ok(Self { connection, listing, methods, code: None })
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.code.is_none()
+    }
+
+    /// Fails unless this very process has started the service. `what` is what only such a process can do.
+    pub fn check_owned(&self, what: &'static str) -> Result<()> {
+        self.connection.owned_service(what).map(drop)
+    }
+
+    pub fn device(&self) -> Device {
+        Device(self.connection.service.device.clone())
     }
 
     /// One more client, which has rings of its own while any are free.
@@ -67,35 +107,39 @@ impl Untyped {
     }
 
     pub fn pause(&self) -> Result<()> {
-        self.connection.live_service()?.pause(self.timeout())
+        self.connection.pause()
     }
 
     pub fn resume(&self) -> Result<()> {
-        self.connection.live_service()?.resume()
+        self.connection.resume()
     }
 
     pub fn upgrade(&self, module: &Module) -> Result<()> {
-        self.connection.live_service()?.upgrade(module, self.timeout())
+        self.connection.upgrade(module)
     }
 
     pub fn stop(&self) -> Result<()> {
-        self.connection.live_service()?.stop(self.timeout())
+        self.connection.stop()
     }
 
-    pub fn restart(&self) -> Result<Self> {
-        let service = self.connection.live_service()?;
-        Self::start_on(&service.device, self.exported, service.end_for_restart(self.timeout())?)
+    pub fn snapshot(&self, path: &Path) -> Result<()> {
+        self.connection.snapshot(path)
+    }
+
+    pub fn restart(&self, snapshot: Option<&Path>) -> Result<Self> {
+        let code = || self.code.expect("only an owner restarts").clone();
+        Ok(Self { connection: self.connection.restart(code, snapshot)?, ..*self })
     }
 
     pub fn stats(&self) -> Result<Stats> {
-        self.connection.live_service().map(Stats::of)
+        Ok(self.connection.live_service()?.stats())
     }
 
     pub fn method_times(&self) -> Result<Vec<MethodTime>> {
-        self.connection.live_service().map(MethodTime::of_each)
+        Ok(self.connection.live_service()?.method_times())
     }
 
     pub fn write_timeline(&self, to: impl std::io::Write) -> Result<()> {
-        self.connection.live_service()?.write_timeline(to)
+        self.connection.write_timeline(to)
     }
 }

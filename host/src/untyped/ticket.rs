@@ -5,12 +5,12 @@ use std::time::Duration;
 use dwell_shared::control_block::MAX_MESSAGE;
 use dwell_shared::manifest::Kind;
 use dwell_shared::transport::Route;
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::client::Untyped;
 use crate::endpoint::{CallArguments, Decode, HostCallback, StreamRing};
 use crate::memory::Memory;
+use crate::mutex::Mutex;
 use crate::{Error, Request, Result, Ticket, TrySubmitError};
 
 /// How long a request may wait.

@@ -20,5 +20,6 @@ pub mod team;
 pub mod tiles;
 pub mod timed;
 pub mod unruly;
+pub mod vault;
 pub mod views;
 pub mod witness;

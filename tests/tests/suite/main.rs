@@ -3,10 +3,12 @@
 //! `DWELL_SOAK=1` runs the tests whose names start with `soak_` at full length, and
 //! `DWELL_DEVICE=strict:SEED` or `sim:GPU` runs the simulator's half on that one.
 
+mod attachers;
 mod buffers;
 mod calls;
 mod collectives;
 mod deadlines;
+mod deaths;
 mod divergence;
 mod events;
 mod faults;
@@ -26,6 +28,7 @@ mod raw;
 mod rig;
 mod searching;
 mod sequences;
+mod snapshots;
 mod stacks;
 mod stalls;
 mod stored;
@@ -47,7 +50,16 @@ use crate::rig::{Rig, Test};
 
 fn main() -> anyhow::Result<()> {
     if let Ok(role) = std::env::var(processes::ROLE) {
-        let roles = [processes::ROLES, faults::ROLES, stacks::ROLES, stalls::ROLES].concat();
+        let roles = [
+            processes::ROLES,
+            faults::ROLES,
+            stacks::ROLES,
+            stalls::ROLES,
+            attachers::ROLES,
+            deaths::ROLES,
+            snapshots::ROLES,
+        ]
+        .concat();
         let (_, play) = roles.iter().find(|(name, _)| *name == role).context("there is no such role")?;
         return play();
     }
@@ -79,6 +91,9 @@ fn main() -> anyhow::Result<()> {
         stalls::TESTS,
         divergence::TESTS,
         processes::TESTS,
+        snapshots::TESTS,
+        attachers::TESTS,
+        deaths::TESTS,
     ];
     let both = both.concat();
     let on_simulator = [
@@ -107,9 +122,14 @@ fn main() -> anyhow::Result<()> {
     .concat();
     let on_gpu = on_gpu.iter().map(|test| trial("gpu", test, gpu.clone()).with_ignored_flag(gpu.is_none()));
 
+    // SAFETY: the call has no requirements.
+    let is_superuser = unsafe { libc::geteuid() } == 0;
+    let as_superuser =
+        attachers::SUPERUSER_TESTS.iter().map(|test| trial("sim", test, None).with_ignored_flag(!is_superuser));
+
     // Tests measure the whole process, and each keeps cores busy.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
-    libtest_mimic::run(&arguments, on_simulator.chain(on_gpu).collect()).exit()
+    libtest_mimic::run(&arguments, on_simulator.chain(as_superuser).chain(on_gpu).collect()).exit()
 }
 
 fn trial(place: &'static str, &(name, test): &Test, gpu: Option<Device>) -> Trial {

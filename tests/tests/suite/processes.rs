@@ -2,7 +2,9 @@
 //!
 //! Each test starts a copy of this program, which plays a role instead of running tests.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -48,6 +50,63 @@ pub fn copy(rig: &Rig, role: &str) -> Result<Command> {
         command.env("DWELL_DEVICE", "sim");
     }
     Ok(command)
+}
+
+/// The variable that gives a copy the path of a socket, a file or a folder.
+const PATH: &str = "DWELL_TEST_PATH";
+
+pub fn copy_with_path(rig: &Rig, role: &str, path: &Path) -> Result<Command> {
+    let mut command = copy(rig, role)?;
+    command.env(PATH, path);
+    Ok(command)
+}
+
+pub fn given_path() -> Result<PathBuf> {
+    Ok(std::env::var(PATH)?.into())
+}
+
+/// A copy that runs until it is killed, which a drop does too.
+pub struct Victim(Child);
+
+impl Victim {
+    pub fn spawn(command: &mut Command) -> Result<Self> {
+        Ok(Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?))
+    }
+
+    /// Waits until it has printed a line.
+    pub fn await_line(&mut self) -> Result<()> {
+        let output = self.0.stdout.as_mut().expect("it is piped");
+        ensure!(BufReader::new(output).read_line(&mut String::new())? > 0, "the copy has ended by itself");
+        Ok(())
+    }
+
+    /// Its standard input stays open until it is dropped.
+    pub fn kill(&mut self) -> Result<()> {
+        ensure!(self.0.try_wait()?.is_none(), "the copy has ended by itself");
+        Ok(self.0.kill()?)
+    }
+}
+
+impl Drop for Victim {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+/// Runs `work` in a forked child, which then exits. The closure that is returned waits for that.
+pub fn in_forked_child(work: impl FnOnce() -> Result<()>) -> impl FnOnce() -> Result<()> {
+    // SAFETY: the child uses only dwell and the allocator, which the C library keeps usable.
+    let child = unsafe { libc::fork() };
+    if child == 0 {
+        std::process::exit(work().inspect_err(|error| eprintln!("{error:#}")).is_err().into());
+    }
+    move || {
+        let mut status = -1;
+        // SAFETY: the pointer is to a local.
+        let ended = unsafe { libc::waitpid(child, &mut status, 0) };
+        ensure!(ended == child && status == 0, "the child ended with {status:#x}");
+        Ok(())
+    }
 }
 
 /// The standard error of a command that must succeed.

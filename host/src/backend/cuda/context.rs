@@ -96,6 +96,7 @@ impl CudaContext {
         let properties = Properties {
             name,
             simulated: false,
+            is_attached: false,
             ordinal: Some(ordinal),
             launches_block,
             sanitized,

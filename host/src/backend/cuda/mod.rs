@@ -78,7 +78,7 @@ impl Cuda {
         Ok(address)
     }
 
-    fn pin(&self, bytes: usize) -> Result<u64> {
+    fn allocate_pinned(&self, bytes: usize) -> Result<u64> {
         let mut address = ptr::null_mut();
         // SAFETY: the pointer is to a local. Addressing is unified on every GPU that dwell supports.
         let pinned = self
@@ -158,7 +158,7 @@ impl Backend for Cuda {
         let saved = self.reserve(saved_bytes)?;
         // SAFETY: the memory is new, and nothing has its address.
         let free_saved = |_: &Error| unsafe { self.free(MemorySpace::Device, saved, saved_bytes) };
-        let mailbox = self.pin(size_of::<ServiceMailbox>()).inspect_err(free_saved)?;
+        let mailbox = self.allocate_pinned(size_of::<ServiceMailbox>()).inspect_err(free_saved)?;
         // SAFETY: the memory is new, and nothing has its address.
         let free_mailbox = |_: &Error| unsafe { self.free(MemorySpace::Pinned, mailbox, size_of::<ServiceMailbox>()) };
         let stream =
@@ -173,7 +173,7 @@ impl Backend for Cuda {
 
     fn alloc(&self, space: MemorySpace, bytes: usize) -> Result<u64> {
         match space {
-            MemorySpace::Pinned => self.pin(bytes),
+            MemorySpace::Pinned => self.allocate_pinned(bytes),
             MemorySpace::Device => {
                 let address = self.reserve(bytes)?;
                 // SAFETY: the memory is new, and that long. Clearing fails only if the context has died, with its memory.
@@ -190,6 +190,29 @@ impl Backend for Cuda {
                 MemorySpace::Pinned => driver!(cuMemFreeHost(address as *mut _)),
             }
         });
+    }
+
+    unsafe fn pin(&self, address: u64, bytes: usize) -> Result<()> {
+        let start = address as *mut _;
+        let mut on_device = 0;
+        // SAFETY: `Backend::pin` requires that the pages stay mapped, and the other pointer is to a local.
+        let pinned = self.context.with(|| unsafe {
+            driver!(cuMemHostRegister_v2(start, bytes, sys::CU_MEMHOSTREGISTER_DEVICEMAP))?;
+            driver!(cuMemHostGetDevicePointer_v2(&mut on_device, start, 0))
+        });
+        pinned.map_err(lacking(bytes))?;
+        if on_device != address {
+            // SAFETY: the device has not been told of the memory.
+            unsafe { self.unpin(address) };
+            let reason = "this system's GPU cannot reach it at the host's address".into();
+            return Err(Error::System { what: "pin shared memory", reason });
+        }
+        Ok(())
+    }
+
+    unsafe fn unpin(&self, address: u64) {
+        // SAFETY: `Backend::unpin` requires that the device has finished with the memory. A dead context has none pinned.
+        let _ = self.context.with(|| unsafe { driver!(cuMemHostUnregister(address as *mut _)) });
     }
 
     unsafe fn clear(&self, address: u64, bytes: usize) -> Result<()> {

@@ -17,14 +17,13 @@ use dwell_shared::ring::RING_LINES;
 use dwell_shared::transport::Route;
 
 use super::batch::Batch;
-use super::common::{Common, RequestCounts};
-use super::flow_limit::FlowWait;
+use super::common::Common;
+use super::counters::RequestCounts;
 use super::packed::{self, CallArguments, HeldBuffers, PackedRequest};
-use super::rings::{ClientRings, RingLines};
+use super::rings::{ClientRings, RingLines, RingStart};
 use super::slots::{DIRECT, Refusal, RequestId, RequestSlot, SlotStage, SlotTable};
 use super::stream::StreamRing;
 use crate::Result;
-use crate::memory::Memory;
 
 /// Batches in flight on a channel. More would only add to other clients' waits.
 pub const MOST_BATCHES: usize = 3;
@@ -67,13 +66,12 @@ pub struct Channel {
     handlers_out: usize,
     /// The flows whose cancellation waits for room.
     cancelled: Vec<u32>,
-    flow_wait: FlowWait,
     tasks: BTreeMap<RequestId, AwaitingTask>,
 }
 
 impl Channel {
-    pub(super) fn new(common: Arc<Common>, client: usize) -> Self {
-        let rings = ClientRings::new(common.mailbox.clone(), client);
+    pub(super) fn new(common: Arc<Common>, client: usize, start: RingStart) -> Self {
+        let rings = ClientRings::new(common.mailbox.clone(), client, start);
         Self {
             common,
             client,
@@ -83,7 +81,6 @@ impl Channel {
             batches_out: 0,
             handlers_out: 0,
             cancelled: Vec::new(),
-            flow_wait: FlowWait::default(),
             tasks: BTreeMap::new(),
         }
     }
@@ -95,7 +92,7 @@ impl Channel {
 
     #[inline(always)]
     fn counts(&self) -> &RequestCounts {
-        &self.common.counts[self.client]
+        &self.common.counters.requests[self.client]
     }
 
     /// Decides whether a packet can be sent now. If it is a flow, it then counts against the service's limit.
@@ -103,9 +100,9 @@ impl Channel {
     fn admit(&self, lines: RingLines, is_flow: bool) -> bool {
         // A line and some ids are kept for cancellations, since the flows that fill a ring may never end without one.
         !self.common.is_closed()
-            && self.rings.has_room(lines, self.common.flows.allows_any().into())
+            && self.rings.has_room(lines, self.common.has_flows.into())
             && self.slots.has_spare_ids(2 * RING_LINES)
-            && (!is_flow || self.common.flows.try_enter(&self.flow_wait))
+            && (!is_flow || self.common.counters.flows.try_enter(self.client))
     }
 
     /// Notes that a pending slot's packet has been written.
@@ -146,7 +143,7 @@ impl Channel {
             if let Some(header) = self.rings.try_receive(reply) {
                 assert!(header == Header { method: number, bytes: reply.len() as u16, id }, "{UNEXPECTED_REPLY}");
                 if method.is_flow {
-                    self.common.flows.leave();
+                    self.common.counters.flows.leave(self.client);
                 }
                 return DirectCall::Replied;
             }
@@ -162,7 +159,7 @@ impl Channel {
     pub fn submit(&mut self, request: &mut PackedRequest, timeout: Duration) -> Result<Option<RequestId>> {
         self.pump();
         let Route(number, method) = request.route;
-        if request.expiry.is_some_and(|expiry| self.common.clock.has_passed(expiry)) {
+        if request.expiry.is_some_and(|expiry| self.common.counters.clock.has_passed(expiry)) {
             return Err(Refusal::Expired.error(&self.common.service, method));
         }
         if request.can_gather() && self.handlers_out > 0 {
@@ -173,7 +170,7 @@ impl Channel {
             return Ok(None);
         }
         let HeldBuffers { mut loans, given } = request.buffers.take().map(|buffers| *buffers).unwrap_or_default();
-        let given_spans = given.iter().map(Memory::span).collect();
+        let given_spans = given.iter().map(|buffer| buffer.memory.span()).collect();
         self.common.kept.add(given);
 
         let id = self.slots.take_free(1);
@@ -219,6 +216,16 @@ impl Channel {
     /// Whether a request is a flow that has not replied.
     pub fn is_flow(&self, id: RequestId) -> bool {
         self.slots[id.slot].is_flow
+    }
+
+    /// Where a later user of its rings starts, unless a request is still in flight.
+    pub(super) fn next_start(&self) -> Option<RingStart> {
+        (self.rings.is_idle() && self.gathering.is_none()).then(|| self.rings.next_start())
+    }
+
+    /// Whether it has requests in flight other than flows.
+    pub(super) fn has_handlers_out(&self) -> bool {
+        self.handlers_out > 0 || self.gathering.is_some()
     }
 
     /// Takes the last replies and ends every loan. The device must have finished with the service.

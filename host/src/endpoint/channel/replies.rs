@@ -43,7 +43,7 @@ impl Channel {
         self.rings.release(slot.lines);
         slot.loans.clear();
         if std::mem::take(&mut slot.is_flow) {
-            self.common.flows.leave();
+            self.common.counters.flows.leave(self.client);
             self.cancelled.retain(|&flow| flow != id);
         } else {
             self.handlers_out -= 1;
@@ -85,10 +85,10 @@ impl Channel {
     }
 
     pub(super) fn has_outcome(&mut self, id: RequestId) -> bool {
-        let Common { clock, mailbox, .. } = &*self.common;
+        let Common { counters, mailbox, .. } = &*self.common;
         let slot = &mut self.slots[id.slot];
-        if slot.expiry.take_if(|expiry| clock.has_passed(*expiry)).is_some() {
-            let taken = clock.publish(mailbox, self.client);
+        if slot.expiry.take_if(|expiry| counters.clock.has_passed(*expiry)).is_some() {
+            let taken = counters.clock.publish(mailbox, self.client);
             if !slot.sent_at.is_some_and(|sent_at| self.rings.was_taken(sent_at, taken)) {
                 slot.refusal = Some(Refusal::Expired);
             }

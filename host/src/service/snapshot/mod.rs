@@ -1,0 +1,6 @@
+//! Snapshots: a service's own state, with nothing of the runtime's and no addresses.
+
+mod file;
+mod state;
+
+pub use self::file::Snapshot;
