@@ -43,6 +43,12 @@
 // With 1 a waiting thread never sleeps. By default it sleeps between looks after a millisecond.
 #define DWELL_SET_SPIN 9
 
+// The path of a socket at which this user's other processes can `dwell_attach`. The value is a C string, cast to `uintptr_t`.
+#define DWELL_SET_SHARE 10
+
+// The path of a file from `dwell_snapshot`, whose state replaces that of `init`. The value is as for `DWELL_SET_SHARE`.
+#define DWELL_SET_RESTORE 11
+
 // What a function gives. Later releases may add codes.
 enum DwellStatus
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
@@ -59,7 +65,7 @@ enum DwellStatus
   DWELL_ERROR_BUSY = 3,
   // There is no such device.
   DWELL_ERROR_NO_DEVICE = 4,
-  // The device has too little memory, or too few free blocks.
+  // The device has too little memory, or too few free blocks or rings.
   DWELL_ERROR_NO_ROOM = 5,
   // The library cannot be loaded, or its service cannot run here.
   DWELL_ERROR_LIBRARY = 6,
@@ -75,7 +81,8 @@ enum DwellStatus
   DWELL_ERROR_DEVICE_LOST = 11,
   // The driver, the system or dwell itself has failed.
   DWELL_ERROR_SYSTEM = 12,
-  // This process was forked while a device was open, so every function fails in it. Nothing was done.
+  // This process was forked while a device was open, so it can only attach, and use the handles that it gets
+  // from that. Nothing was done.
   DWELL_ERROR_FORKED = 13,
   // The ring has no room until some replies have come. Nothing was done.
   DWELL_ERROR_FULL = 14,
@@ -83,6 +90,12 @@ enum DwellStatus
   DWELL_ERROR_EXPIRED = 15,
   // The flow has been cancelled, and may have done part of its work.
   DWELL_ERROR_CANCELLED = 16,
+  // A snapshot cannot be written or read, or does not suit the service. A running service goes on.
+  DWELL_ERROR_SNAPSHOT = 17,
+  // No service can be shared or attached to at that path, or only the service's owner can do that. Nothing was done.
+  DWELL_ERROR_SHARING = 18,
+  // The process that owned the service has died or exited.
+  DWELL_ERROR_OWNER_DIED = 19,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -191,8 +204,10 @@ DwellStatus dwell_allocate_mapped(struct DwellDevice *device, size_t bytes, stru
 // host memory. It must stay allocated until `dwell_free` has given `DWELL_OK`.
 DwellStatus dwell_wrap(struct DwellDevice *device, void *address, size_t bytes, struct DwellBuffer **buffer);
 
-// Gives a buffer's device address, for other CUDA libraries, and its length.
-DwellStatus dwell_locate(struct DwellBuffer *buffer, void **address, size_t *bytes);
+// Gives a buffer's device address, for other CUDA libraries, and its length. The host reaches a mapped buffer at that address.
+DwellStatus dwell_locate(struct DwellBuffer *buffer,
+                         void **address,
+                         size_t *bytes);
 
 // Copies `bytes` from the host into a buffer, from `offset` on. The next call sees them.
 DwellStatus dwell_write(struct DwellBuffer *buffer, size_t offset, const void *from, size_t bytes);
@@ -244,6 +259,16 @@ DwellStatus dwell_resume(struct DwellService *service);
 DwellStatus dwell_restart(struct DwellService *service,
                           struct DwellService **fresh);
 
+// Saves a service's state to a file, as it is between two requests. It first waits for running flows to end. The file is replaced
+// in one step, so it is always a whole snapshot.
+DwellStatus dwell_snapshot(struct DwellService *service,
+                           const char *file);
+
+// As `dwell_restart`, with the state in a file from `dwell_snapshot`. If that does not suit the service, the old one goes on.
+DwellStatus dwell_restart_from(struct DwellService *service,
+                               const char *file,
+                               struct DwellService **fresh);
+
 // Replaces a service's code with that of a library, and keeps its state and its queued requests. The new code must have the
 // same methods, types and state, or the old code goes on.
 //
@@ -283,7 +308,7 @@ DwellStatus dwell_close(struct DwellDevice *device);
 // Gives a device's name, which lasts for good, and whether it is the simulator.
 DwellStatus dwell_describe(struct DwellDevice *device, const char **name, bool *is_simulator);
 
-// Gives CUDA's number for a GPU, or -1 for the simulator.
+// Gives CUDA's number for a GPU, or -1 for the simulator and in an attached process.
 DwellStatus dwell_ordinal(struct DwellDevice *device, int32_t *ordinal);
 
 // Waits, for a minute at most, until a `cudaStream_t` or `CUstream` has finished its work. Calls after that see
@@ -336,6 +361,21 @@ DwellStatus dwell_start(struct DwellDevice *device,
                         size_t count,
                         struct DwellService **service);
 
+// Attaches to the service that another process of this user has started with `DWELL_SET_SHARE`. It needs neither a GPU driver
+// nor the service's library, and works in a forked child too.
+//
+// The handle calls as the owner's does. The controls, events, and methods that take or return a `Kept` are the owner's alone.
+// `dwell_stop` detaches. Of the settings, only `DWELL_SET_TIMEOUT_US` and `DWELL_SET_SPIN` apply.
+DwellStatus dwell_attach(const char *socket,
+                         const struct DwellSetting *settings,
+                         size_t count,
+                         struct DwellService **service);
+
+// Gives a handle to the device that a service runs on, which needs `dwell_close`. In an attached process that device makes only
+// mapped buffers, and only those suit the service.
+DwellStatus dwell_device_of(struct DwellService *service,
+                            struct DwellDevice **device);
+
 // Gives the text that lists a service's methods and their types. It lasts until the service is stopped.
 DwellStatus dwell_manifest(struct DwellService *service, const char **text);
 
@@ -349,7 +389,7 @@ DwellStatus dwell_expect(struct DwellService *service,
                          uint64_t fingerprint);
 
 // Ends a service, waits for its running handler, and frees the handle even if that fails. It reports a panic
-// that ended the service earlier.
+// that ended the service earlier. In an attached process it only frees the handle, and the service goes on.
 DwellStatus dwell_stop(struct DwellService *service);
 
 // The message of this thread's last failure, in UTF-8. It is never null, and lasts until the next failure.

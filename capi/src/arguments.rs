@@ -184,7 +184,7 @@ unsafe fn prepare(client: &Untyped, given: &DwellArgument, field: &Field) -> Res
     }
     // SAFETY: the data has that many bytes, and any bits are a `DwellCallback`.
     let callback = unsafe { given.data.cast::<DwellCallback>().read_unaligned() };
-    let Some([question, answer]) = client.exported.listing.callback_sizes(field) else {
+    let Some([question, answer]) = client.listing.callback_sizes(field) else {
         return Err(invalid("the library does not list its callbacks' types; build it again with this dwell"));
     };
     let DwellCallback { function, question_bytes, answer_bytes, .. } = callback;

@@ -125,7 +125,7 @@ pub unsafe extern "C" fn dwell_wrap(
     unsafe { make(device, buffer, true, |device| device.wrap(address as u64, bytes, ())) }
 }
 
-/// Gives a buffer's device address, for other CUDA libraries, and its length.
+/// Gives a buffer's device address, for other CUDA libraries, and its length. The host reaches a mapped buffer at that address.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dwell_locate(
     buffer: *mut DwellBuffer,

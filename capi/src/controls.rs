@@ -1,4 +1,4 @@
-//! Pausing, restarting and upgrading a service, and what it measures about itself.
+//! Pausing, saving, restarting and upgrading a service, and what it measures about itself.
 
 use std::ffi::c_char;
 use std::fs::File;
@@ -33,7 +33,31 @@ pub unsafe extern "C" fn dwell_restart(service: *mut DwellService, fresh: *mut *
         // SAFETY: dwell.h requires that `fresh` is null or can be written.
         let out = unsafe { output(fresh, "fresh") }?;
         let old = handles::get(service)?;
-        out.write(Running::register(old.first.restart()?, old.wait));
+        out.write(Running::register(old.first.restart(None)?, old.wait));
+        Ok(())
+    })
+}
+
+/// Saves a service's state to a file, as it is between two requests. It first waits for running flows to end. The file is replaced
+/// in one step, so it is always a whole snapshot.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dwell_snapshot(service: *mut DwellService, file: *const c_char) -> DwellStatus {
+    // SAFETY: dwell.h requires that `file` is null or a C string.
+    guard(|| Ok(handles::get(service)?.first.snapshot(unsafe { path(file, "file") }?)?))
+}
+
+/// As `dwell_restart`, with the state in a file from `dwell_snapshot`. If that does not suit the service, the old one goes on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dwell_restart_from(
+    service: *mut DwellService,
+    file: *const c_char,
+    fresh: *mut *mut DwellService,
+) -> DwellStatus {
+    guard(|| {
+        // SAFETY: dwell.h requires that `file` is null or a C string, and that `fresh` is null or can be written.
+        let (file, out) = unsafe { (path(file, "file")?, output(fresh, "fresh")?) };
+        let old = handles::get(service)?;
+        out.write(Running::register(old.first.restart(Some(file))?, old.wait));
         Ok(())
     })
 }
@@ -53,7 +77,8 @@ pub unsafe extern "C" fn dwell_upgrade(
         // SAFETY: dwell.h requires that each name is null or a C string.
         let (library, name) = unsafe { (path(library, "library")?, optional(name, "name")?) };
         let client = &handles::get(service)?.first;
-        let name = name.unwrap_or(&client.exported.listing.name);
+        client.check_owned("upgrade it")?;
+        let name = name.unwrap_or(&client.listing.name);
         // SAFETY: dwell.h requires that the library is one whose initialisers may run.
         let next = unsafe { Exported::find(&Exported::latest_build(library)?, Some(name)) }?;
         Ok(client.upgrade(&next.module)?)
@@ -66,7 +91,9 @@ pub unsafe extern "C" fn dwell_upgrade_from_module(service: *mut DwellService, f
     guard(|| {
         // SAFETY: dwell.h requires that `file` is null or a C string.
         let file = unsafe { path(file, "file") }?;
-        Ok(handles::get(service)?.first.upgrade(&Module::read(file)?)?)
+        let client = &handles::get(service)?.first;
+        client.check_owned("upgrade it")?;
+        Ok(client.upgrade(&Module::read(file)?)?)
     })
 }
 
@@ -149,6 +176,7 @@ pub unsafe extern "C" fn dwell_write_timeline(service: *mut DwellService, file: 
         // SAFETY: dwell.h requires that `file` is null or a C string.
         let file = unsafe { path(file, "file") }?;
         let service = handles::get(service)?;
+        service.first.check_owned("write its timeline")?;
         let cannot =
             |error| Failure::new(DwellStatus::DWELL_ERROR_SYSTEM, format!("cannot write {}: {error}", file.display()));
         let mut writer = BufWriter::new(File::create(file).map_err(cannot)?);

@@ -1,6 +1,6 @@
 //! Opening devices.
 
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 
 use parking_lot::Mutex;
 use runtime::Device;
@@ -12,11 +12,20 @@ use crate::status::{DwellStatus, guard};
 /// A GPU, or the simulator.
 pub struct DwellDevice;
 
-/// A device and its name. Like its context it stays open for good.
-pub struct Open(pub Device, CString);
+/// A device, and its name, which lasts for good.
+#[derive(Clone)]
+pub struct Open(pub Device, &'static CStr);
+
+impl Open {
+    /// It leaks the name.
+    pub fn new(device: Device) -> Self {
+        let name = CString::new(device.to_string()).unwrap_or_default();
+        Self(device, Box::leak(name.into_boxed_c_str()))
+    }
+}
 
 impl Handle for DwellDevice {
-    type Target = &'static Open;
+    type Target = Open;
     const NAME: &str = "device";
 }
 
@@ -27,20 +36,18 @@ impl Handle for DwellDevice {
 /// changes a thread's current one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dwell_open(name: *const c_char, device: *mut *mut DwellDevice) -> DwellStatus {
-    static OPEN: Mutex<Vec<&Open>> = Mutex::new(Vec::new());
+    // Like its context, each stays open for good.
+    static OPEN: Mutex<Vec<Open>> = Mutex::new(Vec::new());
     guard(|| {
         // SAFETY: dwell.h requires that `name` is null or a C string, and that `device` can be written.
         let (name, out) = unsafe { (optional(name, "name")?, output(device, "device")?) };
         let device: Device = name.map_or_else(Device::best, str::parse)?;
-        let name = CString::new(device.to_string()).unwrap_or_default();
+        let name = device.to_string();
         // Rust gives a new simulator each time, and one GPU for each ordinal.
-        let is_same = |open: &&Open| if device.is_simulator() { open.1 == name } else { open.0 == device };
+        let is_same =
+            |open: &&Open| if device.is_simulator() { open.1.to_bytes() == name.as_bytes() } else { open.0 == device };
         let mut known = OPEN.lock();
-        let open = known
-            .iter()
-            .copied()
-            .find(is_same)
-            .unwrap_or_else(|| *known.push_mut(Box::leak(Box::new(Open(device, name)))));
+        let open = known.iter().find(is_same).cloned().unwrap_or_else(|| known.push_mut(Open::new(device)).clone());
         out.write(handles::insert(open));
         Ok(())
     })
@@ -62,14 +69,14 @@ pub unsafe extern "C" fn dwell_describe(
     guard(|| {
         // SAFETY: dwell.h requires that each output is null or can be written.
         let (name, is_simulator) = unsafe { (output(name, "name")?, output(is_simulator, "is_simulator")?) };
-        let open = *handles::get(device)?;
+        let open = handles::get(device)?;
         name.write(open.1.as_ptr());
         is_simulator.write(open.0.is_simulator());
         Ok(())
     })
 }
 
-/// Gives CUDA's number for a GPU, or -1 for the simulator.
+/// Gives CUDA's number for a GPU, or -1 for the simulator and in an attached process.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dwell_ordinal(device: *mut DwellDevice, ordinal: *mut i32) -> DwellStatus {
     guard(|| {

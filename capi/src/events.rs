@@ -51,7 +51,7 @@ pub unsafe extern "C" fn dwell_listen(
         // SAFETY: dwell.h requires that `receiver` is null or can be written.
         let out = unsafe { output(receiver, "receiver") }?;
         let client = &handles::get(service)?.first;
-        let listing = client.exported.listing;
+        let listing = client.listing;
         let (ty, size) = listing.event().ok_or_else(|| invalid(format!("`{}` emits no events", listing.name)))?;
         let receiver = client.events(if handler_waits { Overflow::Wait } else { Overflow::Lose })?.into();
         out.write(handles::insert(Listener { receiver, ty, size, timeout: client.timeout() }));

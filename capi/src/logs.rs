@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::RwLock;
+use runtime::__private::check_not_forked;
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
@@ -59,6 +60,7 @@ pub unsafe extern "C" fn dwell_set_logger(
     data: *mut c_void,
 ) -> DwellStatus {
     guard(|| {
+        check_not_forked()?;
         let busy = || Failure::new(DwellStatus::DWELL_ERROR_BUSY, "the logger is running");
         *LOGGER.try_write_for(Duration::from_secs(1)).ok_or_else(busy)? = logger.map(|logger| (logger, data as usize));
         Ok(())
@@ -72,6 +74,7 @@ pub unsafe extern "C" fn dwell_set_logger(
 pub extern "C" fn dwell_set_log_level(level: u32) -> DwellStatus {
     static SUBSCRIBE: Once = Once::new();
     guard(|| {
+        check_not_forked()?;
         if level as usize >= FILTERS.len() {
             return Err(invalid(format!("a level is from 0 to 5, not {level}")));
         }

@@ -2,14 +2,16 @@
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use dwell_shared::transport::Route;
-use runtime::__private::{Exported, Untyped};
+use runtime::__private::{Exported, Untyped, check_not_forked};
 use runtime::{Options, Profile, Residency, Wait};
 use thread_local::ThreadLocal;
 
-use crate::devices::DwellDevice;
+use crate::devices::{DwellDevice, Open};
 use crate::handles::{self, Handle};
 use crate::pointers::{items, optional, output, path};
 use crate::status::{DwellStatus, Failure, Result, c_string, guard, invalid};
@@ -36,6 +38,10 @@ pub const DWELL_SET_EXCLUSIVE: u32 = 7;
 pub const DWELL_SET_PROFILE: u32 = 8;
 /// With 1 a waiting thread never sleeps. By default it sleeps between looks after a millisecond.
 pub const DWELL_SET_SPIN: u32 = 9;
+/// The path of a socket at which this user's other processes can `dwell_attach`. The value is a C string, cast to `uintptr_t`.
+pub const DWELL_SET_SHARE: u32 = 10;
+/// The path of a file from `dwell_snapshot`, whose state replaces that of `init`. The value is as for `DWELL_SET_SHARE`.
+pub const DWELL_SET_RESTORE: u32 = 11;
 
 /// One setting of a service.
 #[repr(C)]
@@ -50,8 +56,11 @@ pub struct DwellSetting {
 pub struct DwellService;
 
 pub struct Running {
-    /// The client that started it, which serves the controls.
+    /// The client that started it, which serves the controls. The first thread that calls gets its rings.
     pub first: Untyped,
+    has_caller: AtomicBool,
+    /// Its device, once that has been asked for.
+    pub device: OnceLock<Open>,
     /// A client for each thread that has called. When a thread ends, the next new one takes its client over.
     clients: ThreadLocal<Untyped>,
     pub wait: Wait,
@@ -66,8 +75,15 @@ impl Handle for DwellService {
 impl Running {
     pub fn register(first: Untyped, wait: Wait) -> *mut DwellService {
         first.set_wait(wait);
-        let manifest = c_string(&first.exported.listing.text);
-        handles::insert(Self { first, clients: ThreadLocal::new(), wait, manifest })
+        let manifest = c_string(&first.listing.text);
+        handles::insert(Self {
+            first,
+            has_caller: false.into(),
+            device: OnceLock::new(),
+            clients: ThreadLocal::new(),
+            wait,
+            manifest,
+        })
     }
 
     /// This thread's client.
@@ -77,14 +93,15 @@ impl Running {
             /// It has a destructor, so it cannot be reached once the thread's have run.
             static ALIVE: Box<()> = Box::new(());
         }
+        let make = || if self.has_caller.swap(true, Relaxed) { self.first.another() } else { Ok(self.first.clone()) };
         // `ThreadLocal` would panic from then on, as in a function that `atexit` calls.
-        Ok(ALIVE.try_with(|_| self.clients.get_or_try(|| self.first.another())).unwrap_or(Ok(&self.first))?)
+        Ok(ALIVE.try_with(|_| self.clients.get_or_try(make)).unwrap_or(Ok(&self.first))?)
     }
 
     /// Finds a method by its name.
     #[inline]
     pub fn route(&self, name: &CStr) -> Result<Route> {
-        let Exported { listing, methods, .. } = *self.first.exported;
+        let Untyped { listing, methods, .. } = self.first;
         let name = name.to_bytes();
         let found = (0..).zip(methods).find(|(_, method)| method.name.as_bytes() == name);
         found.map(|(number, method)| Route(number, method)).ok_or_else(|| {
@@ -104,13 +121,15 @@ pub fn given_time(microseconds: u64) -> Option<Duration> {
     (microseconds != DWELL_DEFAULT).then(|| Duration::from_micros(microseconds))
 }
 
-/// Reads a service's settings, whose order matters only where a key is repeated.
-fn read_settings(settings: &[DwellSetting]) -> Result<(Options, Wait)> {
+/// Reads a service's settings, whose order matters only where a key is repeated. Each path must be null or a C string.
+unsafe fn read_settings(settings: &[DwellSetting]) -> Result<(Options, Wait)> {
     let mut options = Options::new();
     let mut wait = Wait::default();
     let mut is_exclusive = false;
     for &DwellSetting { key, value } in settings {
         let time = Duration::from_micros(value);
+        // SAFETY: it is called only for a setting whose value is a path.
+        let as_path = || unsafe { path(value as *const c_char, "a setting's path") };
         match (key, value) {
             (DWELL_SET_TIMEOUT_US, _) => options = options.timeout(time),
             (DWELL_SET_LEASE_US, _) => options = options.residency(Residency::Leased(time)),
@@ -123,6 +142,8 @@ fn read_settings(settings: &[DwellSetting]) -> Result<(Options, Wait)> {
                 options = options.profile([Profile::Off, Profile::Times, Profile::Timeline][value as usize]);
             }
             (DWELL_SET_SPIN, 0..=1) => wait = [Wait::SpinThenSleep, Wait::Spin][value as usize],
+            (DWELL_SET_SHARE, _) => options = options.share(as_path()?),
+            (DWELL_SET_RESTORE, _) => options = options.restore(as_path()?),
             (DWELL_SET_EXCLUSIVE..=DWELL_SET_SPIN, _) => {
                 return Err(invalid(format!("setting {key} cannot be {value}")));
             }
@@ -156,13 +177,56 @@ pub unsafe extern "C" fn dwell_start(
             )
         };
         let device = handles::get(device)?;
-        let (options, wait) = read_settings(settings)?;
+        check_not_forked()?;
+        // SAFETY: dwell.h requires that each path among the settings is a C string.
+        let (options, wait) = unsafe { read_settings(settings) }?;
         // SAFETY: dwell.h requires that the library is one whose initialisers may run.
         let exported = unsafe { Exported::find(library, name) }?;
         if exported.listing.is_raw() {
             return Err(invalid(format!("`{}` is a raw kernel, which has no methods to call", exported.listing.name)));
         }
         out.write(Running::register(Untyped::start(&device.0, exported, options)?, wait));
+        Ok(())
+    })
+}
+
+/// Attaches to the service that another process of this user has started with `DWELL_SET_SHARE`. It needs neither a GPU driver
+/// nor the service's library, and works in a forked child too.
+///
+/// The handle calls as the owner's does. The controls, events, and methods that take or return a `Kept` are the owner's alone.
+/// `dwell_stop` detaches. Of the settings, only `DWELL_SET_TIMEOUT_US` and `DWELL_SET_SPIN` apply.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dwell_attach(
+    socket: *const c_char,
+    settings: *const DwellSetting,
+    count: usize,
+    service: *mut *mut DwellService,
+) -> DwellStatus {
+    guard(|| {
+        // SAFETY: dwell.h requires that `socket` is a C string, `settings` has `count` items, and `service` can be written.
+        let (socket, settings, out) =
+            unsafe { (path(socket, "socket")?, items(settings, count, "settings")?, output(service, "service")?) };
+        if let Some(other) =
+            settings.iter().find(|setting| !matches!(setting.key, DWELL_SET_TIMEOUT_US | DWELL_SET_SPIN))
+        {
+            return Err(invalid(format!("setting {} is not one for a process that attaches", other.key)));
+        }
+        // SAFETY: neither of those settings is a path.
+        let (options, wait) = unsafe { read_settings(settings) }?;
+        out.write(Running::register(Untyped::attach(socket, &options)?, wait));
+        Ok(())
+    })
+}
+
+/// Gives a handle to the device that a service runs on, which needs `dwell_close`. In an attached process that device makes only
+/// mapped buffers, and only those suit the service.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dwell_device_of(service: *mut DwellService, device: *mut *mut DwellDevice) -> DwellStatus {
+    guard(|| {
+        // SAFETY: dwell.h requires that `device` is null or can be written.
+        let out = unsafe { output(device, "device") }?;
+        let service = handles::get(service)?;
+        out.write(handles::insert(service.device.get_or_init(|| Open::new(service.first.device())).clone()));
         Ok(())
     })
 }
@@ -185,6 +249,7 @@ pub unsafe extern "C" fn dwell_library_manifests(library: *const c_char, text: *
         static TEXT: RefCell<CString> = RefCell::default();
     }
     guard(|| {
+        check_not_forked()?;
         // SAFETY: dwell.h requires a C string that names a library whose initialisers may run, and that `text` can be written.
         let (out, services) = unsafe { (output(text, "text")?, Exported::all(path(library, "library")?)?) };
         TEXT.set(c_string(&String::from_iter(services.iter().map(|service| service.listing.text.as_str()))));
@@ -197,7 +262,7 @@ pub unsafe extern "C" fn dwell_library_manifests(library: *const c_char, text: *
 #[unsafe(no_mangle)]
 pub extern "C" fn dwell_expect(service: *mut DwellService, fingerprint: u64) -> DwellStatus {
     guard(|| {
-        let listing = handles::get(service)?.first.exported.listing;
+        let listing = handles::get(service)?.first.listing;
         if listing.fingerprint() == fingerprint {
             return Ok(());
         }
@@ -208,8 +273,11 @@ pub extern "C" fn dwell_expect(service: *mut DwellService, fingerprint: u64) -> 
 }
 
 /// Ends a service, waits for its running handler, and frees the handle even if that fails. It reports a panic
-/// that ended the service earlier.
+/// that ended the service earlier. In an attached process it only frees the handle, and the service goes on.
 #[unsafe(no_mangle)]
 pub extern "C" fn dwell_stop(service: *mut DwellService) -> DwellStatus {
-    guard(|| Ok(handles::remove(service)?.first.stop()?))
+    guard(|| {
+        let client = &handles::remove(service)?.first;
+        Ok(if client.is_attached() { Ok(()) } else { client.stop() }?)
+    })
 }

@@ -22,7 +22,7 @@ pub enum DwellStatus {
     DWELL_ERROR_BUSY = 3,
     /// There is no such device.
     DWELL_ERROR_NO_DEVICE = 4,
-    /// The device has too little memory, or too few free blocks.
+    /// The device has too little memory, or too few free blocks or rings.
     DWELL_ERROR_NO_ROOM = 5,
     /// The library cannot be loaded, or its service cannot run here.
     DWELL_ERROR_LIBRARY = 6,
@@ -38,7 +38,8 @@ pub enum DwellStatus {
     DWELL_ERROR_DEVICE_LOST = 11,
     /// The driver, the system or dwell itself has failed.
     DWELL_ERROR_SYSTEM = 12,
-    /// This process was forked while a device was open, so every function fails in it. Nothing was done.
+    /// This process was forked while a device was open, so it can only attach, and use the handles that it gets
+    /// from that. Nothing was done.
     DWELL_ERROR_FORKED = 13,
     /// The ring has no room until some replies have come. Nothing was done.
     DWELL_ERROR_FULL = 14,
@@ -46,6 +47,12 @@ pub enum DwellStatus {
     DWELL_ERROR_EXPIRED = 15,
     /// The flow has been cancelled, and may have done part of its work.
     DWELL_ERROR_CANCELLED = 16,
+    /// A snapshot cannot be written or read, or does not suit the service. A running service goes on.
+    DWELL_ERROR_SNAPSHOT = 17,
+    /// No service can be shared or attached to at that path, or only the service's owner can do that. Nothing was done.
+    DWELL_ERROR_SHARING = 18,
+    /// The process that owned the service has died or exited.
+    DWELL_ERROR_OWNER_DIED = 19,
 }
 
 pub struct Failure {
@@ -89,6 +96,7 @@ impl From<Error> for Failure {
             | Error::DoesNotFit { .. }
             | Error::StackTooLarge { .. }
             | Error::TooManyServices { .. }
+            | Error::TooManyClients { .. }
             | Error::TooManyBlocks { .. } => DWELL_ERROR_NO_ROOM,
             Error::Module { .. } | Error::Mismatch { .. } => DWELL_ERROR_LIBRARY,
             Error::Timeout { .. } => DWELL_ERROR_TIMEOUT,
@@ -98,6 +106,9 @@ impl From<Error> for Failure {
             Error::Stopped { .. } => DWELL_ERROR_STOPPED,
             Error::DeviceLost { .. } => DWELL_ERROR_DEVICE_LOST,
             Error::Forked { .. } => DWELL_ERROR_FORKED,
+            Error::Snapshot { .. } => DWELL_ERROR_SNAPSHOT,
+            Error::Sharing { .. } | Error::NotOwner { .. } => DWELL_ERROR_SHARING,
+            Error::OwnerDied { .. } => DWELL_ERROR_OWNER_DIED,
             _ => DWELL_ERROR_SYSTEM,
         };
         Self { status, message: error.to_string(), never_ran: error.never_ran() }
@@ -117,8 +128,6 @@ pub fn c_string(text: &str) -> CString {
 /// Runs the body of a function of the interface, which no panic may leave.
 #[inline]
 pub fn guard(body: impl FnOnce() -> Result<()>) -> DwellStatus {
-    // In a forked child the table of handles may be locked for good.
-    let body = || runtime::__private::check_not_forked().map_err(Failure::from).and_then(|()| body());
     let Failure { status, message, never_ran } = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => return DwellStatus::DWELL_OK,
         Ok(Err(failure)) => failure,

@@ -14,7 +14,10 @@ from ._errors import (
     ExpiredError,
     ForkedError,
     HandlerError,
+    OwnerDiedError,
     PanicError,
+    SharingError,
+    SnapshotError,
     StoppedError,
     TimedOutError,
 )
@@ -26,6 +29,7 @@ from ._logs import set_log_level
 from ._method import Method
 from ._native import Ticket
 from ._records import Struct, Value, Variant
+from ._sharing import attach
 from ._stream import Stream
 
 __all__ = [
@@ -42,9 +46,12 @@ __all__ = [
     "HandlerError",
     "Method",
     "MethodTime",
+    "OwnerDiedError",
     "PanicError",
     "Receiver",
     "Service",
+    "SharingError",
+    "SnapshotError",
     "Stats",
     "StoppedError",
     "Stream",
@@ -53,6 +60,7 @@ __all__ = [
     "TimedOutError",
     "Value",
     "Variant",
+    "attach",
     "classes",
     "load",
     "set_log_level",

@@ -85,7 +85,9 @@ class Conversion:
             raise TypeError(f"the method writes it, and NumPy can only copy a {type(value).__name__}; pass an array")
         if writes and any(np.shares_memory(array, other) for _, other in self._outputs):
             raise ValueError("it overlaps another argument, and both are written")
-        buffer = Buffer._allocate(self._device, array.dtype, array.shape, mapped=field.kind != "keep")
+        buffer = Buffer._allocate(
+            self._device, array.dtype, array.shape, field.kind != "keep" or self._device.is_attached
+        )
         buffer.write(array)
         if writes:
             self._outputs.append((buffer, array))

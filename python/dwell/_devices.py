@@ -1,8 +1,10 @@
 """Open devices, and the services that run on them."""
 
 import functools
+import uuid
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Protocol
 
 from . import _native
 
@@ -12,7 +14,9 @@ class Device:
     handle: int
     name: str
     ordinal: int
-    """CUDA's number for it, or -1 for the simulator."""
+    """CUDA's number for it, or -1 if this process has no CUDA context for it."""
+    is_attached: bool = False
+    """Whether it is another process's."""
 
     @property
     def is_simulator(self) -> bool:
@@ -24,12 +28,46 @@ def open_device(name: str | None) -> Device:
     return Device(*_native.open(name))
 
 
-class Running:
-    """Stops the service once neither it nor any of its methods, tickets and receivers is in use."""
+@dataclass(frozen=True)
+class Address:
+    """All that another process needs to attach to a shared service, and to call it as this one does."""
 
-    def __init__(self, handle: int, device: Device, timeout: float, hold_gil: float) -> None:
+    path: str
+    timeout: float
+    hold_gil: float
+    spin: bool
+    identity: str
+    """That of the service's manifest."""
+    as_first_release: bool
+    run: uuid.UUID = field(default_factory=uuid.uuid4)
+    """It tells the service from an earlier one at the same path."""
+
+
+class Running:
+    """Stops the service, or detaches from it, once neither it nor its methods, tickets and receivers are in use."""
+
+    def __init__(self, handle: int, device: Device, timeout: float, hold_gil: float, address: Address | None) -> None:
         self.handle = handle
         self.device = device
         self.timeout = timeout
         self.hold_gil = hold_gil
+        self.address = address
         self.stop = weakref.finalize(self, _native.stop, handle, False)
+
+
+class OnDevice(Protocol):
+    """A running service, where it stands for its device."""
+
+    _running: Running
+
+
+def device_for(device: str | OnDevice | None) -> Device:
+    if device is None or isinstance(device, str):
+        return open_device(device)
+    if not hasattr(device, "_running"):
+        raise TypeError(f"`device` is a name or a service, not {type(device).__name__}")
+    return device._running.device
+
+
+shared_objects: weakref.WeakSet[object] = weakref.WeakSet()
+"""The shared services and their methods, which attach anew in a forked child."""

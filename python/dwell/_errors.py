@@ -32,12 +32,24 @@ class StoppedError(Error):
     """The service has been closed."""
 
 
+class OwnerDiedError(StoppedError):
+    """The process that owned the service has died or exited."""
+
+
+class SharingError(Error):
+    """No service can be shared or attached to at that path, or only the service's owner can do that."""
+
+
+class SnapshotError(Error):
+    """A snapshot cannot be written or read, or does not suit the service. A running service goes on."""
+
+
 class DeviceLostError(Error):
     """The GPU's context has died, for every library in the process."""
 
 
 class ForkedError(Error):
-    """This process was forked while a device was open. Use the `spawn` or `forkserver` method, or fork first."""
+    """This process was forked while a device was open. Share the service, fork first, or use the `spawn` method."""
 
 
 class HandlerError(Error):
@@ -72,6 +84,9 @@ _CLASSES = {
     13: ForkedError,
     15: ExpiredError,
     16: CancelledError,
+    17: SnapshotError,
+    18: SharingError,
+    19: OwnerDiedError,
 }
 
 

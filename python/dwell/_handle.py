@@ -3,13 +3,14 @@
 import contextlib
 import os
 import types
+import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypedDict, Unpack
 
 from . import _native
 from ._buffer import release_lingering
-from ._devices import Running
+from ._devices import Running, shared_objects
 from ._errors import ForkedError, PanicError
 from ._events import Receiver
 from ._manifest import Manifest
@@ -66,12 +67,23 @@ class Settings(TypedDict, total=False):
     profile: Literal["times", "timeline"] | None
     hold_gil: float
     spin: bool
+    share: str | os.PathLike[str] | None
+    restore: str | os.PathLike[str] | None
+
+
+class AttachSettings(TypedDict, total=False):
+    """The keywords of `attach`, for type checkers."""
+
+    timeout: float
+    hold_gil: float
+    spin: bool
 
 
 class Handle:
     """The controls of a running service. Any thread may use them.
 
     A method of the service's own hides a control of the same name. `dwell.Handle.stats(service)` still reaches that.
+    In an attached process, all but `stats`, `method_times` and `close` raise `SharingError`.
     """
 
     name: str
@@ -81,6 +93,7 @@ class Handle:
     methods: Mapping[str, Method]
     """Every method by its name, also one that an attribute hides."""
     _library: ClassVar[str]
+    _expected: ClassVar[Manifest]
     _manifest: Manifest
     _running: Running
 
@@ -90,6 +103,15 @@ class Handle:
         def __new__(cls, **settings: Unpack[Settings]) -> Self: ...
 
     @classmethod
+    def attach(cls, path: str | os.PathLike[str], **settings: Unpack[AttachSettings]) -> Self:
+        """As `dwell.attach`, for a service's own class. It refuses a service whose methods or types differ."""
+        from ._sharing import attach_as
+
+        if not hasattr(cls, "_expected"):
+            raise TypeError("this is no service's own class; use `dwell.attach`")
+        return cls._adopt(attach_as(cls._expected, path, **settings), cls._expected)
+
+    @classmethod
     def _adopt(cls, running: Running, manifest: Manifest) -> Self:
         service = object.__new__(cls)
         service._running, service._manifest = running, manifest
@@ -97,8 +119,10 @@ class Handle:
         methods = {name: Method._make(running, signature) for name, signature in manifest.methods.items()}
         service.methods = types.MappingProxyType(methods)
         for name, method in methods.items():
-            if name not in (*FIRST_RELEASE, "_running", "_manifest", "_library", "_adopt"):
+            if name not in (*FIRST_RELEASE, "_running", "_manifest", "_library", "_adopt", "_restart"):
                 vars(service).update({name: method, python_name(name): method})
+        if running.address:
+            shared_objects.add(service)
         return service
 
     def events(self, overflow: Literal["wait", "lose"] = "wait", *, timeout: float | None = None) -> Receiver[Any]:
@@ -128,8 +152,24 @@ class Handle:
 
         This one keeps raising the error that ended it.
         """
+        return self._restart(None)
+
+    def snapshot(self, path: str | os.PathLike[str]) -> None:
+        """Saves the service's state to a file, as it is between two requests. It first waits for running flows to end.
+
+        The file is replaced in one step, so it is always a whole snapshot. `load` takes it as `restore`, on any device.
+        """
+        _native.snapshot(self._running.handle, os.fspath(path))
+
+    def restart_from(self, snapshot: str | os.PathLike[str]) -> Self:
+        """As `restart`, with the state in a snapshot. If that does not suit the service, this one goes on."""
+        return self._restart(os.fspath(snapshot))
+
+    def _restart(self, snapshot: str | None) -> Self:
         old = self._running
-        return self._adopt(Running(_native.restart(old.handle), old.device, old.timeout, old.hold_gil), self._manifest)
+        handle = _native.restart(old.handle, snapshot)
+        address = old.address and replace(old.address, run=uuid.uuid4())
+        return self._adopt(Running(handle, old.device, old.timeout, old.hold_gil, address), self._manifest)
 
     def upgrade(self, path: str | os.PathLike[str] | None = None, name: str | None = None) -> None:
         """Replaces the service's code, and keeps its state and its queued requests.
@@ -158,7 +198,10 @@ class Handle:
         _native.write_timeline(self._running.handle, os.fspath(path))
 
     def close(self) -> None:
-        """Stops the service, and waits for its running handler. Closing it again does nothing."""
+        """Stops the service, and waits for its running handler. Closing it again does nothing.
+
+        In an attached process it only detaches.
+        """
         if self._running.stop.detach():
             # A call has raised any panic that a caller could see. A forked child has nothing to stop.
             with contextlib.suppress(PanicError, ForkedError):
@@ -173,6 +216,12 @@ class Handle:
         if kind is not None:
             self._running.stop()
         self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A shared service pickles, and its copy attaches when it is first used."""
+        from ._sharing import reduce_service
+
+        return reduce_service(self)
 
     def __repr__(self) -> str:
         return f"<dwell service {self.name} on {self.device}>"

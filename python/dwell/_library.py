@@ -2,32 +2,19 @@
 
 import functools
 import inspect
-import math
 import os
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
-from . import _logs, _manifest, _native
-from ._devices import Running, open_device
+from . import _logs, _manifest, _native, _settings
+from ._devices import Address, Running, open_device
 from ._handle import FIRST_RELEASE, Service
 from ._records import python_name
 from ._types import Type
 
-# The keys of the settings in dwell.h.
-_TIMEOUT, _LEASE, _PARK_AFTER, _SPARE_ON_CHIP, _WORKERS, _STACK_SIZE, _EXCLUSIVE, _PROFILE, _SPIN = range(1, 10)
-_MOST = 2**64 - 1
 _PROFILES = (None, "times", "timeline")
-_LONGEST_HOLD = 0.02
-"""Signals are looked for this often, and only once the GIL has gone."""
-
-
-def _count(name: str, value: float, scale: int = 1) -> int:
-    if not isinstance(value, int | float):
-        raise TypeError(f"`{name}` must be a number, not {type(value).__name__}")
-    if not value >= 0:
-        raise ValueError(f"`{name}` must be 0 or more, not {value}")
-    return math.ceil(min(value * scale, _MOST))
 
 
 def load(
@@ -45,6 +32,8 @@ def load(
     profile: Literal["times", "timeline"] | None = None,
     hold_gil: float = 20e-6,
     spin: bool = False,
+    share: str | os.PathLike[str] | None = None,
+    restore: str | os.PathLike[str] | None = None,
 ) -> Service:
     """Starts a service that a library exports with `dwell_gpu::export!`. The library stays loaded for good.
 
@@ -64,28 +53,31 @@ def load(
         profile: What it measures for `method_times`, or for that and `write_timeline`.
         hold_gil: Seconds for which a wait keeps the GIL, up to 0.02. Taking it back from a busy thread takes 5 ms.
         spin: Whether a wait never sleeps. By default it sleeps between looks after a millisecond.
+        share: The path of a socket at which this user's other processes can `attach`. The service then pickles too.
+        restore: A file from `snapshot`, whose state replaces that of `init`.
     """
     if profile not in _PROFILES:
         raise ValueError(f'`profile` is "times", "timeline" or None, not {profile!r}')
-    if _count("hold_gil", hold_gil, 10**6) > _LONGEST_HOLD * 10**6:
-        raise ValueError(f"`hold_gil` must be {_LONGEST_HOLD} at most, not {hold_gil}")
+    count = _settings.count
     settings = [
-        (_TIMEOUT, _count("timeout", timeout, 10**6)),
-        (_LEASE, _count("lease", lease, 10**6)),
-        (_PARK_AFTER, _count("park_after", park_after, 10**6)),
-        (_SPARE_ON_CHIP, _count("spare_on_chip", spare_on_chip)),
-        *([] if workers is None else [(_WORKERS, _count("workers", workers))]),
-        *([] if stack_size is None else [(_STACK_SIZE, _count("stack_size", stack_size))]),
-        (_EXCLUSIVE, bool(exclusive)),
-        (_PROFILE, _PROFILES.index(profile)),
-        (_SPIN, bool(spin)),
+        *_settings.for_waiting(timeout, hold_gil, spin),
+        (_settings.LEASE, count("lease", lease, 10**6)),
+        (_settings.PARK_AFTER, count("park_after", park_after, 10**6)),
+        (_settings.SPARE_ON_CHIP, count("spare_on_chip", spare_on_chip)),
+        *([] if workers is None else [(_settings.WORKERS, count("workers", workers))]),
+        *([] if stack_size is None else [(_settings.STACK_SIZE, count("stack_size", stack_size))]),
+        (_settings.EXCLUSIVE, bool(exclusive)),
+        (_settings.PROFILE, _PROFILES.index(profile)),
     ]
+    named = {_settings.SHARE: share, _settings.RESTORE: restore}
+    paths = {key: os.path.abspath(value) for key, value in named.items() if value is not None}
     path, opened = os.path.abspath(path), open_device(device)
     _logs.follow_logger()
-    handle, manifest = _native.start(opened.handle, path, name, settings)
-    running = Running(handle, opened, timeout, hold_gil)
+    handle, manifest = _native.start(opened.handle, path, name, settings, list(paths.items()))
     parsed = _manifest.parse(manifest)
-    service: Service = _classes(path)[parsed.name]._adopt(running, parsed)
+    socket = paths.get(_settings.SHARE)
+    address = Address(socket, timeout, hold_gil, spin, parsed.identity, as_first_release=True) if socket else None
+    service: Service = _classes(path)[parsed.name]._adopt(Running(handle, opened, timeout, hold_gil, address), parsed)
     return service
 
 
@@ -98,11 +90,26 @@ def classes(path: str | os.PathLike[str]) -> dict[str, Any]:
     return dict(_classes(os.path.abspath(path)))
 
 
+def services_in(path: str | os.PathLike[str]) -> list[_manifest.Manifest]:
+    return _parse_all(_native.manifests(os.path.abspath(path)))
+
+
+def _parse_all(text: str) -> list[_manifest.Manifest]:
+    """The manifests in a text, by name. A raw kernel has nothing to call, and is left out."""
+    texts = re.split("^(?=service )", text, flags=re.MULTILINE)[1:]
+    manifests = (_manifest.parse(text, as_first_release=False) for text in texts)
+    return sorted((manifest for manifest in manifests if not manifest.is_raw), key=lambda manifest: manifest.name)
+
+
 @functools.cache
 def _classes(path: str) -> dict[str, Any]:
-    texts = re.split("^(?=service )", _native.manifests(path), flags=re.MULTILINE)[1:]
-    manifests = (_manifest.parse(text, as_first_release=False) for text in texts)
-    services = sorted((manifest for manifest in manifests if not manifest.is_raw), key=lambda manifest: manifest.name)
+    return classes_in_manifests(_native.manifests(path), path)
+
+
+@functools.cache
+def classes_in_manifests(text: str, path: str) -> dict[str, Any]:
+    """`path` is that of their library, or empty for a service in another process."""
+    services = _parse_all(text)
     found: dict[str, Any] = {manifest.name: None for manifest in services}
     names: dict[type, str] = {}
     for manifest in services:
@@ -126,12 +133,15 @@ def _classes_in(own: Type) -> Iterator[type]:
 def _service_class(path: str, manifest: _manifest.Manifest, types: dict[str, type]) -> type:
     def __new__(cls: type[Service], /, **settings: Any) -> Service:
         """Starts the service. The settings are those of `dwell.load`."""
-        return cls._adopt(load(path, manifest.name, **settings)._running, manifest)
+        running = load(path, manifest.name, **settings)._running
+        running.address = running.address and replace(running.address, as_first_release=False)
+        return cls._adopt(running, manifest)
 
     shown = (signature for signature in manifest.methods.values() if signature.name not in FIRST_RELEASE)
     methods = {python_name(own.name): _for_help(own) for own in shown if not own.name.startswith("_")}
     about = {"__doc__": manifest.doc or f"The service `{manifest.name}`.", "__module__": "dwell"}
-    return type(manifest.name, (Service,), {**types, **methods, **about, "__new__": __new__, "_library": path})
+    own = {"__new__": __new__, "_library": path, "_expected": manifest}
+    return type(manifest.name, (Service,), {**types, **methods, **about, **own})
 
 
 def _for_help(signature: _manifest.Signature) -> Callable[..., object]:

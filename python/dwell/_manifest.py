@@ -1,6 +1,7 @@
 """Reads a manifest's text: a service's methods, their types and their doc comments."""
 
 import functools
+import hashlib
 import inspect
 import json
 from dataclasses import dataclass, field
@@ -70,6 +71,11 @@ class Signature:
 
 @dataclass
 class Manifest:
+    text: str
+    as_first_release: bool
+    """Whether its types go by their spellings where the first release did so, as those of `load` do."""
+    identity: str = ""
+    """A hash of its methods and of their types' layouts."""
     name: str = ""
     doc: str = ""
     methods: dict[str, Signature] = field(default_factory=dict)
@@ -94,10 +100,12 @@ class Manifest:
 
 @functools.cache
 def parse(text: str, as_first_release: bool = True) -> Manifest:
-    manifest = Manifest()
+    manifest = Manifest(text, as_first_release)
     lines = [line.split(" ", 1) for line in text.split("\n") if " " in line]
     for spelling, _, _, layout in (value.split(" ", 3) for key, value in lines if key == "type"):
         manifest.types[spelling] = type_of(spelling, json.loads(layout), as_first_release)
+    hashes = sorted(value.split(" ", 3)[:3] for key, value in lines if key in ("layout", "type"))
+    manifest.identity = hashlib.sha256(repr(hashes).encode()).hexdigest()
     method = Signature("")
     for line in lines:
         match line:

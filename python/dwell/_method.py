@@ -10,7 +10,7 @@ import numpy as np
 from . import _asyncio, _native
 from ._arguments import Conversion, bind, require_on_host
 from ._buffer import Buffer
-from ._devices import Running
+from ._devices import Running, shared_objects
 from ._errors import HandlerError, naming
 from ._layouts import as_reply
 from ._manifest import Field, Signature
@@ -50,6 +50,8 @@ class Method(_native.Method):
         method._service, method._signature, method._expire_after = service, signature, expire_after
         method._timeout = service.timeout if timeout is None else timeout
         vars(method).update(__name__=signature.name, __doc__=signature.doc, __signature__=signature.for_inspect)
+        if service.address:
+            shared_objects.add(method)
         return method
 
     def options(self, *, timeout: float | None = None, expire_after: float | None = None) -> Self:
@@ -135,6 +137,11 @@ class Method(_native.Method):
     def __get__(self, *_: object) -> Self:
         """With this, `help` and `inspect` take it for a function."""
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ._sharing import reduce_method
+
+        return reduce_method(self)
 
     def __repr__(self) -> str:
         return f"<dwell method {self._signature}>"

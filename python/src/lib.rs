@@ -33,7 +33,8 @@ mod _native {
     use crate::method::Method;
     #[pymodule_export]
     use crate::services::{
-        manifests, method_time, open, pause, restart, resume, start, stats, stop, upgrade, write_timeline,
+        attach, close, device_of, manifests, method_time, open, pause, restart, resume, snapshot, start, stats, stop,
+        upgrade, write_timeline,
     };
     #[pymodule_export]
     use crate::ticket::{Request, Ticket};

@@ -54,6 +54,7 @@ unsafe extern "C" {
     pub safe fn dwell_set_log_level(level: u32) -> Status;
 
     pub fn dwell_open(name: *const c_char, device: &mut Handle) -> Status;
+    pub safe fn dwell_close(device: Handle) -> Status;
     pub safe fn dwell_describe(device: Handle, name: &mut *const c_char, is_simulator: &mut bool) -> Status;
     pub safe fn dwell_ordinal(device: Handle, ordinal: &mut i32) -> Status;
     pub fn dwell_await_stream(device: Handle, stream: usize) -> Status;
@@ -75,10 +76,14 @@ unsafe extern "C" {
         count: usize,
         service: &mut Handle,
     ) -> Status;
+    pub fn dwell_attach(socket: *const c_char, settings: *const Setting, count: usize, service: &mut Handle) -> Status;
+    pub safe fn dwell_device_of(service: Handle, device: &mut Handle) -> Status;
     pub safe fn dwell_manifest(service: Handle, text: &mut *const c_char) -> Status;
     pub safe fn dwell_pause(service: Handle) -> Status;
     pub safe fn dwell_resume(service: Handle) -> Status;
     pub safe fn dwell_restart(service: Handle, fresh: &mut Handle) -> Status;
+    pub fn dwell_snapshot(service: Handle, file: *const c_char) -> Status;
+    pub fn dwell_restart_from(service: Handle, file: *const c_char, fresh: &mut Handle) -> Status;
     pub fn dwell_upgrade(service: Handle, library: *const c_char, name: *const c_char) -> Status;
     pub fn dwell_upgrade_from_module(service: Handle, file: *const c_char) -> Status;
     pub fn dwell_stats(service: Handle, stats: &mut Stats, bytes: usize) -> Status;

@@ -28,14 +28,32 @@ fn c_path(path: PathBuf) -> PyResult<CString> {
 #[pyfunction]
 pub fn open(py: Python<'_>, name: Option<CString>) -> PyResult<(Handle, String, i32)> {
     let mut device = 0;
-    let mut own_name = ptr::null();
-    let mut ordinal = 0;
     // SAFETY: the name outlives the call.
     unsafe { slowly(py, || dwell_open(or_null(&name), &mut device)) }?;
-    check(py, dwell_describe(device, &mut own_name, &mut false))?;
+    describe(py, device)
+}
+
+/// As `open`, for the device of a service. The handle needs `close`.
+#[pyfunction]
+pub fn device_of(py: Python<'_>, service: Handle) -> PyResult<(Handle, String, i32)> {
+    let mut device = 0;
+    check(py, dwell_device_of(service, &mut device))?;
+    describe(py, device)
+}
+
+fn describe(py: Python<'_>, device: Handle) -> PyResult<(Handle, String, i32)> {
+    let mut name = ptr::null();
+    let mut ordinal = 0;
+    check(py, dwell_describe(device, &mut name, &mut false))?;
     check(py, dwell_ordinal(device, &mut ordinal))?;
     // SAFETY: the name lasts for good.
-    Ok((device, unsafe { copied(own_name) }, ordinal))
+    Ok((device, unsafe { copied(name) }, ordinal))
+}
+
+/// Frees a device's handle, unless this process has inherited it.
+#[pyfunction]
+pub fn close(device: Handle) {
+    dwell_close(device);
 }
 
 /// Gives the manifests of a library's services.
@@ -56,7 +74,14 @@ unsafe fn starting(py: Python<'_>, function: impl FnOnce(&mut Handle) -> Status)
     started.inspect_err(|_| _ = dwell_stop(service)).map(|()| service)
 }
 
-/// Gives a service's handle and its manifest.
+/// A service's handle and its manifest.
+fn with_manifest(py: Python<'_>, service: Handle) -> PyResult<(Handle, String)> {
+    let mut manifest = ptr::null();
+    // SAFETY: the manifest lasts as long as the service.
+    check(py, dwell_manifest(service, &mut manifest)).map(|()| (service, unsafe { copied(manifest) }))
+}
+
+/// Gives a service's handle and its manifest. `paths` are the settings whose values are paths.
 #[pyfunction]
 pub fn start(
     py: Python<'_>,
@@ -64,23 +89,49 @@ pub fn start(
     library: PathBuf,
     name: Option<CString>,
     settings: Vec<(u32, u64)>,
+    paths: Vec<(u32, PathBuf)>,
 ) -> PyResult<(Handle, String)> {
     let library = c_path(library)?;
-    let settings = Vec::from_iter(settings.into_iter().map(|(key, value)| Setting(key, value)));
-    let mut manifest = ptr::null();
-    // SAFETY: everything outlives the call, and the manifest lasts as long as the service.
-    unsafe {
-        let service = starting(py, |service| {
+    let paths = paths.into_iter().map(|(key, path)| Ok((key, c_path(path)?))).collect::<PyResult<Vec<_>>>()?;
+    let addresses = paths.iter().map(|(key, path)| (*key, path.as_ptr() as u64));
+    let settings = Vec::from_iter(settings.into_iter().chain(addresses).map(|(key, value)| Setting(key, value)));
+    // SAFETY: everything outlives the call.
+    let service = unsafe {
+        starting(py, |service| {
             dwell_start(device, library.as_ptr(), or_null(&name), settings.as_ptr(), settings.len(), service)
-        })?;
-        check(py, dwell_manifest(service, &mut manifest)).map(|()| (service, copied(manifest)))
-    }
+        })
+    };
+    with_manifest(py, service?)
+}
+
+/// Gives a service's handle and its manifest.
+#[pyfunction]
+pub fn attach(py: Python<'_>, socket: PathBuf, settings: Vec<(u32, u64)>) -> PyResult<(Handle, String)> {
+    let socket = c_path(socket)?;
+    let settings = Vec::from_iter(settings.into_iter().map(|(key, value)| Setting(key, value)));
+    // SAFETY: everything outlives the call.
+    let service =
+        unsafe { starting(py, |service| dwell_attach(socket.as_ptr(), settings.as_ptr(), settings.len(), service)) };
+    with_manifest(py, service?)
 }
 
 #[pyfunction]
-pub fn restart(py: Python<'_>, service: Handle) -> PyResult<Handle> {
-    // SAFETY: it uses no Python object.
-    unsafe { starting(py, |fresh| dwell_restart(service, fresh)) }
+pub fn snapshot(py: Python<'_>, service: Handle, file: PathBuf) -> PyResult<()> {
+    let file = c_path(file)?;
+    // SAFETY: the path outlives the call.
+    unsafe { slowly(py, || dwell_snapshot(service, file.as_ptr())) }
+}
+
+#[pyfunction]
+pub fn restart(py: Python<'_>, service: Handle, snapshot: Option<PathBuf>) -> PyResult<Handle> {
+    let snapshot = snapshot.map(c_path).transpose()?;
+    // SAFETY: it uses no Python object, and the path outlives the call.
+    unsafe {
+        starting(py, |fresh| match &snapshot {
+            Some(file) => dwell_restart_from(service, file.as_ptr(), fresh),
+            None => dwell_restart(service, fresh),
+        })
+    }
 }
 
 /// Stops a service. Without `waits` it neither waits for the running handler nor fails.

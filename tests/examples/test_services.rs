@@ -3,7 +3,7 @@
 use dwell_tests::services::counter::{Counter, NextCounter, SignedCounter};
 use dwell_tests::services::generic::Real;
 use dwell_tests::services::timed::{Busy, BusyWorkers, Ping, StructPing, Wide};
-use dwell_tests::services::{deep::Deep, described::Depot, stream::Stream};
+use dwell_tests::services::{deep::Deep, described::Depot, stream::Stream, vault::Vault};
 use dwell_tests::services::{echo::Echo, numbers::Numbers, store::Store, unruly::Unruly, witness::Witness};
 
 dwell_gpu::export!(
@@ -24,4 +24,5 @@ dwell_gpu::export!(
     Wide,
     Busy,
     BusyWorkers,
+    Vault,
 );

@@ -31,6 +31,10 @@ def test_a_generated_header_reaches_tickets_batches_events_callbacks_and_control
     assert run(compiled("typed.c", tmp_path), SERVICES, copy, device=device) == "done\n"
 
 
+def test_a_forked_child_attaches_and_a_snapshot_is_restored(device: str, tmp_path: Path) -> None:
+    assert run(compiled("sharing.c", tmp_path), SERVICES, tmp_path, device=device) == "done\n"
+
+
 def test_the_headers_are_cpp_too() -> None:
     program = ["-include", "services.h", "/dev/null"]
     assert run("c++", "-x", "c++", "-fsyntax-only", *WARNINGS, *INCLUDES, *program) == ""

@@ -48,24 +48,31 @@ fn write_function(out: &mut String, doc: &str, name: &str, parameters: &[String]
 
 fn write_start(out: &mut String, service: &Service) -> Result {
     let name = &service.listing.name;
-    let parameters =
-        "DwellDevice *device, const char *library, const DwellSetting *settings, size_t count, DwellService **service";
-    let body = format!(
-        r#"    DwellService *started;
-    DwellStatus status = dwell_start(device, library, "{name}", settings, count, &started);
+    let rest = "const DwellSetting *settings, size_t count, DwellService **service";
+    let body = |call: &str| {
+        format!(
+            r#"    DwellService *started;
+    DwellStatus status = {call}, settings, count, &started);
     if (status != DWELL_OK) return status;
     status = dwell_expect(started, UINT64_C({}));
     if (status == DWELL_OK) *service = started;
     else (void)dwell_stop(started);
     return status;
 "#,
-        service.listing.fingerprint()
-    );
+            service.listing.fingerprint()
+        )
+    };
     let doc = format!(
         "{}\n\nThis is `dwell_start`. It refuses a library whose methods or types differ from these.",
         service.doc
     );
-    write_function(out, doc.trim_start(), &format!("start_{name}"), &[parameters.into()], &body)
+    let parameters = ["DwellDevice *device, const char *library", rest].map(String::from);
+    let start = body(&format!(r#"dwell_start(device, library, "{name}""#));
+    write_function(out, doc.trim_start(), &format!("start_{name}"), &parameters, &start)?;
+
+    let doc = "This is `dwell_attach`. It refuses a service whose methods or types differ from these.";
+    let parameters = ["const char *socket", rest].map(String::from);
+    write_function(out, doc, &format!("attach_{name}"), &parameters, &body("dwell_attach(socket"))
 }
 
 fn is_array(layout: &Layout) -> bool {
