@@ -1,6 +1,8 @@
-"""The blocks of code in docs/python.md."""
+"""The blocks of code in docs/python.md, and the one for `multiprocessing` in docs/deployment.md."""
 
 import itertools
+import multiprocessing
+from pathlib import Path
 
 import numpy as np
 
@@ -33,3 +35,10 @@ def test_the_manuals_code_gives_what_it_says() -> None:
         total = depot.survey(3, lambda point: depot.Zone(int(point.x)))
     assert (quote.price, is_empty, xs.tolist(), points[9].y, total) == (4.5, True, [2, 4], 81, 3)
     assert heights == [0, 2, 4]
+
+
+def test_a_shared_service_goes_to_a_pool(tmp_path: Path) -> None:
+    socket = tmp_path / "socket"
+    with dwell.load(SERVICES, "Depot", share=socket) as depot, multiprocessing.Pool(2) as pool:
+        old_tariffs = pool.map(depot.set_tariff, [2, 3, 4])
+        assert sorted([*old_tariffs, depot.set_tariff(0)]) == [1, 2, 3, 4]

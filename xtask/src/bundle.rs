@@ -39,7 +39,8 @@ pub fn write(sh: &Shell, target: &Path, home: &Path) -> Result<()> {
         ("examples/generate/compare_logits.py".into(), "examples/generate/compare_logits.py".into()),
         ("examples/lstm/compare.py".into(), "examples/lstm/compare.py".into()),
     ];
-    let services = ["search_service", "test_services"].map(|name| format!("examples/lib{name}.so"));
+    let services =
+        ["search_collection", "search_service", "test_services"].map(|name| format!("examples/lib{name}.so"));
     for library in services.into_iter().chain(["libdwell.so", "libthree_libraries.so"].map(String::from)) {
         files.push((release.join(&library), format!("lib/{library}")));
     }

@@ -15,7 +15,7 @@ pub fn test(sh: &Shell, target: &Path, home: &Path) -> Result<()> {
             .context("the tests of C and Python need Python 3.11 or newer")?;
     }
     let pip = || cmd!(sh, "{programs}/pip --quiet --disable-pip-version-check");
-    pip().args(["install", "pytest", "numpy", "mypy==1.18.*"]).run()?;
+    pip().args(["install", "pytest", "numpy", "mypy==1.18.*", "ray==2.61.*"]).run()?;
     let wheels = sh.create_temp_dir()?;
     // The debug profile has most of its dependencies built already.
     let build = pip().args(["wheel", "--no-deps", "./python", "--wheel-dir"]).arg(wheels.path());

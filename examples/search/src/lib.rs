@@ -3,6 +3,7 @@
 //! A row's *key* is its distance above its number, so keys order rows with ties broken.
 #![cfg_attr(target_os = "cuda", no_std)]
 
+mod collection;
 #[cfg(not(target_os = "cuda"))]
 mod files;
 mod index;
@@ -12,6 +13,7 @@ mod matrix;
 mod searcher;
 mod shards;
 
+pub use collection::Collection;
 pub use index::Index;
 #[cfg(not(target_os = "cuda"))]
 pub use {

@@ -5,7 +5,7 @@ use dwell::{Buffer, Cells, Client, Device, Options};
 use dwell_gpu::U8x16;
 
 use crate::index::Index;
-use crate::shards::{Page, Shape, Shards, TILE};
+use crate::shards::{Page, Shape, Shards, TILE, TILE_CHUNKS};
 use crate::{Element, Matrix, PAGE};
 
 const CHUNK: usize = size_of::<U8x16>();
@@ -13,9 +13,8 @@ const CHUNK: usize = size_of::<U8x16>();
 const INLINE: usize = 125;
 /// The most bytes in a row. The distance between two such rows of bytes fits 32 bits.
 const WIDEST: usize = 1 << 16;
-/// Chunks in one upload, in a logical block, and in a worker's least share.
+/// Chunks in one upload, and in a worker's least share.
 const PIECE: usize = 1 << 20;
-const TILE_CHUNKS: usize = 1 << 17;
 const SHARE: usize = 1 << 11;
 
 /// A row, and its distance from the query.

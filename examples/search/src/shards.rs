@@ -11,6 +11,8 @@ use crate::{PAGE, key};
 
 /// The most rows in a logical block.
 pub const TILE: usize = 2048;
+/// The most chunks in one.
+pub const TILE_CHUNKS: usize = 1 << 17;
 /// Loads that a lane keeps in flight.
 const DEPTH: usize = 7;
 /// The chunks in a cache line.
@@ -45,11 +47,11 @@ pub struct Page {
 
 #[derive(State)]
 pub struct Shards {
-    shape: Shape,
+    pub(crate) shape: Shape,
     resident: OnChip<U8x16>,
     query: OnChip<U8x16>,
     distances: OnChip<u32, TILE>,
-    top: TopK<PAGE>,
+    pub(crate) top: TopK<PAGE>,
     /// The least keys of this request's earlier tiles.
     earlier: OnChip<u64, PAGE>,
 }
@@ -114,9 +116,9 @@ fn measure<M: Metric>(warp: &mut Warp<&mut OnChip<u32, TILE>>, query: &[U8x16], 
     }
 }
 
-#[dwell_gpu::service(lanes = 512, workers = all, flows = 1)]
 impl Shards {
-    fn init(block: &mut Block) -> Self {
+    #[inline(always)]
+    pub(crate) fn empty(block: &mut Block) -> Self {
         let distances = block.on_chip(|_| 0);
         let top = TopK::new(block);
         let earlier = block.on_chip(|_| 0);
@@ -129,18 +131,14 @@ impl Shards {
         (first, self.shape.each.min(self.shape.rows - first as u32))
     }
 
-    #[child]
-    fn take(&mut self, block: &mut Block, _: Part, chunks: Slice<U8x16>, shape: Shape) {
+    /// Copies this worker's first rows onto the chip, and makes room for a query.
+    #[inline(always)]
+    pub(crate) fn take_rows(&mut self, block: &mut Block, chunks: Slice<U8x16>, shape: Shape) {
         self.shape = shape;
         let (first, rows) = self.own(block);
         let width = shape.width as usize;
         self.resident = block.alloc(rows.min(shape.resident) as usize * width, |i| chunks[first * width + i]);
         self.query = block.alloc(width, |_| U8x16::zeroed());
-    }
-
-    /// Has each worker copy its first rows onto the chip.
-    pub async fn load(flow: Flow<'_, Self>, chunks: Slice<'_, U8x16>, shape: Shape) {
-        flow.run(Self::child().take(chunks, shape)).await;
     }
 
     /// Measures some of the worker's rows, which start at the row `first`.
@@ -161,17 +159,16 @@ impl Shards {
         });
     }
 
-    /// Searches a tile of this worker's rows. After the last, it writes its least keys to its part of `found`.
-    #[child]
-    fn scan(
+    /// Searches a tile of this worker's rows, and returns whether that was the last. Its least keys are then in `top`.
+    #[inline(always)]
+    pub(crate) fn search_tile(
         &mut self,
         block: &mut Block,
         part: Part,
         chunks: Slice<U8x16>,
         query: Slice<U8x16>,
-        found: Cells<u64>,
         page: Page,
-    ) {
+    ) -> bool {
         let tile = if page.tiles == 1 { 0 } else { part.index() as u32 / block.workers() as u32 };
         let (first, rows) = self.own(block);
         let k = page.k as usize;
@@ -190,11 +187,43 @@ impl Shards {
         top.select(block, count + if tile == 0 { 0 } else { k }, k, key);
         if tile + 1 < page.tiles {
             block.update(earlier, |place, _| top.get(place));
-        } else {
+        }
+        tile + 1 >= page.tiles
+    }
+}
+
+#[dwell_gpu::service(lanes = 512, workers = all, flows = 1)]
+impl Shards {
+    fn init(block: &mut Block) -> Self {
+        Self::empty(block)
+    }
+
+    #[child]
+    fn take(&mut self, block: &mut Block, _: Part, chunks: Slice<U8x16>, shape: Shape) {
+        self.take_rows(block, chunks, shape);
+    }
+
+    /// Has each worker copy its first rows onto the chip.
+    pub async fn load(flow: Flow<'_, Self>, chunks: Slice<'_, U8x16>, shape: Shape) {
+        flow.run(Self::child().take(chunks, shape)).await;
+    }
+
+    /// Searches a tile of this worker's rows. After the last, it writes its least keys to its part of `found`.
+    #[child]
+    fn scan(
+        &mut self,
+        block: &mut Block,
+        part: Part,
+        chunks: Slice<U8x16>,
+        query: Slice<U8x16>,
+        found: Cells<u64>,
+        page: Page,
+    ) {
+        if self.search_tile(block, part, chunks, query, page) {
             let worker = block.worker().unwrap_or_default();
             let workers = block.workers();
-            block.for_each(k, (), |place, ()| {
-                found.set(if place == 0 { worker } else { workers + worker * PAGE + place }, top.get(place));
+            block.for_each(page.k as usize, (), |place, ()| {
+                found.set(if place == 0 { worker } else { workers + worker * PAGE + place }, self.top.get(place));
             });
         }
     }
