@@ -17,6 +17,9 @@ use dwell_benches::timing::Tally;
 const SAMPLES: usize = 10;
 
 fn main() -> Result<()> {
+    if dwell_benches::attached::call_if_copy()? {
+        return Ok(());
+    }
     let (root, programs) = (Path::new(env!("CARGO_MANIFEST_DIR")).join(".."), tempfile::tempdir()?);
     let setting = Setting { device: Device::best()?, root, programs: programs.path().into() };
     let heading = match setting.device.is_simulator() {

@@ -11,7 +11,7 @@ use solve::Matrix;
 use crate::generating::{self, LLAMA_1B, SMOL_135M};
 use crate::setting::{Part, Setting, Skipped};
 use crate::timing::{Sampler, Tally, back_to_back, spaced};
-use crate::{buffers, calls, cpu, flows, jobs, leases, throughput};
+use crate::{attached, buffers, calls, cpu, flows, jobs, leases, throughput};
 
 /// The longest wait before a call in a spaced case, as in the baselines, and the wait between an LSTM's steps.
 const GAP: Duration = Duration::from_micros(20);
@@ -70,6 +70,8 @@ fn calls() -> Vec<Case<'static>> {
         ping("call_63_idle", Options::new(), 63),
         ping("call_timed", Options::new().profile(Profile::Times), 0),
         ping("call_on_timeline", Options::new().profile(Profile::Timeline), 0),
+        case("attached_call", 200_000, |device| attached::calls(device, 1)),
+        case("attached_processes_8", 50_000, |device| attached::calls(device, 8)),
         case("echo_2048", 5000, |device| calls::echo(device).map(back_to_back)),
         case("wake", 100, calls::wake),
     ];

@@ -14,6 +14,8 @@ const COMPARISONS: &[(&str, &str, &[&str])] = &[
     ("call", "p50_us", &["cpp_overlapped_polls", "cpp_tagged_words", "cpp_launch_sync"]),
     ("call_63_idle", "p50_us", &["call"]),
     ("call_threads_8", "ns_per_request", &["cpp_poller_each_8"]),
+    ("attached_call", "p50_us", &["call"]),
+    ("attached_processes_8", "ns_per_request", &["call_threads_8"]),
     ("payload_2048", "p50_us", &["cpp_payload_2048"]),
     ("echo_2048", "p50_us", &["payload_2048"]),
     ("wake", "p50_us", &["cpp_launch_after_idle"]),

@@ -2,6 +2,8 @@
 #![cfg_attr(target_os = "cuda", no_std)]
 
 #[cfg(not(target_os = "cuda"))]
+pub mod attached;
+#[cfg(not(target_os = "cuda"))]
 pub mod buffers;
 #[cfg(not(target_os = "cuda"))]
 pub mod calls;

@@ -28,6 +28,9 @@ struct Arguments {
 }
 
 fn main() -> Result<()> {
+    if dwell_benches::attached::call_if_copy()? {
+        return Ok(());
+    }
     let arguments = Arguments::parse();
     match arguments.once.clone() {
         Some(programs) => measure(arguments, programs),
