@@ -360,3 +360,23 @@ fn modules_and_foreign_memory(device: &Device) -> Result<Buffer<u32>> {
     let ours: Buffer<u32> = unsafe { device.wrap(theirs.as_device_ptr().as_raw(), theirs.len(), theirs) }?;
     Ok(ours)
 }
+
+#[test]
+fn a_service_is_shared_saved_and_restored() -> Result<()> {
+    let device = Device::simulator()?;
+    let folder = tempfile::tempdir()?;
+    let [socket, file] = ["socket", "snapshot"].map(|name| folder.path().join(name));
+    let owner = device.start_with::<Scores>(Options::new().share(&socket))?;
+
+    let scores = dwell::attach::<Scores>(&socket)?;
+    let total = scores.scale(2.0)?;
+    let buffer = scores.device().mapped::<f32>(1024)?;
+    assert_eq!(buffer.as_slice()?, [0.0; 1024]);
+
+    let scores = owner;
+    scores.snapshot(&file)?;
+    let copy = device.start_with::<Scores>(Options::new().restore(&file))?;
+    let scores = scores.restart_from(&file)?;
+    assert_eq!([copy.scale(1.0)?, scores.scale(1.0)?], [total; 2]);
+    Ok(())
+}

@@ -114,7 +114,8 @@ impl Tour {
 
     fn tutorial(&self) -> Result<()> {
         self.follow("docs/tutorial.md", usize::MAX)?;
-        self.run("cargo fmt --check\ncargo clippy --all-targets -- -D warnings\ncargo test --benches\ncargo run --example tickets").map(drop)
+        self.run("cargo fmt --check\ncargo clippy --all-targets -- -D warnings\ncargo test --benches\ncargo run --example tickets")?;
+        Self::expect(&self.run("cargo run --example sharing")?, ["after a restart: Summary { total: 5, distinct: 4 }"])
     }
 
     /// It goes on in the first tutorial's project, and names files in that project's own target folder.
