@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, SupportsIndex, Unpack
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from . import _library
 from ._errors import DeviceLostError, PanicError, SnapshotError
@@ -52,24 +51,19 @@ def start(
         raise RuntimeError("call `ray.init` before `dwell.ray.start`")
     settings.setdefault("device", os.environ.get("DWELL_DEVICE") or None)
     gpus = int(ray.cluster_resources().get("GPU", 0)) if (settings["device"] or "cuda").startswith("cuda") else 0
-    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
     if count is None:
-        count = gpus or len(nodes)
+        count = gpus or sum(node["Alive"] for node in ray.nodes())  # type: ignore[no-untyped-call]
     if count < 1:
         raise ValueError(f"`count` must be 1 or more, not {count}")
     share_of_gpu = math.floor(1e4 / math.ceil(count / gpus)) / 1e4 if gpus else 0
-    # An actor that reserved a core would never start where Ray counts fewer cores than actors.
-    defaults = {"num_cpus": 0, "num_gpus": share_of_gpu, "max_restarts": 10}
+    # With a whole core each, only as many would start as there are cores. With none, Ray would place them at random.
+    defaults = {"num_cpus": 0.001, "num_gpus": share_of_gpu, "max_restarts": 10, "scheduling_strategy": "SPREAD"}
 
     name, methods = _find_service(library, name)
     actor_class: Any = ray.remote(type(name, (ServiceActor,), {method: _forwarder(method) for method in methods}))
-    actors = []
-    for number in range(count):
-        # The GPUs spread the actors out. Without any, Ray would put each on a node at random.
-        place = "DEFAULT" if gpus else NodeAffinitySchedulingStrategy(nodes[number % len(nodes)], soft=True)
-        file = None if snapshots is None else Path(snapshots).absolute() / f"{name}-{number}.snapshot"
-        placed = actor_class.options(**{**defaults, "scheduling_strategy": place, **(actor_options or {})})
-        actors.append(placed.remote(os.path.abspath(library), name, file, settings))
+    actor_class = actor_class.options(**{**defaults, **(actor_options or {})})
+    files = [None if snapshots is None else Path(snapshots).absolute() / f"{name}-{i}.snapshot" for i in range(count)]
+    actors = [actor_class.remote(os.path.abspath(library), name, file, settings) for file in files]
     try:
         ray.get([actor.__ray_ready__.remote() for actor in actors], timeout=start_timeout)
     except BaseException as error:
