@@ -16,7 +16,7 @@ use crate::{DEVICE_PACKAGES, WORKSPACE};
 const NOT_ASSEMBLED: [&str; 3] = ["dwell-shared", "dwell-gpu", "dwell-conformance"];
 /// The bytes that these examples may spill at sm_90, a little over what they do. The weights of the largest LSTM fill two thirds
 /// of all registers, which explains about 128 of its bytes. The rest is a known fault, and these limits keep it from growing.
-const KNOWN_SPILLS: [(&str, u32); 3] = [("lookup", 96), ("search", 192), ("lstm", 576)];
+const KNOWN_SPILLS: [(&str, u32); 3] = [("lookup", 32), ("search", 32), ("lstm", 384)];
 
 pub fn all(sh: &Shell, home: &Path) -> Result<()> {
     let oldest = assembler::oldest_target(sh).context(assembler::MISSING)?;

@@ -166,6 +166,16 @@ impl OverlappedPoller {
         poller
     }
 
+    /// Runs a step that few polls need. It reads the lane's number afresh, so that the compilers hold nothing for it in
+    /// registers from one poll to the next.
+    #[inline(always)]
+    pub fn seldom<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
+        let lane = core::mem::replace(&mut self.lane, hardware::lane() as u32 % LANES);
+        let result = step(self);
+        self.lane = lane;
+        result
+    }
+
     /// Works out what this lane is to read.
     #[inline(always)]
     fn aim(&mut self) {
@@ -346,41 +356,44 @@ impl OverlappedPoller {
         // A packet's first line holds its header.
         let mut found = fresh & fresh >> 1;
         found &= found >> 2 & self.rhythm.firsts;
-        while found != 0 {
-            let later = found & u32::MAX.unbounded_shl(self.rhythm.turn.into());
-            let candidates = if later != 0 { later } else { found };
-            let chosen = candidates & candidates.wrapping_neg();
-            let is_first = chosen == 1 << self.lane;
-            let header = Header::from_sides(words[0].side(), words[1].side());
-            let lines = self.lines(header);
-            let pairs = lines * LINE_PAIRS;
-            if (chosen == 1 << (self.lane - self.pair)) & (self.pair < self.capacity() * LINE_PAIRS) {
-                self.keep(words, self.pair);
-            }
-            // Usually the whole packet has come within its seat. That seat's first lane then needs nothing from the others.
-            let is_whole = self.capacity() == 1
-                || (pairs <= self.rhythm.width.into()) & (!(fresh >> self.lane) & !u32::MAX.unbounded_shl(pairs) == 0);
-            let is_plain = is_first & is_whole & (header.id & EXPIRES == 0);
-            if hardware::ballot(is_plain) != 0 {
-                if is_plain {
-                    self.rhythm.turn = self.lane as u16 + 1;
-                    self.post(self.target.caller(), header, lines, earlier_client);
-                }
-                return true;
-            }
-
-            let first = chosen.trailing_zeros() as usize;
-            let target = PollTarget(hardware::shuffle(self.target.0, first));
-            let header = warp::shuffle(header, first);
-            let lines = self.lines(header);
-            if self.take_long(target.caller(), lines, self.has_lone_client() && lines <= target.lines()) {
-                self.rhythm.turn = first as u16 + 1;
-                self.post_landed(target.caller(), header, earlier_client);
-                return true;
-            }
-            found &= !chosen;
+        if found == 0 {
+            return false;
         }
-        false
+        let later = found & u32::MAX.unbounded_shl(self.rhythm.turn.into());
+        let candidates = if later != 0 { later } else { found };
+        let chosen = candidates & candidates.wrapping_neg();
+        let is_first = chosen == 1 << self.lane;
+        let header = Header::from_sides(words[0].side(), words[1].side());
+        let lines = self.lines(header);
+        let pairs = lines * LINE_PAIRS;
+        if (chosen == 1 << (self.lane - self.pair)) & (self.pair < self.capacity() * LINE_PAIRS) {
+            self.keep(words, self.pair);
+        }
+        // Usually the whole packet has come within its seat. That seat's first lane then needs nothing from the others.
+        let is_whole = self.capacity() == 1
+            || (pairs <= self.rhythm.width.into()) & (!(fresh >> self.lane) & !u32::MAX.unbounded_shl(pairs) == 0);
+        let is_plain = is_first & is_whole & (header.id & EXPIRES == 0);
+        if hardware::ballot(is_plain) != 0 {
+            if is_plain {
+                self.rhythm.turn = self.lane as u16 + 1;
+                self.post(self.target.caller(), header, lines, earlier_client);
+            }
+            return true;
+        }
+
+        // If this packet is not whole yet, the next poll starts with another seat. A loop over the seats here would have the
+        // assembler work all of this part out ahead of the plain case, in registers that a block of 1,024 lanes lacks.
+        let first = chosen.trailing_zeros() as usize;
+        let target = PollTarget(hardware::shuffle(self.target.0, first));
+        let header = warp::shuffle(header, first);
+        let lines = self.lines(header);
+        self.rhythm.turn = first as u16 + 1;
+        let has_landed = self.has_lone_client() && lines <= target.lines();
+        let is_taken = self.seldom(|poller| poller.take_long(target.caller(), lines, has_landed));
+        if is_taken {
+            self.post_landed(target.caller(), header, earlier_client);
+        }
+        is_taken
     }
 
     #[inline(always)]

@@ -124,9 +124,9 @@ fn poll_overlapped(mut poller: OverlappedPoller, endpoint: EndpointRole, layout:
         let judged_by = if is_after_reply { end.after_reply(lease, layout) } else { end };
         let must_stop = (u64::from(command) != RUN) | judged_by.has_come(hardware::now(), Some(queued));
         if hardware::ballot(must_stop) != 0 && end.may_leave(endpoint, layout, u64::from(command) == LEAVE) {
-            return poller.post_leaving();
+            return poller.seldom(|poller| poller.post_leaving());
         }
-        if poller.has_new_signals() && poller.heed_doorbells() && poller.take_by_loads() {
+        if poller.has_new_signals() && poller.seldom(|poller| poller.heed_doorbells() && poller.take_by_loads()) {
             return;
         }
     }
