@@ -196,11 +196,17 @@ struct Compiled {
     inputs: BTreeSet<PathBuf>,
 }
 
+/// With this set, nothing is compiled for the GPU. It is for clippy, under which cargo runs every build script a second time.
+const HOST_ONLY_VARIABLE: &str = "DWELL_HOST_ONLY";
+
 /// Runs a build with the package's name and its output folder, where one is needed.
 fn run(build: impl FnOnce(&str, &Path) -> Result<()>) {
     // The nested build runs this script again, and docs.rs has no sources for `core`.
     if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "cuda") || env::var_os("DOCS_RS").is_some() {
         return println!("cargo::rerun-if-changed=build.rs");
+    }
+    if env::var_os(HOST_ONLY_VARIABLE).is_some() {
+        return println!("cargo::rerun-if-env-changed={HOST_ONLY_VARIABLE}");
     }
     let try_build = || build(&variable("CARGO_PKG_NAME")?, variable("OUT_DIR")?.as_ref());
     if let Err(error) = try_build() {

@@ -107,12 +107,14 @@ fn build_libraries(sh: &Shell) -> Result<()> {
 
 fn lint(sh: &Shell, target: &Path, home: &Path) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(sh, "cargo clippy {WORKSPACE...} --all-targets -- -D warnings").run()?;
-    cmd!(sh, "cargo clippy --package generate -- -D warnings").run()?;
-    cmd!(sh, "cargo clippy --package dwell --no-default-features -- -D warnings").run()?;
+    let for_host = |command: Cmd<'_>| command.args(["--", "-D", "warnings"]).env("DWELL_HOST_ONLY", "1").run();
+    for_host(cmd!(sh, "cargo clippy {WORKSPACE...} --all-targets"))?;
+    for_host(cmd!(sh, "cargo clippy --package generate"))?;
+    for_host(cmd!(sh, "cargo clippy --package dwell --no-default-features"))?;
     api::compare(sh, target)?;
 
-    // The build scripts above have built `core` for the GPU.
+    // Its build script builds `core` for the GPU.
+    cmd!(sh, "cargo build {WORKSPACE...} --bin=hello").run()?;
     let flags = format!("-Ctarget-cpu=sm_70\x1f--sysroot={}", home.join("sysroot").display());
     let for_gpu = |command: Cmd<'_>| {
         let command = command.args(["--lib", "--target=nvptx64-nvidia-cuda", "--target-dir"]).arg(home.join("lint"));

@@ -49,9 +49,9 @@ impl Collection {
         let page = Page { from, k, tiles: shape.each.div_ceil(shape.tile) };
         flow.run(Self::child().scan(query, shape, page).blocks(page.tiles as usize * flow.workers())).await;
         let mut keys = [u64::MAX; PAGE];
-        for place in 0..k as usize {
-            keys[place] = flow.run(Self::child().least(from, k)).await;
-            from = keys[place].saturating_add(1);
+        for key in &mut keys[..k as usize] {
+            *key = flow.run(Self::child().least(from, k)).await;
+            from = key.saturating_add(1);
         }
         keys
     }

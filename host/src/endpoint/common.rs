@@ -1,5 +1,6 @@
 //! What all the channels of one endpoint share.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use dwell_shared::packet::Span;
@@ -19,22 +20,23 @@ pub struct Common {
     /// Whether the service has any flows or keyed methods.
     pub has_flows: bool,
     pub kept: KeptBuffers,
+    is_closed: AtomicBool,
 }
 
 impl Common {
     pub fn new(service: String, device: DeviceRef, mailbox: MailboxView, counters: CountersRef) -> Self {
         let has_flows = counters.flows.limit() > 0;
-        Self { service, device, mailbox, counters, has_flows, kept: KeptBuffers::default() }
+        Self { service, device, mailbox, counters, has_flows, kept: KeptBuffers::default(), is_closed: false.into() }
     }
 
     pub fn close(&self) {
-        self.counters.is_closed.store(true, Release);
+        self.is_closed.store(true, Release);
     }
 
     /// Whether the service takes no more requests, since it has ended or panicked.
     #[inline(always)]
     pub fn is_closed(&self) -> bool {
-        self.counters.is_closed.load(Acquire) || self.mailbox.fault().is_some()
+        self.is_closed.load(Acquire) || self.mailbox.fault().is_some()
     }
 }
 

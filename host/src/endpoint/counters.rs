@@ -6,8 +6,7 @@
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use dwell_shared::mailbox::MAX_CLIENTS;
 
@@ -17,8 +16,6 @@ use super::flow_limit::FlowLimit;
 /// Any bytes that are all zeros are a valid one, which [`Counters::begin`] readies.
 #[repr(C)]
 pub struct Counters {
-    /// Whether the service takes no more requests.
-    pub(super) is_closed: AtomicBool,
     /// Not 0 while the service is parked.
     pub parked: AtomicU64,
     /// How often it has been parked.

@@ -50,7 +50,7 @@ impl EventReader {
     }
 
     /// Keeps handlers from ever waiting for room again, so that they can end.
-    pub(super) fn close(&self) {
+    pub fn close(&self) {
         let mut state = self.state.lock();
         self.mailbox.set_event_patience(Duration::ZERO);
         state.is_closed = true;

@@ -168,10 +168,9 @@ impl Endpoint {
         self.counters().flows.reached()
     }
 
-    /// Admits no more requests. Replies to earlier ones still arrive.
+    /// Admits no more of this process's requests. Replies to earlier ones still arrive.
     pub fn close(&self) {
         self.common.close();
-        self.events.close();
     }
 
     /// Takes the last replies, and gives up every buffer. The device must have finished with the service.

@@ -42,6 +42,9 @@ impl<'a> FrozenService<'a> {
     /// Reads some of the service's device memory.
     pub fn read(&self, bytes: Range<usize>) -> Result<Vec<u8>> {
         assert!(bytes.end <= self.0.layout.bytes());
+        if bytes.is_empty() {
+            return Ok(Vec::new());
+        }
         self.on_driver_thread(move |backend, saved| {
             let mut copy = vec![0; bytes.len()];
             // SAFETY: the bytes are within the service's memory. The service writes them again only if the wait for this job
@@ -57,6 +60,9 @@ impl<'a> FrozenService<'a> {
     /// The service must be able to go on from what is written. If this fails, it must get no more requests.
     pub unsafe fn write(&self, start: usize, bytes: Vec<u8>) -> Result<()> {
         assert!(start + bytes.len() <= self.0.layout.bytes());
+        if bytes.is_empty() {
+            return Ok(());
+        }
         // SAFETY: the bytes are within the service's memory, which no block is using.
         self.on_driver_thread(move |backend, saved| unsafe { backend.upload(saved + start as u64, &bytes) })
     }

@@ -170,6 +170,7 @@ impl Lifecycle {
                 self.resources.forbid_reuse();
             }
             self.endpoint.close();
+            self.endpoint.events.close();
         });
     }
 

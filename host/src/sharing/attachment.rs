@@ -184,16 +184,19 @@ impl Attachment {
                 Received::End => break,
             }
         }
-        let has_died = self.ending.set(Error::OwnerDied { service: self.description.name().into() }).is_ok();
-        self.line.stop_answering();
+        self.end(Error::OwnerDied { service: self.description.name().into() });
         // The rings of a process that has detached are another's by now.
         if !has_detached {
-            if has_died {
-                self.endpoint.close();
-            }
             self.is_retired.store(true, Release);
             self.endpoint.retire();
         }
+    }
+
+    /// The first cause stands.
+    fn end(&self, why: Error) {
+        let _ = self.ending.set(why);
+        self.endpoint.close();
+        self.line.stop_answering();
     }
 
     fn heed(&self, message: ToAttacher) {
@@ -212,8 +215,7 @@ impl Attachment {
             _ => Error::Stopped { service: self.description.name().into(), never_ran: false },
         };
         self.is_retired.store(is_retired, Release);
-        let _ = self.ending.set(why);
-        self.line.stop_answering();
+        self.end(why);
     }
 }
 

@@ -53,7 +53,8 @@ fn remove_stale_socket(path: &Path) -> io::Result<()> {
         Ok(file) if !file.file_type().is_socket() => {
             return Err(io::Error::other("something other than a socket is there"));
         }
-        other => drop(other?),
+        Err(error) => return Err(error),
+        Ok(_) => {}
     }
     match Socket::connect(path) {
         Err(error) if error.kind() == ErrorKind::ConnectionRefused => fs::remove_file(path),

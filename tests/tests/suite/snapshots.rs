@@ -212,7 +212,11 @@ fn a_snapshot_that_fails_leaves_the_service_and_the_earlier_file(rig: &Rig) -> R
     depot.snapshot(&file)?;
     assert_says(depot.snapshot(folder.path().join("absent/depot")), &["cannot save snapshot", "No such file"]);
     std::fs::create_dir(folder.path().join("folder"))?;
-    assert_says(depot.snapshot(folder.path().join("folder")), &["cannot save snapshot", "directory"]);
+    assert_says(depot.snapshot(folder.path().join("folder")), &["cannot save snapshot", "other than a file"]);
+    let link = folder.path().join("folder/link");
+    std::os::unix::fs::symlink(&file, &link)?;
+    depot.snapshot(&link)?;
+    assert!(link.is_symlink());
 
     let endless = depot.request().await_free(9).submit()?;
     let impatient = depot.clone();

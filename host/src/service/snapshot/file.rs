@@ -98,7 +98,11 @@ impl Snapshot {
     }
 
     fn try_write(&self) -> io::Result<()> {
-        let path = std::path::absolute(&self.path)?;
+        // The renaming would replace a link or a device, where a write goes through it.
+        let path = self.path.canonicalize().or_else(|_| std::path::absolute(&self.path))?;
+        if path.exists() && !path.is_file() {
+            return Err(io::Error::other("something other than a file is there"));
+        }
         let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
         let body = postcard::to_stdvec(&self.body).map_err(io::Error::other)?;
         let header = SnapshotHeader {
