@@ -94,7 +94,9 @@ pub mod __private {
     pub use bytemuck::Pod;
     pub use dwell_shared::fallible::Fallible;
     pub use dwell_shared::hash::Hash;
-    pub use dwell_shared::interface::{Contents, FieldLayout, Interface, TypeArgument, TypeLayout, VariantLayout};
+    pub use dwell_shared::interface::{
+        Contents, FieldLayout, Interface, StateField, TypeArgument, TypeLayout, VariantLayout,
+    };
     pub use dwell_shared::journal::LogSite;
     pub use dwell_shared::mailbox::LeaseParams;
     pub use dwell_shared::manifest::{Concurrency, Field, Kind, Manifest, Method};
@@ -121,7 +123,7 @@ pub mod __private {
     pub use crate::primitives::GridParams;
     pub use crate::raw::kernel::{serve_raw, shared_field};
     #[cfg(not(target_os = "cuda"))]
-    pub use crate::saved::{ClientProgress, PoolMarks, pool_start};
+    pub use crate::saved::{ClientProgress, POOL_STEP, PoolMarks, pool_start};
     pub use crate::service::{InstanceNames, Message, bytes_of, bytes_of_slice, field, manifest, put, wrap_result};
     pub use crate::team::run_member;
 }

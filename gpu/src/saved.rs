@@ -10,6 +10,7 @@ use dwell_shared::manifest::Method;
 use dwell_shared::packet::MAX_IDS;
 use dwell_shared::ring::Position;
 
+use crate::collectives::stages;
 use crate::context::header::SavedHeader;
 use crate::context::{CurrentRequest, FLOW_RECORD_BYTES, Layout, SCHEDULE_BYTES};
 use crate::flow::state::{Asking, FlowRecord, Schedule};
@@ -22,6 +23,9 @@ fn read<T: Pod>(image: &[u8], offset: usize) -> T {
 pub fn pool_start(lanes: usize, methods: &[Method], flows: usize) -> usize {
     Layout::new(lanes, methods, flows).pool
 }
+
+/// A pool can move by a multiple of this, which keeps its stages aligned.
+pub const POOL_STEP: usize = stages::LINE;
 
 /// Which parts of a block's pool hold arrays.
 pub struct PoolMarks {
@@ -37,7 +41,7 @@ impl PoolMarks {
         Self { used: read(image, SavedHeader::POOL_USED), first_free: read(image, SavedHeader::FIRST_FREE) }
     }
 
-    /// Puts them into an image.
+    /// Puts them into an image. Each free stretch there starts with the offset of the next, or 0, and then has its length.
     pub fn write(&self, image: &mut [u8]) {
         for (offset, mark) in [(SavedHeader::POOL_USED, self.used), (SavedHeader::FIRST_FREE, self.first_free)] {
             image[offset..][..size_of_val(&mark)].copy_from_slice(&mark.to_le_bytes());

@@ -3,6 +3,7 @@
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::fmt;
+use std::iter::zip;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
@@ -155,6 +156,13 @@ impl Module {
             "its `workers`, `flows` or `grid_lanes` differ from the running service's".into()
         } else if new.state != running.state || new.on_chip != running.on_chip || new.saved != running.saved {
             "its state layout differs from the running service's, in the fields' names, types or order".into()
+        } else if let Some((field, _)) =
+            zip(&new.state_fields, &running.state_fields).find(|(new, old)| new.conflicts_with(old.fingerprint))
+        {
+            format!(
+                "its state's `{}` differs from the running service's, in the names, types or order of what it holds",
+                field.declaration
+            )
         } else {
             return Ok(new);
         };

@@ -143,6 +143,8 @@ impl Options {
     /// Replaces the state that `init` makes with that in a file from [`Handle::snapshot`](crate::Handle::snapshot), which has
     /// an example. A later [`restart`](crate::Handle::restart) is still from `init`.
     ///
+    /// Unless they are set, `spare_on_chip` is that of the snapshot, and so is the number of workers of a service that asks for all.
+    ///
     /// A snapshot holds offsets that the service trusts. Its checksum detects damage, not malice.
     #[doc(alias = "snapshot", alias = "checkpoint")]
     pub fn restore(self, snapshot: impl Into<PathBuf>) -> Self {

@@ -20,6 +20,7 @@ pub fn generate(service: &ParsedService, types: TokenStream) -> TokenStream {
             doc: <Self as ::dwell_gpu::State>::DOC,
             method_docs: &[#(#docs),*],
             types: #types,
+            state: <Self as ::dwell_gpu::State>::FIELDS,
         }
     }
 }

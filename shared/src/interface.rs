@@ -1,4 +1,5 @@
-//! The part of a manifest that is for other languages: doc comments, and what the bytes of each type mean.
+//! The part of a manifest that is for the host and for other languages: doc comments, and what the bytes of each type and of
+//! the state mean.
 //!
 //! The device needs none of it. `docs/modules.md` gives the text form.
 
@@ -14,6 +15,27 @@ pub struct Interface {
     pub method_docs: &'static [(&'static str, &'static str)],
     /// The spelling and the layout of each type that travels.
     pub types: &'static [(&'static str, &'static TypeLayout)],
+    /// The fields of the state.
+    pub state: &'static [StateField],
+}
+
+/// A field of a struct that derives `State`.
+#[derive(Debug)]
+pub struct StateField {
+    /// Its name.
+    pub name: &'static str,
+    /// Its type, as the source spells it.
+    pub ty: &'static str,
+    /// The bytes that a hand-off saves of it once for the block.
+    pub uniform: usize,
+    /// The bytes that it saves for each lane.
+    pub per_lane: usize,
+    /// Whether its first four saved bytes are an offset on chip, or 0.
+    pub has_offset: bool,
+    /// The layout of its value, or of its elements.
+    pub layout: &'static TypeLayout,
+    /// Its own fields, if it derives `State` too.
+    pub fields: &'static [StateField],
 }
 
 /// What the bytes of a type mean.
@@ -73,10 +95,10 @@ pub const UNKNOWN: u64 = 0;
 
 impl Interface {
     /// That of a manifest with no such lines.
-    pub const EMPTY: Self = Self { doc: "", method_docs: &[], types: &[] };
+    pub const EMPTY: Self = Self { doc: "", method_docs: &[], types: &[], state: &[] };
 
-    /// Writes its lines.
-    pub(crate) const fn write(&self, text: &mut Text<'_>) {
+    /// Writes its lines, for a service with so many lanes.
+    pub(crate) const fn write(&self, text: &mut Text<'_>, lanes: usize) {
         if !self.doc.is_empty() {
             text.put("about ").quoted(self.doc).put("\n");
         }
@@ -87,11 +109,11 @@ impl Interface {
         }
         let mut types = self.types;
         while let [(spelling, layout), rest @ ..] = types {
-            let fingerprint = if let Contents::Bytes = layout.contents { UNKNOWN } else { layout.hash(Hash::NEW).0 };
-            text.put("type ").put(spelling).put(" ").number(layout.size as u64).put(" ").number(fingerprint);
+            text.put("type ").put(spelling).put(" ").number(layout.size as u64).put(" ").number(layout.fingerprint());
             text.put(" ").layout(layout).put("\n");
             types = rest;
         }
+        text.state_fields(self.state, 0, lanes);
     }
 }
 
@@ -99,6 +121,10 @@ impl TypeLayout {
     /// The layout of a `T` that has these contents.
     pub const fn of<T>(contents: Contents) -> Self {
         Self { size: size_of::<T>(), align: align_of::<T>(), contents }
+    }
+
+    const fn fingerprint(&self) -> u64 {
+        if let Contents::Bytes = self.contents { UNKNOWN } else { self.hash(Hash::NEW).0 }
     }
 
     /// Adds all that gives the bytes their meaning, which leaves out doc comments and the names of structs and enums.
@@ -126,6 +152,24 @@ impl TypeLayout {
 }
 
 impl Text<'_> {
+    /// Writes a line for each field that has none of its own. A hand-off saves the first at `place`.
+    const fn state_fields(&mut self, mut fields: &[StateField], mut place: usize, lanes: usize) {
+        while let [field, rest @ ..] = fields {
+            if field.fields.is_empty() {
+                self.put("field ")
+                    .put(field.name)
+                    .put(" ")
+                    .number(place as u64)
+                    .put(" ")
+                    .number(field.has_offset as u64);
+                self.put(" ").number(field.layout.fingerprint()).put(" ").put(field.ty).put("\n");
+            }
+            self.state_fields(field.fields, place, lanes);
+            place += field.uniform + field.per_lane * lanes;
+            fields = rest;
+        }
+    }
+
     /// Writes a layout as a JSON object.
     const fn layout(&mut self, layout: &TypeLayout) -> &mut Self {
         self.put(r#"{"size":"#).number(layout.size as u64).put(r#","align":"#).number(layout.align as u64);

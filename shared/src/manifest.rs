@@ -273,7 +273,7 @@ impl Manifest {
             text.put("\nchild ").put(child);
             children = rest;
         }
-        self.interface.write(text.put("\n"));
+        self.interface.write(text.put("\n"), self.lanes);
         text.length()
     }
 

@@ -69,6 +69,7 @@ impl<T: Pod> Default for OnChip<T> {
 unsafe impl<T: Pod, const N: usize> State for OnChip<T, N> {
     const LAYOUT: u64 = state::layout::<T>("on chip", N);
     const ON_CHIP: usize = if N == RUN_TIME { 0 } else { state::padded::<T>(N) };
+    const HAS_OFFSET: bool = true;
     const UNIFORM: usize = <[u32; 2]>::UNIFORM;
 
     #[inline(always)]

@@ -81,7 +81,7 @@ struct Room {
 }
 
 /// Each stage starts at a multiple of this, to which the bulk copy engine writes fastest.
-const LINE: usize = 128;
+pub(crate) const LINE: usize = 128;
 
 const fn stage_bytes<T>(len: usize) -> usize {
     (state::padded::<T>(len) + CHUNK + size_of::<StageRecord>()).next_multiple_of(LINE)
@@ -359,6 +359,7 @@ impl<'a, T: Pod, I: Iterator<Item = Slice<'a, T>>> Pipeline<'_, I> {
 unsafe impl<T: Pod, const LEN: usize, const N: usize> State for Stages<T, LEN, N> {
     const LAYOUT: u64 = state::layout::<T>("stages", N.rotate_left(32) ^ LEN);
     const ON_CHIP: usize = if N == RUN_TIME || LEN == RUN_TIME { 0 } else { room_bytes::<T>(LEN, N) };
+    const HAS_OFFSET: bool = true;
     const UNIFORM: usize = Room::UNIFORM;
 
     #[inline(always)]

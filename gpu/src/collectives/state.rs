@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 use dwell_shared::hash::Hash;
+use dwell_shared::interface::StateField;
 use dwell_shared::manifest::MAX_ALIGN;
 
 use crate::hardware;
@@ -27,6 +28,12 @@ pub unsafe trait State: Sized {
     /// The doc comment of a struct that derives this.
     #[doc(hidden)]
     const DOC: &'static str = "";
+    /// The fields of a struct that derives this.
+    #[doc(hidden)]
+    const FIELDS: &'static [StateField] = &[];
+    /// Whether the first four bytes that it saves are an offset on chip, or 0.
+    #[doc(hidden)]
+    const HAS_OFFSET: bool = false;
     /// On-chip bytes to reserve.
     #[doc(hidden)]
     const ON_CHIP: usize = 0;

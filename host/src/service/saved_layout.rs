@@ -1,10 +1,14 @@
 //! Where a service's state lies in device memory between two leases.
 
+use std::mem::offset_of;
+use std::ops::Range;
+
 use dwell_gpu::__private::pool_start;
-use dwell_shared::control_block::ControlBlock;
+use dwell_shared::control_block::{ControlBlock, MAX_SHARED_BUFFERS};
 use dwell_shared::mailbox::LeaseParams;
 use dwell_shared::manifest::{MAX_ALIGN, Method};
 use dwell_shared::module::Listing;
+use dwell_shared::packet::Span;
 
 use crate::{Options, Profile};
 
@@ -32,6 +36,12 @@ impl SavedLayout {
 
     pub fn state_bytes(&self) -> usize {
         (1 + self.workers) * self.stride
+    }
+
+    /// Where the table of `SharedBuffer`s lies. It is empty if there is no control block.
+    pub fn shared_buffers(&self) -> Range<usize> {
+        let start = self.state_bytes() + offset_of!(ControlBlock, shared_buffers);
+        if self.has_control_block { start..start + MAX_SHARED_BUFFERS * size_of::<Span>() } else { 0..0 }
     }
 
     pub fn bytes(&self) -> usize {

@@ -57,7 +57,12 @@ impl ServicePlan {
         // A restart must find the same socket, wherever the working directory is by then.
         let share = options.share.as_ref().map(std::path::absolute).transpose();
         options.share = share.map_err(Error::system("resolve the path to share a service at"))?;
-        let snapshot = options.restore.take().map(|path| Snapshot::read(&path)).transpose()?;
+        let mut snapshot = options.restore.take().map(|path| Snapshot::read(&path)).transpose()?;
+        if let Some(snapshot) = &mut snapshot {
+            let layout = SavedLayout::of(&listing, methods, &options, snapshot.workers());
+            options.spare_on_chip = snapshot.fit_to(&listing, &layout, options.spare_on_chip)?;
+            check_fits(&listing, &options, device.properties())?;
+        }
         let plan = Self { device: device.clone(), options, module, listing, methods, snapshot };
         plan.layout(usize::MAX)?;
         Ok(plan)
@@ -75,7 +80,7 @@ impl ServicePlan {
         &self.listing
     }
 
-    /// Lays the state out for a device with room for so many workers, and fails if the snapshot does not suit that.
+    /// Lays the state out for a device with room for so many workers, and fails if the snapshot has another number.
     fn layout(&self, spare_workers: usize) -> Result<SavedLayout> {
         let asked = self.listing.concurrency.workers;
         let workers = match self.options.workers.filter(|_| asked > 0).unwrap_or(asked) {
@@ -84,9 +89,8 @@ impl ServicePlan {
             }
             workers => workers,
         };
-        let layout = SavedLayout::of(&self.listing, self.methods, &self.options, workers);
-        self.snapshot.iter().try_for_each(|snapshot| snapshot.check_suits(&self.listing, &layout))?;
-        Ok(layout)
+        self.snapshot.iter().try_for_each(|snapshot| snapshot.check_workers(&self.listing, workers))?;
+        Ok(SavedLayout::of(&self.listing, self.methods, &self.options, workers))
     }
 
     /// Starts the service, waits for its `init`, and restores its snapshot.

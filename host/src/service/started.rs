@@ -61,7 +61,7 @@ impl StartedService {
         let stack = self.description.latest_options().stack_size;
         let code = LoadedCode::load(&self.device, |backend| backend.compile_service(module, &listing, stack))?;
         // A future's layout belongs to one build, so no flow may span the change.
-        let barrier = self.drain_flows(timeout)?;
+        let barrier = self.drain_flows("draining the flows of", timeout)?;
         let leases = self.lifecycle.change(|control| {
             if let Some(current) = &mut control.code {
                 *current = code;
@@ -80,10 +80,16 @@ impl StartedService {
         Ok(())
     }
 
-    /// Holds new flows back, and waits until the running ones have replied.
-    pub(super) fn drain_flows(&self, timeout: Duration) -> Result<FlowBarrier> {
+    /// Holds new flows back, and waits until the running ones have replied. A timeout's message has `doing` before the name.
+    pub(super) fn drain_flows(&self, doing: &str, timeout: Duration) -> Result<FlowBarrier> {
         let barrier = self.endpoint.hold_back_flows();
-        self.wait_until("draining the flows of", timeout, || self.lifecycle.check().map(|()| barrier.is_drained()))?;
+        let drained = self.wait_until(doing, timeout, || self.lifecycle.check().map(|()| barrier.is_drained()));
+        let cause = || {
+            let kinds = "a flow lasts while its stream is unread or its callback unanswered, in any process";
+            let count = barrier.running();
+            Some(format!("{count} of its flows had not ended; {}", self.hindrance().unwrap_or(kinds.into())))
+        };
+        drained.map_err(|error| error.while_doing(cause))?;
         Ok(barrier)
     }
 

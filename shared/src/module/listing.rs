@@ -23,6 +23,8 @@ pub struct Listing {
     pub concurrency: Concurrency,
     /// The names of its children, in the order that numbers them.
     pub children: Vec<String>,
+    /// The fields of its state, with those of nested structs in their places. The first release listed none.
+    pub state_fields: Vec<ListedStateField>,
     /// The text form, which module files store.
     pub text: String,
     methods: Vec<ListedMethod>,
@@ -30,6 +32,37 @@ pub struct Listing {
     extras: Vec<ListedField>,
     /// The types that travel, by their spellings. The first release listed none.
     types: BTreeMap<String, ListedType>,
+}
+
+/// What a `field` line says of a [`StateField`](crate::interface::StateField).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListedStateField {
+    /// Its name and its type, as in `total: u64`.
+    pub declaration: String,
+    /// Where a hand-off saves it, among the fields.
+    pub place: usize,
+    /// Whether its first four saved bytes are an offset on chip, or 0.
+    pub has_offset: bool,
+    /// A hash of the layout of its value or its elements, or [`UNKNOWN`].
+    pub fingerprint: u64,
+}
+
+impl ListedStateField {
+    fn parse(text: &str) -> Option<Self> {
+        let [name, place, has_offset, fingerprint, ty] = Vec::from_iter(text.splitn(5, ' ')).try_into().ok()?;
+        let declaration = format!("{name}: {ty}");
+        Some(Self {
+            declaration,
+            place: place.parse().ok()?,
+            has_offset: has_offset == "1",
+            fingerprint: fingerprint.parse().ok()?,
+        })
+    }
+
+    /// Whether both this field and one with that fingerprint are described, and differently.
+    pub fn conflicts_with(&self, fingerprint: u64) -> bool {
+        self.fingerprint != fingerprint && ![self.fingerprint, fingerprint].contains(&UNKNOWN)
+    }
 }
 
 /// What the host needs of a `type` line.
@@ -76,6 +109,7 @@ impl Listing {
         let mut methods = Vec::<ListedMethod>::new();
         let mut extras = Vec::new();
         let mut types = BTreeMap::new();
+        let mut state_fields = Vec::new();
         // A method's lines are its head, its arguments, its reply and perhaps its error.
         let mut head = ("", "");
         let mut arguments = Vec::new();
@@ -97,6 +131,7 @@ impl Listing {
                 ("error", Some(method)) => method.error = Some(ListedField::parse("", value)?),
                 ("event" | "shared", _) => extras.push(ListedField::parse(key, value)?),
                 ("type", _) => types.extend(ListedType::parse(value)),
+                ("field", _) => state_fields.extend(ListedStateField::parse(value)),
                 ("child", _) => children.push(value.into()),
                 _ => _ = values.entry(key).or_insert(value),
             }
@@ -122,6 +157,7 @@ impl Listing {
                 grid_lanes: optional("grid-lanes"),
             },
             children,
+            state_fields,
             text: text.into(),
             methods,
             extras,

@@ -10,6 +10,7 @@ pub mod echo;
 pub mod gated;
 pub mod generic;
 pub mod ledger;
+pub mod limiter;
 pub mod numbers;
 pub mod raw;
 pub mod store;

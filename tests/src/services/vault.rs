@@ -81,3 +81,25 @@ impl Vault {
         self.shelf.step(block, table[self.shelf.steps as usize % table.len()].into())
     }
 }
+
+/// A vault with more methods, longer messages and fewer flows, so that its arrays lie elsewhere on chip.
+#[derive(State)]
+pub struct NextVault {
+    shelf: Shelf,
+    kept: Kept<u32>,
+    table: SharedBuffer<u16>,
+}
+
+#[dwell_gpu::service(lanes = 64, workers = 2, flows = 1)]
+impl NextVault {
+    fn init(block: &mut Block) -> Self {
+        let (changing, last) = Default::default();
+        let shelf = Shelf { steps: 0, own: PerLane::splat([0; 3]), fixed: block.on_chip(|_| 0), changing, last };
+        Self { shelf, kept: Kept::default(), table: block.shared_buffer() }
+    }
+
+    /// Takes a step of the supervisor's with this extra, where a vault has the sum of its kept buffer.
+    pub fn step(&mut self, block: &mut Block, extras: &[u64]) -> [u64; 2] {
+        self.shelf.step(block, extras[0])
+    }
+}

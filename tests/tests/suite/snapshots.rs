@@ -9,9 +9,10 @@ use dwell::{Client, Device, Error, Options};
 use dwell_tests::services::counter::{Counter, SignedCounter};
 use dwell_tests::services::crew::Crew;
 use dwell_tests::services::described::Depot;
+use dwell_tests::services::limiter::{Limiter, SwappedLimiter};
 use dwell_tests::services::stored::Clerk;
 use dwell_tests::services::unruly::Unruly;
-use dwell_tests::services::vault::{SPARE, Vault};
+use dwell_tests::services::vault::{NextVault, SPARE, Vault};
 use tempfile::TempDir;
 
 use crate::processes::{Role, Victim, copy_with_path, given_path};
@@ -21,6 +22,8 @@ pub const TESTS: &[Test] = crate::tests![
     a_snapshot_taken_under_load_gives_the_same_next_answers_here_and_on_the_simulator,
     the_stored_snapshot_of_format_1_gives_its_answers,
     restored_buffers_come_back_as_they_were_given,
+    a_snapshot_outlasts_a_change_of_methods_and_flows,
+    swapped_fields_of_a_described_struct_are_refused_by_a_restore_and_an_upgrade,
     teams_and_stages_go_on_from_a_snapshot,
     a_service_is_saved_while_it_is_paused_or_parked_and_restarts_after_a_panic,
     every_truncation_and_every_damaged_byte_is_named,
@@ -56,7 +59,7 @@ fn next_answers(vault: &Client<Vault>) -> Result<Vec<[u64; 2]>> {
 }
 
 fn restored(device: &Device, file: &Path) -> Result<Client<Vault>> {
-    Ok(device.start_with::<Vault>(Options::new().spare_on_chip(SPARE).restore(file))?)
+    Ok(device.start_with::<Vault>(Options::new().restore(file))?)
 }
 
 fn a_snapshot_taken_under_load_gives_the_same_next_answers_here_and_on_the_simulator(rig: &Rig) -> Result<()> {
@@ -126,15 +129,46 @@ fn restored_buffers_come_back_as_they_were_given(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+fn a_snapshot_outlasts_a_change_of_methods_and_flows(rig: &Rig) -> Result<()> {
+    let folder = TempDir::new()?;
+    let file = folder.path().join("vault");
+    let unsaved = filled(&Device::simulator()?, Options::new(), 1)?;
+    // With no kept buffer, a vault's extra is 0.
+    unsaved.keep(unsaved.device().zeroed(0)?)?;
+    next_answers(&unsaved)?;
+    unsaved.snapshot(&file)?;
+    for _ in 0..3 {
+        let next = rig.device.start_with::<NextVault>(Options::new().restore(&file))?;
+        (0..7).try_for_each(|_| anyhow::Ok(assert_eq!(next.step(&[0; 200])?, unsaved.step()?)))?;
+        next.snapshot(&file)?;
+        drop(next);
+        let vault = restored(&rig.device, &file)?;
+        assert_eq!([vault.step()?, vault.visit(1)?], [unsaved.step()?, unsaved.visit(1)?]);
+        vault.snapshot(&file)?;
+    }
+    Ok(())
+}
+
+fn swapped_fields_of_a_described_struct_are_refused_by_a_restore_and_an_upgrade(rig: &Rig) -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    let limiter = rig.device.start::<Limiter>()?;
+    limiter.snapshot(&file)?;
+    let cause = ["`limits: OnChip<Limits,2>` differs", "order of what it holds"];
+    assert_says(rig.device.start_with::<SwappedLimiter>(Options::new().restore(file.path())), &cause);
+    assert_says(limiter.upgrade(&dwell::Module::of::<SwappedLimiter>()), &cause);
+    assert_eq!(limiter.restart_from(&file)?.rate()?, 10);
+    Ok(())
+}
+
 fn teams_and_stages_go_on_from_a_snapshot(rig: &Rig) -> Result<()> {
     let folder = TempDir::new()?;
     let file = folder.path().join("crew");
     let crew = rig.device.start_with::<Crew>(Options::new().workers(WORKERS))?;
     crew.load(rig.device.upload(&Vec::from_iter(0..5000u16))?)?;
-    let digest = crew.digest(3, 4000, 20)?;
+    let digest = crew.digest(3, 250, 20)?;
     crew.snapshot(&file)?;
-    assert_eq!(crew.restart_from(&file)?.digest(3, 4000, 20)?, digest);
-    assert_eq!(Device::simulator()?.start_with::<Crew>(Options::new().restore(&file))?.digest(3, 4000, 20)?, digest);
+    assert_eq!(crew.restart_from(&file)?.digest(3, 250, 20)?, digest);
+    assert_eq!(Device::simulator()?.start_with::<Crew>(Options::new().restore(&file))?.digest(3, 250, 20)?, digest);
     Ok(())
 }
 
@@ -189,14 +223,17 @@ fn a_snapshot_that_does_not_suit_says_why_and_leaves_the_service_running(rig: &R
     let [of_counter, of_vault] = ["counter", "vault"].map(|name| folder.path().join(name));
     rig.device.start::<Counter>()?.snapshot(&of_counter)?;
     let signed = rig.device.start_with::<SignedCounter>(Options::new().restore(&of_counter));
-    assert_says(signed, &["its `Counter` has another layout than that of `SignedCounter`"]);
+    assert_says(
+        signed,
+        &["its `Counter` has another layout than `SignedCounter`", "it has `count: u32` where that has `count: i32`"],
+    );
     assert_says(rig.device.start_with::<Clerk>(Options::new().restore(&of_counter)), &["raw kernel"]);
     assert_says(rig.device.start::<Clerk>()?.snapshot(&of_counter), &["cannot save snapshot", "raw kernel"]);
 
     filled(&rig.device, Options::new(), 1)?.snapshot(&of_vault)?;
     assert_says(
-        rig.device.start_with::<Vault>(Options::new().restore(&of_vault)),
-        &["`Options::spare_on_chip` of 144 bytes"],
+        rig.device.start_with::<Vault>(Options::new().spare_on_chip(16).restore(&of_vault)),
+        &["`spare_on_chip` of 144 bytes"],
     );
     let smaller = rig.device.start_with::<Vault>(with_room(Options::new()).workers(1))?;
     assert_says(smaller.restart_from(&of_vault), &["taken with 2 workers, and `Vault` would have 1"]);
@@ -221,7 +258,10 @@ fn a_snapshot_that_fails_leaves_the_service_and_the_earlier_file(rig: &Rig) -> R
     let endless = depot.request().await_free(9).submit()?;
     let impatient = depot.clone();
     impatient.set_timeout(Duration::from_millis(50));
-    assert_says(impatient.snapshot(&file), &["draining the flows of service `Depot` did not finish"]);
+    assert_says(
+        impatient.snapshot(&file),
+        &["taking a snapshot of service `Depot` did not finish", "1 of its flows had not ended"],
+    );
     depot.set_tariff(0.0)?;
     assert_eq!((endless.wait()?, depot.await_free(3)?), (9, 3));
     assert_eq!(depot.restart_from(&file)?.set_tariff(1.0)?, 5.0);

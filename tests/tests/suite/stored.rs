@@ -27,7 +27,7 @@ const STORED_BUILD: u64 = 1;
 
 fn stored_modules_have_the_manifests_of_todays_build(_: &Rig) -> Result<()> {
     // An entry's name has its crate's, and a module is free to have any. The first release listed no docs and no types.
-    let is_description = |line: &&str| ["about ", "doc ", "type "].iter().any(|key| line.starts_with(key));
+    let is_description = |line: &&str| ["about ", "doc ", "type ", "field "].iter().any(|key| line.starts_with(key));
     let anonymous = |listing: &Listing| {
         Vec::from_iter(listing.text.lines().filter(|line| !is_description(line))).join("\n").replace(&listing.entry, "")
     };

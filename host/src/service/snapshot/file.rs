@@ -37,12 +37,22 @@ pub struct SnapshotBody {
     pub service: String,
     /// The manifest's hash of the state's layout.
     pub state: u64,
+    /// Those of the manifest's `field` lines.
+    pub fields: Vec<FieldDescription>,
     pub lanes: u32,
+    /// The option that the service was started with.
+    pub spare_on_chip: u32,
     /// Where a block's arrays start on chip. Its fields name them by such offsets.
     pub pool_start: u32,
     /// The supervisor's, and then each worker's.
     pub blocks: Vec<BlockState>,
     pub buffers: Vec<BufferState>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FieldDescription {
+    pub declaration: String,
+    pub fingerprint: u64,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -2,5 +2,6 @@
 
 mod file;
 mod state;
+mod suiting;
 
 pub use self::file::Snapshot;

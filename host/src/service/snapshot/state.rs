@@ -3,37 +3,26 @@
 //! Both are the host's work alone, on what a hand-off leaves in device memory. So they work for code from any release.
 
 use std::collections::HashMap;
-use std::mem::offset_of;
-use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
 use dwell_gpu::__private::PoolMarks;
-use dwell_shared::control_block::{ControlBlock, MAX_SHARED_BUFFERS};
 use dwell_shared::manifest::MAX_ALIGN;
-use dwell_shared::module::Listing;
 use dwell_shared::packet::Span;
 
-use super::file::{BlockState, BufferHolder, BufferState, Snapshot, SnapshotBody, refuse};
+use super::file::{BlockState, BufferHolder, BufferState, FieldDescription, Snapshot, SnapshotBody, refuse};
+use super::suiting::RAW;
 use crate::backend::MemorySpace;
 use crate::driver::{DRIVER_TIMEOUT, DeviceRef};
 use crate::endpoint::KeptBuffer;
 use crate::memory::{Memory, copy};
 use crate::service::freeze::FrozenService;
-use crate::service::saved_layout::SavedLayout;
 use crate::service::started::StartedService;
 use crate::{Error, Result};
 
 const SPAN: usize = size_of::<Span>();
-const RAW: &str = "a raw kernel has no moment between requests at which its state is whole";
 
 const _: () = assert!(SPAN == MAX_ALIGN, "each field starts at a multiple of a span's size");
-
-/// Where the table of `SharedBuffer`s lies in the service's device memory. It is empty if there is no control block.
-fn shared_table(layout: &SavedLayout) -> Range<usize> {
-    let start = layout.state_bytes() + offset_of!(ControlBlock, shared_buffers);
-    if layout.has_control_block { start..start + MAX_SHARED_BUFFERS * SPAN } else { 0..0 }
-}
 
 /// What a holder has for a buffer. A `Kept` counts elements, and the table of shared buffers counts bytes.
 fn handle(holder: BufferHolder, buffer: &KeptBuffer) -> [u8; SPAN] {
@@ -45,13 +34,13 @@ fn handle(holder: BufferHolder, buffer: &KeptBuffer) -> [u8; SPAN] {
 impl Snapshot {
     /// Waits for the running flows and the running handler, and copies the state. The service goes on once that is in memory.
     pub fn take(service: &StartedService, path: &Path, timeout: Duration) -> Result<Self> {
-        let listing = &service.description.listing;
+        let listing = &service.description.latest_listing();
         if listing.is_raw() {
             return Err(refuse("save", path, RAW));
         }
         let layout = &service.layout;
         // A future belongs to one build and one client, so no flow can be part of a snapshot.
-        let _barrier = service.drain_flows(timeout)?;
+        let _barrier = service.drain_flows("taking a snapshot of", timeout)?;
         let frozen = FrozenService::new(service, "taking a snapshot of", timeout)?;
         let block_state = |saved: &[u8]| {
             let marks = PoolMarks::read(saved);
@@ -62,11 +51,16 @@ impl Snapshot {
             }
         };
         let mut blocks = Vec::from_iter(frozen.read(0..layout.state_bytes())?.chunks(layout.stride).map(block_state));
-        let buffers = take_buffers(service, &mut blocks, &mut frozen.read(shared_table(layout))?)?;
+        let buffers = take_buffers(service, &mut blocks, &mut frozen.read(layout.shared_buffers())?)?;
+        let fields = listing.state_fields.iter();
+        let fields = fields
+            .map(|field| FieldDescription { declaration: field.declaration.clone(), fingerprint: field.fingerprint });
         let body = SnapshotBody {
             service: listing.name.clone(),
             state: listing.state,
+            fields: fields.collect(),
             lanes: listing.lanes,
+            spare_on_chip: service.description.latest_options().spare_on_chip as u32,
             pool_start: layout.pool_start as u32,
             blocks,
             buffers,
@@ -74,66 +68,11 @@ impl Snapshot {
         Ok(Self { path: path.into(), body })
     }
 
-    pub fn workers(&self) -> usize {
-        self.body.blocks.len().saturating_sub(1)
-    }
-
-    /// Fails unless a service with this manifest and this layout can go on from it.
-    pub fn check_suits(&self, listing: &Listing, layout: &SavedLayout) -> Result<()> {
-        let SnapshotBody { service, state, lanes, pool_start, blocks, .. } = &self.body;
-        let name = &listing.name;
-        let on_chip = layout.pool_start + blocks.iter().map(|block| block.pool.len()).max().unwrap_or_default();
-        let reason = if listing.is_raw() {
-            RAW.into()
-        } else if *state != listing.state {
-            format!(
-                "the state of its `{service}` has another layout than that of `{name}`, in the fields' names, types or order"
-            )
-        } else if *lanes != listing.lanes {
-            format!("it has another layout: it was taken with {lanes} lanes, and `{name}` has {}", listing.lanes)
-        } else if *pool_start as usize != layout.pool_start {
-            format!(
-                "it has another layout on chip: its `{service}` differs from `{name}` in the number of methods, the longest \
-                 request or reply, or `flows`"
-            )
-        } else if self.workers() != layout.workers {
-            format!(
-                "it was taken with {0} workers, and `{name}` would have {1}; it needs `Options::workers({0})` and a device with \
-                 room for them",
-                self.workers(),
-                layout.workers
-            )
-        } else if on_chip > layout.on_chip {
-            format!("its arrays need an `Options::spare_on_chip` of {} bytes or more", on_chip - listing.on_chip)
-        } else if !self.is_consistent(listing, layout) {
-            "it is damaged: its parts do not fit together".into()
-        } else {
-            return Ok(());
-        };
-        Err(refuse("restore", &self.path, reason))
-    }
-
-    fn is_consistent(&self, listing: &Listing, layout: &SavedLayout) -> bool {
-        let SnapshotBody { blocks, buffers, .. } = &self.body;
-        let has_holder = |buffer: &BufferState| match buffer.holder {
-            BufferHolder::Field { block, offset } => {
-                (block as usize) < blocks.len() && offset as usize + SPAN <= listing.saved
-            }
-            BufferHolder::Shared(number) => number as usize * SPAN < shared_table(layout).len(),
-        };
-        let is_whole = |buffer: &BufferState| {
-            buffer.elements.checked_mul(buffer.element_bytes.into()) == Some(buffer.contents.len() as u64)
-        };
-        !blocks.is_empty()
-            && blocks.iter().all(|block| block.fields.len() == listing.saved)
-            && buffers.iter().all(|buffer| has_holder(buffer) && is_whole(buffer))
-    }
-
-    /// Replaces the state of a service that it [suits](Self::check_suits), and that has no client yet.
+    /// Replaces the state of a service that it has been [fitted to](Self::fit_to), and that has no client yet.
     pub fn restore(self, service: &StartedService, timeout: Duration) -> Result<()> {
         let SnapshotBody { mut blocks, buffers, .. } = self.body;
         let layout = &service.layout;
-        let mut table = vec![0; shared_table(layout).len()];
+        let mut table = vec![0; layout.shared_buffers().len()];
         for saved in buffers {
             let buffer = allocate(&service.device, &saved)?;
             let place = match saved.holder {
@@ -156,7 +95,7 @@ impl Snapshot {
         // buffers that this one now keeps. A failure here fails the start.
         unsafe {
             frozen.write(0, state)?;
-            frozen.write(shared_table(layout).start, table)
+            frozen.write(layout.shared_buffers().start, table)
         }
     }
 }
