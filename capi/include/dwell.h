@@ -281,8 +281,11 @@ DwellStatus dwell_upgrade(struct DwellService *service,
 // As `dwell_upgrade`, from a module file. That has only PTX, so the simulator refuses it.
 DwellStatus dwell_upgrade_from_module(struct DwellService *service, const char *file);
 
-// Gives a service's counters. `stats_bytes` is `sizeof(DwellStats)`, and a field that this release lacks is set to 0.
-DwellStatus dwell_stats(struct DwellService *service, struct DwellStats *stats, size_t stats_bytes);
+// Gives a service's counters. `stats_bytes` is `sizeof(DwellStats)`, and a field that this release lacks is set to 0. In an
+// attached process it fails once the service has ended.
+DwellStatus dwell_stats(struct DwellService *service,
+                        struct DwellStats *stats,
+                        size_t stats_bytes);
 
 // Gives how many requests a method has served, and their time on the device. Both are 0 without `DWELL_SET_PROFILE`.
 DwellStatus dwell_method_time(struct DwellService *service,

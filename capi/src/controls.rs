@@ -119,7 +119,8 @@ pub struct DwellStats {
     pub lost_log_lines: u64,
 }
 
-/// Gives a service's counters. `stats_bytes` is `sizeof(DwellStats)`, and a field that this release lacks is set to 0.
+/// Gives a service's counters. `stats_bytes` is `sizeof(DwellStats)`, and a field that this release lacks is set to 0. In an
+/// attached process it fails once the service has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn dwell_stats(
     service: *mut DwellService,

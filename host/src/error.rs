@@ -136,7 +136,7 @@ pub enum Error {
     #[non_exhaustive]
     ReceiverTaken { service: String },
 
-    #[error("the buffer belongs to another device or context")]
+    #[error("the buffer belongs to another device or context; make it with the `device` of the service's own client")]
     #[non_exhaustive]
     WrongDevice,
 
@@ -153,9 +153,13 @@ pub enum Error {
     NotOwner { what: &'static str },
 
     /// A request that had no reply may have run, in whole or in part.
-    #[error("the process that owned service `{service}` has died or exited")]
+    #[error("the process that owned service `{service}` has died or exited{}", fate(never_ran))]
     #[non_exhaustive]
-    OwnerDied { service: String },
+    OwnerDied {
+        service: String,
+        #[doc(hidden)]
+        never_ran: bool,
+    },
 
     /// A forked child cannot use its parent's handles. If a device was open, it cannot open one either.
     #[error(
@@ -187,20 +191,25 @@ impl Error {
     /// again. Otherwise it may have run, in whole or in part.
     pub fn never_ran(&self) -> bool {
         match self {
-            Self::Timeout { never_ran, .. } | Self::Stopped { never_ran, .. } => *never_ran,
+            Self::Timeout { never_ran, .. } | Self::Stopped { never_ran, .. } | Self::OwnerDied { never_ran, .. } => {
+                *never_ran
+            }
             Self::Panicked(panic) => panic.never_ran,
             Self::Expired { .. }
             | Self::TooLarge { .. }
             | Self::BufferBusy
             | Self::WrongDevice
-            | Self::NotOwner { .. } => true,
+            | Self::NotOwner { .. }
+            | Self::Sharing { .. } => true,
             _ => false,
         }
     }
 
     pub(crate) fn with_never_ran(mut self, sure: bool) -> Self {
         match &mut self {
-            Self::Timeout { never_ran, .. } | Self::Stopped { never_ran, .. } => *never_ran = sure,
+            Self::Timeout { never_ran, .. } | Self::Stopped { never_ran, .. } | Self::OwnerDied { never_ran, .. } => {
+                *never_ran = sure
+            }
             Self::Panicked(panic) => panic.never_ran = sure,
             _ => {}
         }

@@ -206,7 +206,9 @@ impl Connection {
             drop(channel);
             // The lines that led to a panic come before its report.
             self.service.read_log();
-            return error.with_never_ran(is_retired && !has_started);
+            // A dead owner's kernel can run on for a moment.
+            let may_yet_run = !is_retired || matches!(error, Error::OwnerDied { .. });
+            return error.with_never_ran(!(has_started || may_yet_run));
         }
         let awaited = self.service.awaited_by(self.client, id.slot).filter(|_| has_started && is_flow);
         channel.cancel(id);

@@ -62,9 +62,9 @@ pub struct Handle<S> {
 ///
 /// # Errors
 ///
-/// - [`Error::Sharing`] if no service is shared there, it is another user's, or its owner does not answer within 10 s.
+/// - [`Error::Sharing`] if no service is shared there, it is another user's, all its 64 pairs of rings are in use, or its
+///   owner does not answer within 10 s.
 /// - [`Error::Mismatch`] if its methods or their types differ from those of `S`.
-/// - [`Error::TooManyClients`] if all its 64 pairs of rings are in use.
 #[doc(alias = "connect", alias = "ipc")]
 pub fn attach<S: Service>(path: impl AsRef<Path>) -> Result<Client<S>> {
     let path = path.as_ref();
@@ -105,7 +105,7 @@ impl<S: Service> Handle<S> {
     ///
     /// # Errors
     ///
-    /// [`Error::TooManyClients`] if all 64 pairs of rings are in use.
+    /// [`Error::TooManyClients`] if all 64 pairs of rings are in use, or in an attached process if half of them are.
     pub fn try_clone(&self) -> Result<Client<S>> {
         match self.connection.another()? {
             // SAFETY: the connection leads to this handle's service, which has the layout of `S`.

@@ -155,7 +155,10 @@ impl ServiceLink {
     pub fn stats(&self) -> Stats {
         match &self.side {
             LinkSide::Owner(service) => Stats::of(service),
-            LinkSide::Attacher(_) => Stats::of_endpoint(&self.description, &self.endpoint, &self.mailbox),
+            LinkSide::Attacher(attachment) => {
+                let stats = Stats::of_endpoint(&self.description, &self.endpoint, &self.mailbox);
+                Stats { resident: stats.resident && attachment.check().is_ok(), ..stats }
+            }
         }
     }
 

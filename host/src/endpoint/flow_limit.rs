@@ -149,9 +149,9 @@ impl FlowLimit {
         self.barriers.fetch_sub(1, SeqCst);
     }
 
-    /// Whether every flow has replied.
-    pub fn is_drained(&self) -> bool {
-        self.places(FREE).count() == self.limit()
+    /// How many flows are in flight.
+    pub fn running(&self) -> usize {
+        self.limit() - self.places(FREE).count()
     }
 }
 

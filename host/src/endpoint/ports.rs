@@ -78,11 +78,12 @@ impl Endpoint {
         self.users.lock().contains(&Some(0))
     }
 
-    /// Gives up a port that has no client and no request, for another process to have.
-    pub fn give_up_port(&self) -> Option<(usize, RingStart)> {
+    /// Gives up a port that has no client and no request, for another process to have. It keeps `reserve` unused ones.
+    pub fn give_up_port(&self, reserve: usize) -> Option<(usize, RingStart)> {
         let mut users = self.users.lock();
         // The first is left for the owner's first client, which may be yet to join.
         let mut unused = (1..MAX_CLIENTS).filter(|&client| users[client] == Some(0));
+        unused.clone().nth(reserve)?;
         let (client, start) = unused.find_map(|client| Some((client, self.ports[client].0.lock().next_start()?)))?;
         users[client] = None;
         Some((client, start))
@@ -186,7 +187,12 @@ pub struct FlowBarrier(CountersRef);
 impl FlowBarrier {
     /// Whether every flow that was sent before it has replied.
     pub fn is_drained(&self) -> bool {
-        self.0.flows.is_drained()
+        self.running() == 0
+    }
+
+    /// How many have not.
+    pub fn running(&self) -> usize {
+        self.0.flows.running()
     }
 }
 

@@ -101,18 +101,16 @@ impl Attachment {
         let watched = attachment.clone();
         thread::Builder::new().name("dwell-attached".into()).spawn(move || watched.watch()).map_err(refuse)?;
         let detacher = Detacher(attachment);
-        detacher.0.get_first_port(timeout).map(|()| detacher)
-    }
-
-    fn get_first_port(&self, timeout: Duration) -> Result<()> {
         let start = Instant::now();
-        while !self.get_port(timeout).or_else(|error| self.check().and(Err(error)))? {
+        while !detacher.0.get_port(timeout).or_else(|error| detacher.0.check().and(Err(error)))? {
             if start.elapsed() >= PORT_PATIENCE.min(timeout) {
-                return Err(Error::TooManyClients { service: self.description.name().into(), limit: MAX_CLIENTS });
+                let reason =
+                    format!("its owner and other attached processes have all its {MAX_CLIENTS} pairs of rings");
+                return Err(refuse(io::Error::other(reason)));
             }
             thread::sleep(IDLE_TICK);
         }
-        Ok(())
+        Ok(detacher)
     }
 
     /// Asks the owner for one more port, and returns whether it had one.
@@ -184,7 +182,7 @@ impl Attachment {
                 Received::End => break,
             }
         }
-        self.end(Error::OwnerDied { service: self.description.name().into() });
+        self.end(Error::OwnerDied { service: self.description.name().into(), never_ran: false });
         // The rings of a process that has detached are another's by now.
         if !has_detached {
             self.is_retired.store(true, Release);

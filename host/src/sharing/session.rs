@@ -21,6 +21,7 @@ use std::thread;
 use std::time::Duration;
 
 use dwell_gpu::__private::ClientProgress;
+use dwell_shared::mailbox::MAX_CLIENTS;
 use memmap2::MmapRaw;
 
 use super::messages::{Answer, EndCause, Greeting, PROTOCOL, Query, ToAttacher, ToOwner};
@@ -35,6 +36,8 @@ const TICK: Duration = Duration::from_millis(20);
 /// The least and the most time for which the service serves between two steps of reclaiming.
 const SHORTEST_REST: Duration = Duration::from_millis(1);
 const LONGEST_REST: Duration = Duration::from_millis(200);
+/// An attacher gets a second port only while more than these are unused, so that one with many threads shuts no process out.
+const RESERVED_PORTS: usize = MAX_CLIENTS / 2;
 
 struct AttacherSession<'a> {
     service: &'a StartedService,
@@ -106,7 +109,8 @@ impl AttacherSession<'_> {
     fn answer(&mut self, query: Query, file: Option<File>) -> Answer {
         match query {
             Query::Port => {
-                Answer::Port(self.service.endpoint.give_up_port().inspect(|&(port, _)| self.ports.push(port)))
+                let reserve = if self.ports.is_empty() { 0 } else { RESERVED_PORTS };
+                Answer::Port(self.service.endpoint.give_up_port(reserve).inspect(|&(port, _)| self.ports.push(port)))
             }
             Query::Pin => Answer::Pinned(self.pin(file)),
             Query::Hindrance => Answer::Hindrance(self.service.hindrance()),

@@ -131,8 +131,10 @@ impl Untyped {
         Ok(Self { connection: self.connection.restart(code, snapshot)?, ..*self })
     }
 
+    /// In an attached process it fails once the service has ended, so it tells whether to attach again.
     pub fn stats(&self) -> Result<Stats> {
-        Ok(self.connection.live_service()?.stats())
+        let service = self.connection.live_service()?;
+        if self.is_attached() { service.check().map(|()| service.stats()) } else { Ok(service.stats()) }
     }
 
     pub fn method_times(&self) -> Result<Vec<MethodTime>> {

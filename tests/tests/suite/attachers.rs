@@ -240,10 +240,12 @@ fn an_attacher_gets_the_report_of_a_panic(rig: &Rig) -> Result<()> {
 fn attachers_and_the_owner_share_the_rings_and_the_places_for_flows(rig: &Rig) -> Result<()> {
     let Shared { owner, path, folder: _folder } = share::<Depot>(&rig.device, Options::new())?;
     let first = dwell::attach::<Depot>(&path)?;
-    let others = (0..62).map(|_| first.try_clone()).collect::<Result<Vec<_>, _>>()?;
-    for outcome in [first.try_clone(), owner.try_clone(), dwell::attach::<Depot>(&path)] {
-        assert!(matches!(outcome, Err(Error::TooManyClients { .. })));
-    }
+    // A process gets further rings only while half are free, and its first while any is.
+    let mut others = Vec::from_iter(std::iter::from_fn(|| first.try_clone().ok()));
+    assert_eq!(others.len(), 30);
+    others.extend((0..32).map(|_| dwell::attach::<Depot>(&path)).collect::<Result<Vec<_>, _>>()?);
+    assert!(matches!(owner.try_clone(), Err(Error::TooManyClients { .. })));
+    assert_says(dwell::attach::<Depot>(&path), &["have all its 64 pairs of rings"]);
     // It has places for two flows, and would panic at a third.
     let clients = [owner.clone(), first.clone(), others[0].clone(), others[61].clone()];
     let tour = |thread: u64| {

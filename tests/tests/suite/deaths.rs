@@ -53,9 +53,11 @@ fn a_killed_owner_fails_its_attachers_and_leaves_its_path_to_the_next(rig: &Rig)
     owner.await_line()?;
     owner.kill()?;
 
-    let died = |outcome: dwell::Result<()>| matches!(outcome, Err(Error::OwnerDied { .. }));
+    let died =
+        |outcome: dwell::Result<()>| matches!(outcome, Err(error @ Error::OwnerDied { .. }) if !error.never_ran());
     assert!(died(futures::executor::block_on(awaited).map(drop)) && died(stream.finish().map(drop)));
-    assert_says(depot.clone().set_tariff(2.0), &["the process that owned service `Depot` has died"]);
+    assert_says(depot.clone().set_tariff(2.0), &["the process that owned service `Depot` has died", "never ran"]);
+    assert!(!depot.stats().resident);
     assert_says(dwell::attach::<Depot>(&path), &["its owner has died"]);
 
     let _next = rig.device.start_with::<Depot>(Options::new().share(&path))?;
