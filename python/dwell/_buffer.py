@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _foreign, _native
-from ._devices import Device, OnDevice, device_for
+from ._devices import Device, device_for
 from ._records import Struct
 from ._types import Array, flat_bytes, numbers_as
 
@@ -46,10 +46,10 @@ class _Allocation:
 class Buffer(_native.Memory):
     """An array that calls use where it lies, as `Slice`, `SliceMut`, `Cells` or `Kept`.
 
-    `zeros`, `copy_of` and `from_dlpack` make one, and take a service or a name for `device`. A *mapped* buffer is in
+    `zeros`, `copy_of` and `from_dlpack` make one, and take `device` as `dwell.load` does. A *mapped* buffer is in
     pinned host memory: `np.asarray` and `memoryview` see it in place, and a handler's every access crosses the bus. Any
     other is in device memory. Either can go to `from_dlpack` of PyTorch, CuPy or JAX, with no copy. An attached process
-    has only mapped ones, and must give the service for `device`.
+    has only mapped ones, and must give the service's `device`.
 
     A request has its buffers on loan until its reply has come. `read`, `write` and other calls wait a second for a loan
     that is in their way. Nothing guards a view, so use it only between requests.
@@ -106,7 +106,7 @@ class Buffer(_native.Memory):
 
     @classmethod
     def zeros(
-        cls, shape: int | Sequence[int], dtype: DTypeLike, *, mapped: bool = False, device: str | OnDevice | None = None
+        cls, shape: int | Sequence[int], dtype: DTypeLike, *, mapped: bool = False, device: str | None = None
     ) -> Self:
         """A buffer of zeros. `dtype` can be a struct's class."""
         axes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
@@ -114,7 +114,7 @@ class Buffer(_native.Memory):
         return cls._allocate(device_for(device), element.base, axes + element.shape, mapped)
 
     @classmethod
-    def copy_of(cls, array: ArrayLike, *, mapped: bool = False, device: str | OnDevice | None = None) -> Self:
+    def copy_of(cls, array: ArrayLike, *, mapped: bool = False, device: str | None = None) -> Self:
         """A buffer with the contents of an array on the host, or of a list of structs."""
         source = _as_array(array)
         buffer = cls._allocate(device_for(device), source.dtype, source.shape, mapped)
@@ -122,7 +122,7 @@ class Buffer(_native.Memory):
         return buffer
 
     @classmethod
-    def from_dlpack(cls, array: object, *, device: str | OnDevice | None = None) -> Self:
+    def from_dlpack(cls, array: object, *, device: str | None = None) -> Self:
         """A buffer of another library's contiguous array, with no copy. On the simulator that is an array on the host.
 
         It waits for the work that is filling the array now. Calls with the buffer wait for no later work.

@@ -4,7 +4,6 @@ import functools
 import uuid
 import weakref
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from . import _native
 
@@ -55,18 +54,24 @@ class Running:
         self.stop = weakref.finalize(self, _native.stop, handle, False)
 
 
-class OnDevice(Protocol):
-    """A running service, where it stands for its device."""
+class DeviceName(str):
+    """What a service's `device` is. It reads as the device's name, and stands for that very device as a setting."""
 
-    _running: Running
+    opened: Device
+
+    def __new__(cls, opened: Device) -> "DeviceName":
+        name = super().__new__(cls, opened.name)
+        name.opened = opened
+        return name
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (self.opened.name,)
 
 
-def device_for(device: str | OnDevice | None) -> Device:
-    if device is None or isinstance(device, str):
-        return open_device(device)
-    if not hasattr(device, "_running"):
-        raise TypeError(f"`device` is a name or a service, not {type(device).__name__}")
-    return device._running.device
+def device_for(device: str | None) -> Device:
+    if not isinstance(device, str | None):
+        raise TypeError(f"`device` is a name, or a service's `device`, and not {type(device).__name__}")
+    return device.opened if isinstance(device, DeviceName) else open_device(device)
 
 
 shared_objects: weakref.WeakSet[object] = weakref.WeakSet()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypedDict, Unpac
 
 from . import _native
 from ._buffer import release_lingering
-from ._devices import Running, shared_objects
+from ._devices import DeviceName, Running, shared_objects
 from ._errors import ForkedError, PanicError
 from ._events import Receiver
 from ._manifest import Manifest
@@ -89,13 +89,15 @@ class Handle:
     name: str
     """The name of the service's type."""
     device: str
-    """The GPU's name, or "the simulator"."""
+    """The GPU's name, or "the simulator". As the `device` of a buffer, it stands for the service's own."""
     methods: Mapping[str, Method]
     """Every method by its name, also one that an attribute hides."""
     _library: ClassVar[str]
     _expected: ClassVar[Manifest]
     _manifest: Manifest
     _running: Running
+    _is_copy = False
+    """Whether it has come from pickling or forking. All such copies in a process have one attachment between them."""
 
     # Each service's own class has this.
     if TYPE_CHECKING:
@@ -115,7 +117,7 @@ class Handle:
     def _adopt(cls, running: Running, manifest: Manifest) -> Self:
         service = object.__new__(cls)
         service._running, service._manifest = running, manifest
-        service.name, service.device = manifest.name, running.device.name
+        service.name, service.device = manifest.name, DeviceName(running.device)
         methods = {name: Method._make(running, signature) for name, signature in manifest.methods.items()}
         service.methods = types.MappingProxyType(methods)
         for name, method in methods.items():
@@ -184,7 +186,7 @@ class Handle:
         _native.upgrade(self._running.handle, path, path.endswith(".dwell"), name)
 
     def stats(self) -> Stats:
-        """What the service has done so far."""
+        """What the service has done so far. In an attached process it fails once the service has ended."""
         requests, queued, leases, pause, parks, resident, workers, lost = _native.stats(self._running.handle)
         return Stats(requests, queued, leases, pause / 1e9, parks, bool(resident), workers, lost)
 
@@ -200,9 +202,9 @@ class Handle:
     def close(self) -> None:
         """Stops the service, and waits for its running handler. Closing it again does nothing.
 
-        In an attached process it only detaches.
+        In an attached process it only detaches, and on a copy from pickling or forking it does nothing.
         """
-        if self._running.stop.detach():
+        if not self._is_copy and self._running.stop.detach():
             # A call has raised any panic that a caller could see. A forked child has nothing to stop.
             with contextlib.suppress(PanicError, ForkedError):
                 _native.stop(self._running.handle, True)
@@ -213,7 +215,7 @@ class Handle:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         """An exception is not held up by a handler that is still running."""
-        if kind is not None:
+        if kind is not None and not self._is_copy:
             self._running.stop()
         self.close()
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from . import _logs, _manifest, _native, _settings
-from ._devices import Address, Running, open_device
+from ._devices import Address, Running, device_for
 from ._handle import FIRST_RELEASE, Service
 from ._records import python_name
 from ._types import Type
@@ -40,8 +40,8 @@ def load(
     Args:
         path: The library's file.
         name: The service's type, if the library has several.
-        device: `cuda:N`, `sim`, `sim:GPU` or `strict:SEED`. The default is the one in `DWELL_DEVICE`, or else the
-            first GPU, or else the simulator.
+        device: `cuda:N`, `sim`, `sim:GPU`, `strict:SEED`, or another service's `device`. The default is the one in
+            `DWELL_DEVICE`, or else the first GPU, or else the simulator.
         timeout: Seconds that the start, a call or a control may take.
         lease: Seconds for which the service holds the GPU at a time.
         park_after: Quiet seconds after which it leaves the GPU until its next call, or `math.inf`.
@@ -71,7 +71,7 @@ def load(
     ]
     named = {_settings.SHARE: share, _settings.RESTORE: restore}
     paths = {key: os.path.abspath(value) for key, value in named.items() if value is not None}
-    path, opened = os.path.abspath(path), open_device(device)
+    path, opened = os.path.abspath(path), device_for(device)
     _logs.follow_logger()
     handle, manifest = _native.start(opened.handle, path, name, settings, list(paths.items()))
     parsed = _manifest.parse(manifest)

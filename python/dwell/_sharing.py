@@ -10,7 +10,7 @@ from typing import Any
 
 from . import _manifest, _native, _settings
 from ._devices import Address, Device, Running, shared_objects
-from ._errors import SharingError
+from ._errors import Error, SharingError
 from ._handle import Handle, Service
 from ._library import classes_in_manifests
 from ._method import Method
@@ -48,9 +48,11 @@ def _attach(address: Address) -> Service:
     running = Running(handle, device, address.timeout, address.hold_gil, replace(address, identity=manifest.identity))
     if address.identity not in ("", manifest.identity):
         running.stop()
-        raise SharingError(
+        error = SharingError(
             f"cannot attach to {address.path}: its `{manifest.name}` has other methods or types than this client"
         )
+        error.never_ran = True
+        raise error
     service: Service = classes_in_manifests(text, "")[manifest.name]._adopt(running, manifest)
     return service
 
@@ -61,9 +63,18 @@ _attached: dict[str, Service] = {}
 
 def _attachment(address: Address) -> Service:
     service = _attached.get(address.path)
-    if service is None or service._running.address != address or not service._running.stop.alive:
+    if service is None or service._running.address != address or _has_ended(service):
         service = _attached[address.path] = _attach(address)
+        service._is_copy = True
     return service
+
+
+def _has_ended(service: Service) -> bool:
+    try:
+        Handle.stats(service)
+    except Error:
+        return True
+    return False
 
 
 def _address_of(running: Running, what: str) -> Address:
@@ -85,6 +96,7 @@ class _ServiceCopy(Service):
     """A service that has not attached yet. At its first use it turns into one that has."""
 
     _address: Address
+    _is_copy = True
 
     def __new__(cls, address: Address) -> "_ServiceCopy":
         copy = object.__new__(cls)
@@ -92,19 +104,13 @@ class _ServiceCopy(Service):
         return copy
 
     def __getattribute__(self, name: str) -> Any:
-        if name.startswith("__") or name in ("_address", "close"):
+        if name.startswith("__") or name in ("_address", "_is_copy", "close"):
             return object.__getattribute__(self, name)
         attached = _attachment(self._address)
         vars(self).update(vars(attached))
         object.__setattr__(self, "__class__", type(attached))
         shared_objects.add(self)
         return getattr(self, name)
-
-    def close(self) -> None:
-        """There is nothing to detach from."""
-
-    def __exit__(self, *_: object) -> None:
-        pass
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _ServiceCopy, (self._address,)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Hashable
 from contextlib import suppress
-from typing import Generic, Self, TypeVar
+from typing import Generic, NoReturn, Self, TypeVar
 
 from . import _asyncio, _native
 from ._errors import CancelledError, TimedOutError
@@ -59,6 +59,9 @@ class Stream(Generic[T, R]):
         if self._ticket:
             self._ticket.cancel()
         self._ticket = self._unsent = self._polled = None
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"the stream of `{self._name}` cannot be pickled; make a list of its values")
 
     def __enter__(self) -> Self:
         return self

@@ -62,10 +62,10 @@ def start(
     name, methods = _find_service(library, name)
     actor_class: Any = ray.remote(type(name, (ServiceActor,), {method: _forwarder(method) for method in methods}))
     actor_class = actor_class.options(**{**defaults, **(actor_options or {})})
-    files = [None if snapshots is None else Path(snapshots).absolute() / f"{name}-{i}.snapshot" for i in range(count)]
+    files = [None] * count if snapshots is None else _snapshot_files(Path(snapshots).absolute(), name, count)
     actors = [actor_class.remote(os.path.abspath(library), name, file, settings) for file in files]
     try:
-        ray.get([actor.__ray_ready__.remote() for actor in actors], timeout=start_timeout)
+        ray.get([actor._dwell_check.remote() for actor in actors], timeout=start_timeout)
     except BaseException as error:
         for actor in actors:
             ray.kill(actor)
@@ -75,6 +75,15 @@ def start(
             ) from None
         raise
     return actors
+
+
+def _snapshot_files(folder: Path, name: str, count: int) -> list[Path]:
+    files = [folder / f"{name}-{number}-of-{count}.snapshot" for number in range(count)]
+    if others := set(folder.glob(f"{name}-*-of-*.snapshot")) - set(files):
+        raise SnapshotError(
+            f"{min(others)} is of another number of actors than {count}; keep that, or use another folder"
+        )
+    return files
 
 
 def _find_service(library: str | os.PathLike[str], name: str | None) -> tuple[str, list[str]]:
@@ -89,9 +98,24 @@ def _find_service(library: str | os.PathLike[str], name: str | None) -> tuple[st
 
 def _forwarder(method: str) -> Callable[..., Any]:
     def call(self: ServiceActor, *values: Any, **named: Any) -> Any:
-        return self._dwell_run(lambda: self._dwell_service.methods[method](*values, **named))
+        return self._dwell_run(lambda service: service.methods[method](*values, **named))
 
     return call
+
+
+def _load(library: str, name: str, snapshot: Path | None, settings: Settings) -> Handle:
+    if snapshot is None:
+        return _library.load(library, name, **settings)
+    if snapshot.exists():
+        restoring: Settings = {**settings, "restore": snapshot}
+        return _library.load(library, name, **restoring)
+    if _is_restarted():
+        raise SnapshotError(f"this node has no {snapshot}; `snapshots` must be a folder that all nodes share")
+    # With a file from the start, a restart can tell that one is missing.
+    service = _library.load(library, name, **settings)
+    snapshot.parent.mkdir(parents=True, exist_ok=True)
+    Handle.snapshot(service, snapshot)
+    return service
 
 
 def _is_restarted() -> bool:
@@ -118,26 +142,29 @@ class ServiceActor:
 
     def __init__(self, library: str, name: str, snapshot: Path | None, settings: Settings) -> None:
         self._dwell_snapshot = snapshot
-        has_snapshot = snapshot is not None and snapshot.exists()
-        if snapshot is not None and not has_snapshot and _is_restarted():
-            raise SnapshotError(f"this node has no {snapshot}; `snapshots` must be a folder that all nodes share")
-        if has_snapshot:
-            settings = {**settings, "restore": snapshot}
-        self._dwell_service: Handle = _library.load(library, name, **settings)
-        # With a file from the start, a restart can tell that one is missing.
-        if snapshot is not None and not has_snapshot:
-            snapshot.parent.mkdir(parents=True, exist_ok=True)
-            Handle.snapshot(self._dwell_service, snapshot)
-
-    def _dwell_run(self, call: Callable[[], Any]) -> Any:
+        # Raised from here, an error would reach the caller only as the text of an `ActorDiedError`.
         try:
-            reply = call()
+            self._dwell_started: Handle | Exception = _load(library, name, snapshot, settings)
+        except Exception as error:
+            self._dwell_started = error
+
+    def _dwell_check(self) -> None:
+        self._dwell_service()
+
+    def _dwell_service(self) -> Handle:
+        if isinstance(self._dwell_started, Exception):
+            raise self._dwell_started
+        return self._dwell_started
+
+    def _dwell_run(self, call: Callable[[Handle], Any]) -> Any:
+        service, snapshot = self._dwell_service(), self._dwell_snapshot
+        try:
+            reply = call(service)
             if isinstance(reply, Stream):
                 return list(reply)
             return _Pickled(reply) if isinstance(reply, Struct | Variant) else reply
         except PanicError:
-            service, snapshot = self._dwell_service, self._dwell_snapshot
-            self._dwell_service = Handle.restart_from(service, snapshot) if snapshot else Handle.restart(service)
+            self._dwell_started = Handle.restart_from(service, snapshot) if snapshot else Handle.restart(service)
             raise
         except DeviceLostError:
             logging.getLogger("dwell").exception(
@@ -147,19 +174,19 @@ class ServiceActor:
 
     def map(self, method: str, *values: Any, **named: Any) -> Any:
         """As `Method.map`, for the method with this name. Ray's cost is then paid once for all the items."""
-        return self._dwell_run(lambda: self._dwell_service.methods[method].map(*values, **named))
+        return self._dwell_run(lambda service: service.methods[method].map(*values, **named))
 
     def snapshot(self) -> None:
         """Saves the state that the actor goes on from after a restart. Whatever changes after this is then lost."""
         snapshot = self._dwell_snapshot
         if snapshot is None:
             raise SnapshotError("the actor has no file for a snapshot; start it with `snapshots=FOLDER`")
-        self._dwell_run(lambda: Handle.snapshot(self._dwell_service, snapshot))
+        self._dwell_run(lambda service: Handle.snapshot(service, snapshot))
 
     def stats(self) -> Stats:
         """What the service has done since it last started."""
-        return Handle.stats(self._dwell_service)
+        return Handle.stats(self._dwell_service())
 
     def device(self) -> str:
         """The GPU's name, or "the simulator"."""
-        return self._dwell_service.device
+        return self._dwell_service().device

@@ -114,6 +114,11 @@ def test_each_node_gets_an_actor_and_a_later_start_goes_on_from_their_snapshots(
         old_tariffs = ray.get([actor.set_tariff.remote(2) for actor in actors])
         ray.get([actor.snapshot.remote() for actor in actors])
         assert old_tariffs == expected
+    with pytest.raises(dwell.SnapshotError, match="Depot-0-of-2.snapshot is of another number of actors than 1"):
+        dwell.ray.start(SERVICES, "Depot", count=1, snapshots=folder)
+    (folder / "Depot-1-of-2.snapshot").write_bytes(b"DWELL")
+    with pytest.raises(dwell.SnapshotError, match="truncated"):
+        dwell.ray.start(SERVICES, "Depot", snapshots=folder)
 
 
 def test_the_example_starts_a_cluster_of_its_own_and_searches_floats(tmp_path: Path) -> None:

@@ -19,8 +19,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork.*:DeprecationWarni
 
 def work(depot: Any, number: int) -> tuple[Any, ...]:
     """Makes each kind of call."""
-    source = dwell.Buffer.copy_of(np.float32([[number, 1]]), mapped=True, device=depot)
-    target = dwell.Buffer.zeros(1, depot.Point, mapped=True, device=depot)
+    source = dwell.Buffer.copy_of(np.float32([[number, 1]]), mapped=True, device=depot.device)
+    target = dwell.Buffer.zeros(1, depot.Point, mapped=True, device=depot.device)
     depot.mirror(source, target)
     copied = np.zeros((1, 2), np.float32)
     depot.mirror(np.float32([[2, number]]), copied)
@@ -75,6 +75,21 @@ def test_a_copy_follows_a_restart_and_fails_only_when_it_is_used(start: Start, t
         copy()
     with pytest.raises(TypeError, match="only if it is shared"):
         pickle.dumps(start("Counter"))
+
+
+def test_closing_a_copy_leaves_the_others_and_a_fresh_one_reaches_the_next_owner(start: Start, tmp_path: Path) -> None:
+    with start("Counter", share=tmp_path / "counter") as counter:
+        pickled = pickle.dumps(counter)
+        kept = pickle.loads(pickled)
+        with pickle.loads(pickled) as copy:
+            assert [kept.next()[0], copy.next()[0]] == [1, 2]
+        assert kept.next()[0] == 3
+    with pytest.raises(dwell.StoppedError):
+        kept.next()
+    with pytest.raises(dwell.StoppedError):
+        kept.stats()
+    start("Counter", share=tmp_path / "counter")
+    assert pickle.loads(pickled).next()[0] == 1
 
 
 def test_an_attacher_is_refused_the_wrong_layout_and_the_owners_controls(start: Start, tmp_path: Path) -> None:

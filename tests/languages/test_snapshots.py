@@ -19,7 +19,7 @@ def test_a_snapshot_opens_in_a_restart_and_on_the_simulator(start: Start, tmp_pa
     answers = [vault.step().tolist(), vault.visit(0).tolist()]
     with vault.restart_from(file) as again:
         assert [again.step().tolist(), again.visit(0).tolist()] == answers
-    with dwell.load(SERVICES, "Vault", device="sim", spare_on_chip=512, restore=file) as copy:
+    with dwell.load(SERVICES, "Vault", device="sim", restore=file) as copy:
         assert [copy.step().tolist(), copy.visit(0).tolist()] == answers
 
 
