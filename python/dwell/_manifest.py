@@ -84,6 +84,21 @@ class Manifest:
     """Whether it is a raw kernel, which has no methods."""
     types: dict[str, Type] = field(default_factory=dict)
     """The types that travel, by their spellings. The first release listed none."""
+    fingerprints: dict[str, list[str]] = field(default_factory=dict)
+    """The size of each of those, and a hash of its layout."""
+
+    def difference(self, client: "Manifest") -> str:
+        """Says how a service with this manifest first differs from what a client expects."""
+        for name in client.methods | self.methods:
+            own, expected = (
+                f"`{one.methods[name]}`" if name in one.methods else f"no `{name}`" for one in (self, client)
+            )
+            if own != expected:
+                return f"it has {own} where the client has {expected}"
+        for spelling, fingerprint in client.fingerprints.items():
+            if self.fingerprints.get(spelling) != fingerprint:
+                return f"`{spelling}` has another layout"
+        return "the methods differ in their order or their kinds, or the events differ"
 
     def type(self, spelling: str, size: int) -> Type:
         return self.types.get(spelling) or Type.parse(spelling, size)
@@ -102,7 +117,8 @@ class Manifest:
 def parse(text: str, as_first_release: bool = True) -> Manifest:
     manifest = Manifest(text, as_first_release)
     lines = [line.split(" ", 1) for line in text.split("\n") if " " in line]
-    for spelling, _, _, layout in (value.split(" ", 3) for key, value in lines if key == "type"):
+    for spelling, *fingerprint, layout in (value.split(" ", 3) for key, value in lines if key == "type"):
+        manifest.fingerprints[spelling] = fingerprint
         manifest.types[spelling] = type_of(spelling, json.loads(layout), as_first_release)
     hashes = sorted(value.split(" ", 3)[:3] for key, value in lines if key in ("layout", "type"))
     manifest.identity = hashlib.sha256(repr(hashes).encode()).hexdigest()

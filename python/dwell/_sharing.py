@@ -36,11 +36,11 @@ def attach_as(
     spin: bool = False,
 ) -> Running:
     address = Address(os.path.abspath(path), timeout, hold_gil, spin, manifest.identity, as_first_release=False)
-    return _attach(address)._running
+    return _attach(address, manifest)._running
 
 
-def _attach(address: Address) -> Service:
-    """An address with no identity takes any service."""
+def _attach(address: Address, expected: _manifest.Manifest | None = None) -> Service:
+    """An address with no identity takes any service. With `expected`, a refusal says what differs."""
     handle, text = _native.attach(address.path, _settings.for_waiting(address.timeout, address.hold_gil, address.spin))
     device = Device(*_native.device_of(handle), is_attached=True)
     weakref.finalize(device, _native.close, device.handle)
@@ -48,9 +48,9 @@ def _attach(address: Address) -> Service:
     running = Running(handle, device, address.timeout, address.hold_gil, replace(address, identity=manifest.identity))
     if address.identity not in ("", manifest.identity):
         running.stop()
-        error = SharingError(
-            f"cannot attach to {address.path}: its `{manifest.name}` has other methods or types than this client"
-        )
+        reason = f"its `{manifest.name}` has other methods or types than this client"
+        detail = f": {manifest.difference(expected)}" if expected else ""
+        error = SharingError(f"cannot attach to {address.path}: {reason}{detail}")
         error.never_ran = True
         raise error
     service: Service = classes_in_manifests(text, "")[manifest.name]._adopt(running, manifest)

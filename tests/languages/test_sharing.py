@@ -95,7 +95,7 @@ def test_closing_a_copy_leaves_the_others_and_a_fresh_one_reaches_the_next_owner
 def test_an_attacher_is_refused_the_wrong_layout_and_the_owners_controls(start: Start, tmp_path: Path) -> None:
     path, classes = tmp_path / "store", dwell.classes(SERVICES)
     owner = start("Store", share=path)
-    with pytest.raises(dwell.SharingError, match="other methods or types"):
+    with pytest.raises(dwell.SharingError, match=r"other methods or types .*: it has no `\w+` where the client has"):
         classes["Echo"].attach(path)
     with classes["Store"].attach(path, timeout=20) as store:
         assert isinstance(store, classes["Store"]) and store.device == owner.device
