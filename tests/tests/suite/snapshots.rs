@@ -139,7 +139,9 @@ fn a_snapshot_outlasts_a_change_of_methods_and_flows(rig: &Rig) -> Result<()> {
     unsaved.snapshot(&file)?;
     for _ in 0..3 {
         let next = rig.device.start_with::<NextVault>(Options::new().restore(&file))?;
-        (0..7).try_for_each(|_| anyhow::Ok(assert_eq!(next.step(&[0; 200])?, unsaved.step()?)))?;
+        for _ in 0..7 {
+            assert_eq!(next.step(&[0; 200])?, unsaved.step()?);
+        }
         next.snapshot(&file)?;
         drop(next);
         let vault = restored(&rig.device, &file)?;
