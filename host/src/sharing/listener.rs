@@ -8,13 +8,16 @@ use std::time::Duration;
 
 use rustix::net;
 
-use super::socket::{self, Socket};
+use super::socket::{self, Received, Socket};
 use crate::fork::UninheritedFd;
 use crate::service::SocketFile;
 use crate::wait::Waiter;
 
 /// How many attachers can be waiting to be accepted.
 const BACKLOG: i32 = 128;
+/// How long a socket that is open and silent gets to close. A dying process closes its files one by one, so its attachers can
+/// learn of its death, and start the next owner, while it still listens.
+const DYING_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Listener(Socket);
 
@@ -56,12 +59,21 @@ fn remove_stale_socket(path: &Path) -> io::Result<()> {
         Err(error) => return Err(error),
         Ok(_) => {}
     }
-    match Socket::connect(path) {
-        Err(error) if error.kind() == ErrorKind::ConnectionRefused => fs::remove_file(path),
-        // Its service has just ended.
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        Err(error) if error.kind() != ErrorKind::WouldBlock => Err(error),
-        _ => Err(io::Error::other("another service is shared there; stop that, or choose another path")),
+    let waiter = Waiter::new(DYING_PATIENCE);
+    loop {
+        let has_greeted = match Socket::connect(path) {
+            Ok(socket) => matches!(socket.receive(DYING_PATIENCE), Received::Message(_)),
+            Err(error) => match error.kind() {
+                ErrorKind::ConnectionRefused => return fs::remove_file(path),
+                // Its service has just ended.
+                ErrorKind::NotFound => return Ok(()),
+                ErrorKind::WouldBlock => false,
+                _ => return Err(error),
+            },
+        };
+        if has_greeted || waiter.pause(String::new).is_err() {
+            return Err(io::Error::other("another service is shared there; stop that, or choose another path"));
+        }
     }
 }
 

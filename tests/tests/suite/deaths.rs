@@ -18,6 +18,7 @@ use crate::rig::{Rig, Test, assert_says, eventually, exclusive, leased};
 
 pub const TESTS: &[Test] = crate::tests![
     a_killed_owner_fails_its_attachers_and_leaves_its_path_to_the_next,
+    the_next_owner_waits_for_a_silent_socket_to_close,
     half_a_packet_of_a_killed_attacher_never_runs,
     a_killed_attachers_streams_and_callbacks_end,
     soak_killed_attachers_cost_a_steady_client_nothing,
@@ -63,6 +64,24 @@ fn a_killed_owner_fails_its_attachers_and_leaves_its_path_to_the_next(rig: &Rig)
     let _next = rig.device.start_with::<Depot>(Options::new().share(&path))?;
     assert_eq!(dwell::attach::<Depot>(&path)?.set_tariff(2.0)?, 1.0);
     Ok(())
+}
+
+fn the_next_owner_waits_for_a_silent_socket_to_close(rig: &Rig) -> Result<()> {
+    let folder = TempDir::new()?;
+    let path = folder.path().join("socket");
+    let share = || rig.device.start_with::<Depot>(Options::new().share(&path));
+    let mut owner = Victim::spawn(&mut copy_with_path(rig, "own_beside_a_forked_child", &path)?)?;
+    owner.await_line()?;
+    owner.suspend()?;
+    assert_says(share(), &["another service is shared there"]);
+
+    let killer = std::thread::spawn(move || {
+        std::thread::sleep(Duration::from_millis(100));
+        owner.kill()
+    });
+    let _next = share()?;
+    assert_eq!(dwell::attach::<Depot>(&path)?.set_tariff(2.0)?, 1.0);
+    killer.join().expect("it does not panic")
 }
 
 /// A ring whose writer dies before it has written the word at `dies_at`.

@@ -80,6 +80,18 @@ impl Victim {
         Ok(())
     }
 
+    /// Stops it as a debugger would, with its files open.
+    pub fn suspend(&self) -> Result<()> {
+        let (process, mut status) = (self.0.id().cast_signed(), 0);
+        // SAFETY: the process is a child that has not been reaped, and the pointer is to a local.
+        let waited = unsafe {
+            libc::kill(process, libc::SIGSTOP);
+            libc::waitpid(process, &mut status, libc::WUNTRACED)
+        };
+        ensure!(waited == process && libc::WIFSTOPPED(status), "the copy has ended by itself");
+        Ok(())
+    }
+
     /// Its standard input stays open until it is dropped.
     pub fn kill(&mut self) -> Result<()> {
         ensure!(self.0.try_wait()?.is_none(), "the copy has ended by itself");
