@@ -71,9 +71,6 @@ class Signature:
 
 @dataclass
 class Manifest:
-    text: str
-    as_first_release: bool
-    """Whether its types go by their spellings where the first release did so, as those of `load` do."""
     identity: str = ""
     """A hash of its methods and of their types' layouts."""
     name: str = ""
@@ -115,13 +112,14 @@ class Manifest:
 
 @functools.cache
 def parse(text: str, as_first_release: bool = True) -> Manifest:
-    manifest = Manifest(text, as_first_release)
+    """With `as_first_release`, types go by their spellings where the first release did so, as those of `load` do."""
+    manifest = Manifest()
     lines = [line.split(" ", 1) for line in text.split("\n") if " " in line]
     for spelling, *fingerprint, layout in (value.split(" ", 3) for key, value in lines if key == "type"):
         manifest.fingerprints[spelling] = fingerprint
         manifest.types[spelling] = type_of(spelling, json.loads(layout), as_first_release)
-    hashes = sorted(value.split(" ", 3)[:3] for key, value in lines if key in ("layout", "type"))
-    manifest.identity = hashlib.sha256(repr(hashes).encode()).hexdigest()
+    layouts = [value for key, value in lines if key == "layout"]
+    manifest.identity = hashlib.sha256(repr((layouts, sorted(manifest.fingerprints.items()))).encode()).hexdigest()
     method = Signature("")
     for line in lines:
         match line:
