@@ -219,6 +219,10 @@ class Handle:
             self._running.stop()
         self.close()
 
+    def __copy__(self) -> Self:
+        """Without this, `copy.copy` would pickle it."""
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A shared service pickles, and its copy attaches when it is first used."""
         from ._sharing import reduce_service

@@ -138,6 +138,10 @@ class Method(_native.Method):
         """With this, `help` and `inspect` take it for a function."""
         return self
 
+    def __copy__(self) -> Self:
+        """Without this, `copy.copy` would pickle it."""
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         from ._sharing import reduce_method
 

@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+from copy import copy as shallow_copy
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,11 @@ def test_a_forked_child_uses_the_service_and_the_methods_that_it_has_inherited(s
     child.start()
     child.join(60)
     assert (child.exitcode, advance()[0]) == (0, 4)
+
+
+def test_a_shallow_copy_needs_no_sharing(start: Start) -> None:
+    counter = start("Counter")
+    assert [shallow_copy(counter).next()[0], shallow_copy(counter.next)()[0], counter.next()[0]] == [1, 2, 3]
 
 
 def test_a_copy_follows_a_restart_and_fails_only_when_it_is_used(start: Start, tmp_path: Path) -> None:
