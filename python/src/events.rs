@@ -5,7 +5,7 @@ use smallvec::smallvec;
 
 use crate::form::{Form, Scratch};
 use crate::library::*;
-use crate::waiting::{check, microseconds, quickly};
+use crate::waiting::{check, free_handle, microseconds, quickly};
 
 #[pyfunction]
 pub fn listen(py: Python<'_>, service: Handle, handler_waits: bool) -> PyResult<Handle> {
@@ -31,6 +31,6 @@ pub fn events_lost(py: Python<'_>, receiver: Handle) -> PyResult<u64> {
 }
 
 #[pyfunction]
-pub fn unlisten(receiver: Handle) {
-    dwell_unlisten(receiver);
+pub fn unlisten(py: Python<'_>, receiver: Handle) {
+    free_handle(py, dwell_unlisten, receiver);
 }

@@ -12,7 +12,7 @@ use crate::form::{Form, Scratch};
 use crate::library::*;
 use crate::method::Method;
 use crate::packing::Packed;
-use crate::waiting::{GilPolicy, check, microseconds};
+use crate::waiting::{GilPolicy, check, free_handle, microseconds};
 
 /// Takes what a request holds. Only one caller gets it.
 fn take(py: Python<'_>, packed: &Mutex<Option<Packed>>) -> PyResult<Packed> {
@@ -115,7 +115,7 @@ impl Ticket {
         let packed = take(py, &self.packed)?;
         let mut reply = method.reply_room();
         // A reply that has come is taken with the GIL kept, whatever the method's history.
-        let at_once = GilPolicy::holding_for(Duration::MAX);
+        let at_once = GilPolicy::holding_until_blocked();
         let gil = if self.poll() { &at_once } else { &method.gil };
         // SAFETY: the reply has that much room, and is no Python object.
         let status = unsafe { gil.run(py, || dwell_wait(self.handle, timeout, reply.as_mut_ptr(), reply.len())) }?;
@@ -195,7 +195,7 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         if self.packed.get_mut().is_ok_and(|packed| packed.is_some()) {
-            dwell_discard(self.handle);
+            Python::attach(|py| free_handle(py, dwell_discard, self.handle));
         }
     }
 }

@@ -12,7 +12,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::ffi::{self, PyErr_CheckSignals, PyEval_RestoreThread, PyEval_SaveThread, PyThreadState};
 use pyo3::prelude::*;
 
-use crate::library::{DEFAULT, OK, Status, dwell_last_error, dwell_never_ran, dwell_watch};
+use crate::library::{DEFAULT, Handle, OK, Status, dwell_last_error, dwell_never_ran, dwell_watch};
 
 const BETWEEN_SIGNALS: Duration = Duration::from_millis(20);
 /// After this many waits in a row that have outlasted the hold, the next is expected to do so too.
@@ -29,6 +29,11 @@ pub struct GilPolicy {
 impl GilPolicy {
     pub fn holding_for(hold: Duration) -> Self {
         Self { hold, long_waits: AtomicU8::new(0) }
+    }
+
+    /// Keeps the GIL unless the function blocks.
+    pub fn holding_until_blocked() -> Self {
+        Self::holding_for(Duration::from_nanos(1))
     }
 
     /// Whether the GIL should go at once. Keeping it through the start of a long wait would only hold other threads up.
@@ -70,7 +75,15 @@ pub unsafe fn slowly(py: Python<'_>, function: impl FnOnce() -> Status) -> PyRes
 /// As `slowly`, for a function that seldom blocks. The GIL goes only if it does.
 pub unsafe fn quickly(py: Python<'_>, function: impl FnOnce() -> Status) -> PyResult<()> {
     // SAFETY: `function` uses no Python object.
-    check(py, unsafe { GilPolicy::holding_for(Duration::from_nanos(1)).run(py, function) }?)
+    check(py, unsafe { GilPolicy::holding_until_blocked().run(py, function) }?)
+}
+
+/// Frees a handle that may be the last of its service. The service then waits for its log reader, which needs the GIL.
+pub fn free_handle(py: Python<'_>, free: extern "C" fn(Handle) -> Status, handle: Handle) {
+    // SAFETY: the library uses no Python object.
+    if let Err(interruption) = unsafe { GilPolicy::holding_until_blocked().run(py, || free(handle)) } {
+        interruption.write_unraisable(py, None);
+    }
 }
 
 struct Wait {

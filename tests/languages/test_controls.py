@@ -77,6 +77,34 @@ def test_log_lines_are_records_at_the_loggers_level(start: Start, caplog: pytest
     assert "about to read 64" in caplog.messages
 
 
+@pytest.mark.usefixtures("restored_log_level")
+@pytest.mark.parametrize("by_ticket", [False, True])
+def test_the_lines_before_a_panic_come_first_though_the_reader_needs_the_gil(
+    start: Start, caplog: pytest.LogCaptureFixture, by_ticket: bool
+) -> None:
+    dwell.set_log_level("INFO")
+    witness, is_reading, may_go_on = start("Witness", hold_gil=0.02), threading.Event(), threading.Event()
+
+    def hold_up(_: logging.LogRecord) -> bool:
+        is_reading.set()
+        return may_go_on.wait(10)
+
+    logging.getLogger("dwell.device").addFilter(hold_up)
+    try:
+        witness.speak(0, 0, 0)
+        assert is_reading.wait(10)
+        if by_ticket:
+            ticket = witness.last_words.submit(64)
+            assert ticket.is_ready(10)
+        # From here the reader lacks only the GIL, which the call below has.
+        may_go_on.set()
+        with pytest.raises(dwell.PanicError):
+            ticket.wait() if by_ticket else witness.last_words(64)
+        assert "about to read 64" in caplog.messages
+    finally:
+        logging.getLogger("dwell.device").removeFilter(hold_up)
+
+
 def test_a_process_exits_while_its_service_logs(device: str) -> None:
     program = f"""
 import logging, dwell

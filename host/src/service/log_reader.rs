@@ -2,6 +2,7 @@
 //!
 //! It has a thread of its own while lines come, since a subscriber may block and the keeper must not.
 
+use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -10,17 +11,21 @@ use std::time::{Duration, Instant};
 
 use dwell_shared::journal::{Journal, LOG, LOG_HEAD, MAX_LOG_ARGUMENTS, SPANS};
 use dwell_shared::tagged::{self, TaggedWord};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, dispatcher};
 
 use super::description::Description;
 use super::timeline::Timeline;
+use crate::Error;
 use crate::log::{self, LogLine};
 use crate::mailbox::MailboxView;
+use crate::wait::Waiter;
 
-/// How long the thread outlives the last line, and how long anyone else waits for it.
+/// How long the thread outlives the last line.
 const LINGER: Duration = Duration::from_millis(100);
+/// How long one thread waits for another that is handing lines to the subscriber.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct LogReader {
     description: Arc<Description>,
@@ -33,7 +38,7 @@ pub struct LogReader {
     /// The most lost lines that a line has told of.
     lost: AtomicU64,
     /// The lost lines that have been warned of. Whoever holds the lock may read the log.
-    warned: Mutex<u64>,
+    warned: ReentrantMutex<Cell<u64>>,
     /// Whoever holds the lock may read the spans.
     timeline: Mutex<Timeline>,
 }
@@ -47,7 +52,7 @@ impl LogReader {
             has_thread: false.into(),
             is_finished: false.into(),
             lost: 0.into(),
-            warned: 0.into(),
+            warned: ReentrantMutex::default(),
             timeline: Mutex::default(),
         }
     }
@@ -102,10 +107,30 @@ impl LogReader {
         self.read_in_background();
     }
 
+    /// Takes the right to read the log, unless the subscriber is stuck, or is itself the caller.
+    fn take_turn(&self) -> Option<ReentrantMutexGuard<'_, Cell<u64>>> {
+        if self.warned.is_owned_by_current_thread() {
+            return None;
+        }
+        let start = Instant::now();
+        let waiter = Waiter::new(PATIENCE).never_sleeping();
+        while start.elapsed() < PATIENCE {
+            if let Some(turn) = self.warned.try_lock_for(Duration::from_micros(100)) {
+                return Some(turn);
+            }
+            // The other thread may need Python's GIL, which this one's watcher releases. The watcher cannot end this wait,
+            // or a program that stops a service in a hurry would lose its last lines.
+            if let Err(Error::Forked) = waiter.pause(String::new) {
+                break;
+            }
+        }
+        None
+    }
+
     /// Reads the lines that have come, up to a journal's worth, on this thread.
     pub fn read(&self) {
         self.read_spans();
-        let Some(mut warned) = self.warned.try_lock_for(LINGER) else { return };
+        let Some(warned) = self.take_turn() else { return };
         let _default = self.subscriber.as_ref().map(dispatcher::set_default);
         let service = self.description.name();
         for _ in 0..LOG.lines {
@@ -123,7 +148,7 @@ impl LogReader {
             line.emit(service);
         }
         let lost = self.lost_lines();
-        if lost > std::mem::replace(&mut *warned, lost) {
+        if lost > warned.replace(lost) {
             tracing::warn!(target: log::TARGET, service, "the log has dropped {lost} lines so far");
         }
     }
