@@ -85,6 +85,7 @@ fn rates(setting: &Setting) -> Vec<Case<'_>> {
     let chunk = setting.size(1 << 18) as u32;
     let mut cases = vec![
         case("stream", 256, move |device| throughput::stream(device, 1, chunk)),
+        case("stream_chunks", 256, move |device| throughput::stream_chunks(device, chunk)),
         case("stream_tickets", 16, move |device| throughput::stream_tickets(device, chunk)),
         case("keyed_threads_8", 10_000, |device| throughput::keyed_calls(device, 8)),
     ];

@@ -20,6 +20,7 @@ const COMPARISONS: &[(&str, &str, &[&str])] = &[
     ("echo_2048", "p50_us", &["payload_2048"]),
     ("wake", "p50_us", &["cpp_launch_after_idle"]),
     ("stream", "ns_per_request", &["cpp_batches", "cpp_ring"]),
+    ("stream_chunks", "ns_per_request", &["cpp_batches"]),
     ("stream_tickets", "ns_per_request", &["stream"]),
     ("callback", "p50_us", &["cpp_tagged_words"]),
     ("fork_join", "p50_us", &["cpp_resident_workers"]),

@@ -17,11 +17,37 @@ pub fn stream(device: &Device, threads: u32, chunk: u32) -> Result<Sampler> {
         (0..rounds).try_for_each(|round| {
             let first = round % 256 * chunk;
             let replies = client.map().increment((first..first + chunk).map(|i| [i; 2]))?;
-            let wrong = replies.iter().zip(first + 1..).filter(|&(reply, i)| *reply != [i; 2]).count();
-            ensure!(replies.len() == chunk as usize && wrong == 0, "a wrong reply");
+            ensure!(replies.len() == chunk as usize && are_right(&replies, first), "a wrong reply");
             Ok(())
         })
     })
+}
+
+/// As `stream` from one thread, with all the rounds in one `map_chunks`.
+pub fn stream_chunks(device: &Device, chunk: u32) -> Result<Sampler> {
+    on_threads::<Wide>(device, 1, chunk, move |client, _, rounds, _| {
+        let requests = rounds as usize * chunk as usize;
+        let mut answered = 0;
+        let mut is_right = true;
+        client.map_chunks().increment((0..requests).map(|i| [i as u32; 2]), |replies| {
+            is_right &= are_right(replies, answered as u32);
+            answered += replies.len();
+        })?;
+        ensure!(answered == requests && is_right, "a wrong reply");
+        Ok(())
+    })
+}
+
+/// Whether these answer the requests that count up from `first`. Like the baseline's check it has no branch, and so uses vector
+/// instructions.
+fn are_right(replies: &[[u32; 2]], first: u32) -> bool {
+    let mut expected = first;
+    let mut wrong_bits = 0;
+    for [low, high] in replies {
+        expected = expected.wrapping_add(1);
+        wrong_bits |= (low ^ expected) | (high ^ expected);
+    }
+    wrong_bits == 0
 }
 
 /// As `stream` from one thread, with a ticket for each request and thousands in flight.

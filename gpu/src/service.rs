@@ -37,6 +37,9 @@ pub unsafe trait Service: State + 'static {
     /// Calls a handler for each of many items. It has a method for each handler that takes only values.
     type Maps<'a, T: Transport + 'a>;
 
+    /// As `Maps`, but each method hands the replies to a closure.
+    type MapChunks<'a, T: Transport + 'a>;
+
     #[doc(hidden)]
     const MANIFEST: Manifest;
 
@@ -63,6 +66,10 @@ pub unsafe trait Service: State + 'static {
     /// As `client`.
     #[doc(hidden)]
     unsafe fn maps<T: Transport>(transport: &T) -> Self::Maps<'_, T>;
+
+    /// As `client`.
+    #[doc(hidden)]
+    unsafe fn map_chunks<T: Transport>(transport: &T) -> Self::MapChunks<'_, T>;
 
     /// The service's `init`.
     #[doc(hidden)]

@@ -17,11 +17,13 @@ pub fn generate(service: &ParsedService) -> TokenStream {
     let bounds = &generics.where_clause;
     let client_doc = format!("Calls a running `{name}`. It dereferences to the handle that controls the service.");
     let requests_doc = format!("Makes requests to `{name}`, to submit or await. A client's `request()` gives it.");
-    let maps_doc = format!("Calls `{name}` once for each of many items. A client's `map()` gives it.");
+    let maps_doc =
+        format!("Calls `{name}` once for each of many items. A client's `map()` or `map_chunks()` gives it.");
     let handlers =
         || service.handlers.iter().enumerate().map(|(index, handler)| (service.listed(index), index, handler));
     let (calls, makes): (Vec<_>, Vec<_>) = handlers().map(|method| call_and_request(&link, method)).unzip();
-    let mapped = handlers().filter(|(.., handler)| handler.is_mappable()).map(|method| map(&link, method));
+    let mappable = handlers().filter(|(.., handler)| handler.is_mappable());
+    let (collecting, chunked): (Vec<_>, Vec<_>) = mappable.map(|method| map_and_map_chunks(&link, method)).unzip();
     let allow = quote!(#[allow(missing_docs, dead_code, private_interfaces, private_bounds, clippy::all)]);
     quote! {
         #[doc = #client_doc]
@@ -34,7 +36,7 @@ pub fn generate(service: &ParsedService) -> TokenStream {
 
         #[doc = #maps_doc]
         #allow
-        pub struct #maps<'a, T>(&'a T);
+        pub struct #maps<'a, T, const IN_CHUNKS: bool = false>(&'a T);
 
         impl<T> ::core::ops::Deref for #client<T> {
             type Target = T;
@@ -51,7 +53,10 @@ pub fn generate(service: &ParsedService) -> TokenStream {
         impl #parameters #requests<'_, #link> #bounds { #(#makes)* }
 
         #allow
-        impl #parameters #maps<'_, #link> #bounds { #(#mapped)* }
+        impl #parameters #maps<'_, #link> #bounds { #(#collecting)* }
+
+        #allow
+        impl #parameters #maps<'_, #link, true> #bounds { #(#chunked)* }
     }
 }
 
@@ -131,27 +136,36 @@ fn call_and_request(
 }
 
 /// An item is the one argument, or a tuple of them.
-fn map(link: &Ident, (listed, index, handler): (TokenStream, usize, &Handler)) -> TokenStream {
+fn map_and_map_chunks(
+    link: &Ident,
+    (listed, index, handler): (TokenStream, usize, &Handler),
+) -> (TokenStream, TokenStream) {
     let Handler { name, docs, .. } = handler;
     let route = route(&listed, index);
     let reply = returned(handler);
-    let open = handler.result.as_ref().map(|_| quote!(.and_then(#link::open_all)));
     let (types, places): (Vec<_>, Vec<_>) = handler.arguments.iter().zip(0usize..).map(|(a, i)| (&a.ty, i)).unzip();
     let locals: Vec<_> = places.iter().map(|i| format_ident!("argument_{i}")).collect();
-    quote! {
-        #(#docs)*
-        #[inline]
-        #[allow(unused_parens, unused_variables)]
-        pub fn #name(
-            &self,
-            items: impl ::core::iter::IntoIterator<Item: ::core::borrow::Borrow<(#(#types),*)>>,
-        ) -> ::core::result::Result<#link::List<#reply>, #link::Error> {
-            unsafe {
-                self.0.map(#route, items.into_iter(), |item, request| {
-                    let (#(#locals),*) = ::core::borrow::Borrow::<(#(#types),*)>::borrow(&item);
-                    #(::dwell_gpu::__private::put::<#types>(request, const { #listed.offset(#places) }, #locals);)*
-                })#open
-            }
+    let head = quote!(#(#docs)* #[inline] #[allow(unused_parens, unused_variables)] pub fn #name);
+    let items = quote!(items: impl ::core::iter::IntoIterator<Item: ::core::borrow::Borrow<(#(#types),*)>>);
+    let arguments = quote! {
+        #route, items.into_iter(), |item, request| {
+            let (#(#locals),*) = ::core::borrow::Borrow::<(#(#types),*)>::borrow(&item);
+            #(::dwell_gpu::__private::put::<#types>(request, const { #listed.offset(#places) }, #locals);)*
         }
-    }
+    };
+    let (open, map_chunks) = match handler.result {
+        Some(_) => (quote!(.and_then(#link::open_all)), quote!(map_result_chunks)),
+        None => (quote!(), quote!(map_chunks)),
+    };
+    let collecting = quote! {
+        #head(&self, #items) -> ::core::result::Result<#link::List<#reply>, #link::Error> {
+            unsafe { self.0.map(#arguments) #open }
+        }
+    };
+    let chunked = quote! {
+        #head(&self, #items, take: impl ::core::ops::FnMut(&[#reply])) -> ::core::result::Result<(), #link::Error> {
+            unsafe { self.0.#map_chunks(#arguments, take) }
+        }
+    };
+    (collecting, chunked)
 }

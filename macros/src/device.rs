@@ -37,6 +37,7 @@ pub fn generate(service: &ParsedService) -> TokenStream {
             type Client<#transport> = #client<#link>;
             type Requests<'a, #transport + 'a> = #requests<'a, #link>;
             type Maps<'a, #transport + 'a> = #maps<'a, #link>;
+            type MapChunks<'a, #transport + 'a> = #maps<'a, #link, true>;
 
             const TASK_WORDS: usize =
                 ::dwell_gpu::__private::task_words(<Self as ::dwell_gpu::__private::RunsChildren>::CHILD_SIZES);
@@ -54,6 +55,10 @@ pub fn generate(service: &ParsedService) -> TokenStream {
             }
 
             unsafe fn maps<#transport>(transport: &#link) -> #maps<'_, #link> {
+                #maps(transport)
+            }
+
+            unsafe fn map_chunks<#transport>(transport: &#link) -> #maps<'_, #link, true> {
                 #maps(transport)
             }
 

@@ -98,4 +98,22 @@ pub trait Transport {
         items: impl Iterator<Item = I>,
         pack: impl Fn(I, &mut [u8]),
     ) -> Result<Self::List<R>, Self::Error>;
+
+    /// As `map`, but it hands the replies to `take` as they come, in order.
+    unsafe fn map_chunks<I, R: Pod>(
+        &self,
+        route: Route,
+        items: impl Iterator<Item = I>,
+        pack: impl Fn(I, &mut [u8]),
+        take: impl FnMut(&[R]),
+    ) -> Result<(), Self::Error>;
+
+    /// As `map_chunks`, for a method whose reply is a [`Fallible`].
+    unsafe fn map_result_chunks<I, T: Pod, E: Failure>(
+        &self,
+        route: Route,
+        items: impl Iterator<Item = I>,
+        pack: impl Fn(I, &mut [u8]),
+        take: impl FnMut(&[Result<T, E>]),
+    ) -> Result<(), Self::Error>;
 }

@@ -130,8 +130,8 @@ impl<S: Service> Handle<S> {
 
     /// Calls a method for each of many items, and gives the replies in order.
     ///
-    /// An item is the method's argument, or a tuple if it has several. This is the fastest way to call
-    /// a lane handler. The timeout applies to each wait, not to the whole.
+    /// An item is the method's argument, or a tuple if it has several. Requests to a lane handler travel in
+    /// batches. The timeout applies to each wait, not to the whole.
     ///
     /// ```
     #[doc = start_counter!()]
@@ -143,6 +143,25 @@ impl<S: Service> Handle<S> {
     pub fn map(&self) -> S::Maps<'_, Self> {
         // SAFETY: a handle is made only for a service with the layout of `S`.
         unsafe { S::maps(self) }
+    }
+
+    /// As [`map`](Self::map), but a closure gets the replies in order, some at a time, while later items are under way.
+    ///
+    /// It keeps no replies, so any number of items takes the same memory. This is the fastest way to call a lane handler. No
+    /// chunk is empty. After an error, the closure has had the replies up to some item, and later items may have run too.
+    ///
+    /// ```
+    #[doc = start_counter!()]
+    /// counter.add(10)?;
+    /// let mut sum = 0;
+    /// counter.map_chunks().times(1..=3, |replies| sum += replies.iter().sum::<u64>())?;
+    /// assert_eq!(sum, 60);
+    /// # Ok::<_, dwell::Error>(())
+    /// ```
+    #[inline]
+    pub fn map_chunks(&self) -> S::MapChunks<'_, Self> {
+        // SAFETY: a handle is made only for a service with the layout of `S`.
+        unsafe { S::map_chunks(self) }
     }
 
     /// The receiver of the service's events. [`Receiver::receive`] has an example.

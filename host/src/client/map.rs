@@ -17,31 +17,28 @@ use crate::endpoint::{Batch, Decode, MOST_BATCHES, PackedRequest};
 /// Uncollected requests to a block handler. That is as many as a ring holds.
 const WINDOW: usize = dwell_shared::ring::RING_LINES;
 
-/// Collects the replies to the items, each of which `pack` writes as a request.
+/// Hands `take` the replies to the items, each of which `pack` writes as a request. Those of a lane handler come a batch at a
+/// time, where the device wrote them.
 #[inline(always)]
-pub fn collect<I, R: Pod>(
+pub fn in_chunks<I, R: Pod>(
     connection: &Arc<Connection>,
     route: Route,
     items: impl Iterator<Item = I>,
     pack: impl Fn(I, &mut [u8]),
-) -> Result<Vec<R>> {
+    mut take: impl FnMut(&[R]) -> Result<()>,
+) -> Result<()> {
     let timeout = connection.timeout();
-    let mut replies = Vec::new();
-    // An iterator's length is a hint, and may be endless.
-    let _ = replies.try_reserve(items.size_hint().0);
-    if route.1.per_lane {
-        let take = |batch: &Batch| match size_of::<R>() {
-            0 => replies.resize(replies.len() + batch.len(), R::zeroed()),
-            _ => replies.extend_from_slice(bytemuck::cast_slice(batch.replies())),
-        };
-        let mut rest = Some(items);
-        let fill = |batch: &mut Batch| rest = rest.take().map(|items| batch.fill(route.1.stride(), items, &pack));
-        by_batches(connection, route, timeout, fill, take)?;
-    } else {
+    if !route.1.per_lane {
         let decode: Decode<R> = |reply| Ok(reply.value());
-        by_packets(connection, route, timeout, items, pack, decode, |reply| replies.push(reply))?;
+        return by_packets(connection, route, timeout, items, pack, decode, |reply| take(&[reply]));
     }
-    Ok(replies)
+    let take = |batch: &Batch| match size_of::<R>() {
+        0 => take(&bytemuck::zeroed_slice_box(batch.len())),
+        _ => take(bytemuck::cast_slice(batch.replies())),
+    };
+    let mut rest = Some(items);
+    let fill = |batch: &mut Batch| rest = rest.take().map(|items| batch.fill(route.1.stride(), items, &pack));
+    by_batches(connection, route, timeout, fill, take)
 }
 
 /// Sends a packet for each item, and hands the replies to `take` in order. `timeout` is for each wait.
@@ -52,7 +49,7 @@ pub fn by_packets<I, R>(
     items: impl Iterator<Item = I>,
     pack: impl Fn(I, &mut [u8]),
     decode: Decode<R>,
-    mut take: impl FnMut(R),
+    mut take: impl FnMut(R) -> Result<()>,
 ) -> Result<()> {
     connection.live_service()?;
     let mut tickets = VecDeque::new();
@@ -65,10 +62,10 @@ pub fn by_packets<I, R>(
         if tickets.len() > WINDOW
             && let Some(ticket) = tickets.pop_front()
         {
-            take(may_have_run(ticket.wait_within(timeout))?);
+            take(may_have_run(ticket.wait_within(timeout))?)?;
         }
     }
-    may_have_run(tickets.into_iter().try_for_each(|ticket| ticket.wait_within(timeout).map(&mut take)))
+    may_have_run(tickets.into_iter().try_for_each(|ticket| ticket.wait_within(timeout).and_then(&mut take)))
 }
 
 /// Has `fill` fill one batch while the device works on those before it, until it leaves one with room. It hands the
@@ -79,7 +76,7 @@ pub fn by_batches(
     route: Route,
     timeout: Duration,
     mut fill: impl FnMut(&mut Batch),
-    mut take: impl FnMut(&Batch),
+    mut take: impl FnMut(&Batch) -> Result<()>,
 ) -> Result<()> {
     let mut tickets = VecDeque::new();
     loop {
@@ -96,7 +93,7 @@ pub fn by_batches(
             && let Some(ticket) = tickets.pop_front()
         {
             let batch = may_have_run(ticket.wait_within(timeout))?;
-            take(&batch);
+            take(&batch)?;
             connection.channel()?.add_spare_batch(batch);
         }
         if last {

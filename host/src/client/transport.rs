@@ -87,6 +87,38 @@ impl<S: Service> Transport for Handle<S> {
         items: impl Iterator<Item = I>,
         pack: impl Fn(I, &mut [u8]),
     ) -> Result<Vec<R>> {
-        map::collect(&self.connection, route, items, pack)
+        let mut replies = Vec::new();
+        // An iterator's length is a hint, and may be endless.
+        let _ = replies.try_reserve(items.size_hint().0);
+        // SAFETY: the requirements are the same.
+        unsafe { Transport::map_chunks(self, route, items, pack, |chunk| replies.extend_from_slice(chunk)) }?;
+        Ok(replies)
+    }
+
+    #[inline(always)]
+    unsafe fn map_chunks<I, R: Pod>(
+        &self,
+        route: Route,
+        items: impl Iterator<Item = I>,
+        pack: impl Fn(I, &mut [u8]),
+        mut take: impl FnMut(&[R]),
+    ) -> Result<()> {
+        map::in_chunks(&self.connection, route, items, pack, |chunk| {
+            take(chunk);
+            Ok(())
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn map_result_chunks<I, T: Pod, E: Failure>(
+        &self,
+        route: Route,
+        items: impl Iterator<Item = I>,
+        pack: impl Fn(I, &mut [u8]),
+        mut take: impl FnMut(&[Result<T, E>]),
+    ) -> Result<()> {
+        map::in_chunks(&self.connection, route, items, pack, |chunk| {
+            Self::open_all(chunk.to_vec()).map(|opened| take(&opened))
+        })
     }
 }

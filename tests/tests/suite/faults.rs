@@ -84,6 +84,10 @@ fn a_handlers_own_error_comes_back_and_the_service_goes_on(rig: &Rig) -> Result<
         assert_eq!(replies, [half(x); 4]);
     }
     assert_eq!([witness.map().halve(inputs)?, witness.map().halve_in_lane(inputs)?], [inputs.map(half); 2]);
+    let mut chunked = [Vec::new(), Vec::new()];
+    witness.map_chunks().halve(inputs, |replies| chunked[0].extend_from_slice(replies))?;
+    witness.map_chunks().halve_in_lane(inputs, |replies| chunked[1].extend_from_slice(replies))?;
+    assert_eq!(chunked, [inputs.map(half); 2]);
     Ok(())
 }
 

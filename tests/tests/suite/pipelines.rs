@@ -1,5 +1,7 @@
 //! Many requests in flight, from many threads.
 
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -20,6 +22,8 @@ pub const TESTS: &[Test] = crate::tests![
     a_dropped_tickets_reply_reaches_nobody_and_its_request_still_runs,
     lane_requests_keep_their_order_among_block_requests,
     map_serves_any_method_and_any_count,
+    map_chunks_hands_over_replies_in_order_while_items_still_come,
+    map_chunks_outlives_a_closure_that_calls_or_panics,
     a_panic_in_a_batch_fails_every_ticket,
     tickets_are_awaited_under_two_executors,
     an_awaited_ticket_ends_with_a_timeout_or_a_stop,
@@ -112,6 +116,42 @@ fn map_serves_any_method_and_any_count(rig: &Rig) -> Result<()> {
     assert_eq!(stream.uneven(1, &[0, 0, 2], 3)?, [1, 2, 3]);
     assert_eq!(stream.map().check(0..256)?.len(), 256);
     assert_eq!(stream.map().set_offset(1..=1000)?, Vec::from_iter(0..1000));
+    Ok(())
+}
+
+fn map_chunks_hands_over_replies_in_order_while_items_still_come(rig: &Rig) -> Result<()> {
+    let stream = rig.device.start::<Stream>()?;
+    stream.map_chunks().scramble(0..0, |_| panic!("there are no replies"))?;
+
+    // The items end only once replies have come, so nothing can be waiting for them all.
+    let answered = Cell::new(0);
+    let mut sent = 0;
+    let items = (0..).take_while(|_| answered.get() < 40_000).inspect(|_| sent += 1);
+    stream.map_chunks().scramble(items, |replies| {
+        let first = answered.replace(answered.get() + replies.len() as u64);
+        assert!(!replies.is_empty() && replies.iter().copied().eq((first..answered.get()).map(scrambled)));
+    })?;
+    assert_eq!(answered.get(), sent);
+
+    let mut units = 0;
+    stream.map_chunks().check(0..256, |replies: &[()]| units += replies.len())?;
+    let mut offsets = Vec::new();
+    stream.map_chunks().set_offset(1..=1000, |replies| offsets.extend_from_slice(replies))?;
+    assert_eq!((units, offsets), (256, Vec::from_iter(0..1000)));
+    Ok(())
+}
+
+fn map_chunks_outlives_a_closure_that_calls_or_panics(rig: &Rig) -> Result<()> {
+    let stream = rig.device.start::<Stream>()?;
+    let mut inner = Vec::new();
+    stream.map_chunks().scramble(0..70_000, |_| inner.push(stream.map().scramble([7]).ok()))?;
+    assert!(inner.len() > 1 && inner.iter().all(|replies| *replies == Some(vec![scrambled(7)])));
+
+    let give_up = || stream.map_chunks().scramble(0..70_000, |_| resume_unwind(Box::new(())));
+    assert!(catch_unwind(AssertUnwindSafe(give_up)).is_err());
+    assert_eq!(stream.map().scramble(0..70_000)?, Vec::from_iter((0..70_000).map(scrambled)));
+
+    assert_says(stream.map_chunks().check([256], |_| panic!("it has no reply")), &["`Stream::check` panicked"]);
     Ok(())
 }
 

@@ -43,7 +43,12 @@ impl OverlappedPoller {
 
     /// Has `copy` copy this lane's share of some pairs of a packet into the oldest poll's place.
     #[inline(always)]
-    pub(super) fn copy_pairs(&self, caller: Caller, pairs: core::ops::Range<u32>, copy: impl Fn(bool, *mut Chunk, *const u64)) {
+    pub(super) fn copy_pairs(
+        &self,
+        caller: Caller,
+        pairs: core::ops::Range<u32>,
+        copy: impl Fn(bool, *mut Chunk, *const u64),
+    ) {
         let mut pair = pairs.start + self.lane;
         while pair < pairs.end {
             hardware::keep_rolled();
