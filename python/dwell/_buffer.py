@@ -94,9 +94,9 @@ class Buffer(_native.Memory):
     def _wrap(cls, device: Device, foreign: _foreign.Foreign) -> Self:
         if device.is_attached:
             raise TypeError("an attached process cannot lend another library's memory; pass a NumPy array")
-        if foreign.is_on_gpu and device.is_simulator:
+        if foreign.is_on_gpu and not device.has_cuda_context:
             raise TypeError("it is on a GPU, and the service is on the simulator")
-        if not foreign.is_on_gpu and not device.is_simulator:
+        if not foreign.is_on_gpu and device.has_cuda_context:
             raise TypeError(f"it is on the host, where {device.name} cannot reach it; use `Buffer.copy_of`")
         handle = _native.wrap(device.handle, foreign.address, math.prod(foreign.shape) * foreign.dtype.itemsize)
         buffer = cls._adopt(handle, device, foreign.dtype, foreign.shape, foreign=foreign)
@@ -195,12 +195,12 @@ class Buffer(_native.Memory):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if self._device.is_simulator:
+        if not self._device.has_cuda_context:
             raise AttributeError("a buffer of the simulator's or of an attached process is no CUDA array")
         return {**self._view().__array_interface__, "stream": None}
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        is_on_host = self.is_mapped or self._device.is_simulator
+        is_on_host = self.is_mapped or not self._device.has_cuda_context
         return (_foreign.CPU, 0) if is_on_host else (_foreign.CUDA, self._device.ordinal)
 
     def __dlpack__(self, *, stream: object = None, dl_device: tuple[int, int] | None = None, **options: Any) -> Any:

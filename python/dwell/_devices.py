@@ -18,8 +18,8 @@ class Device:
     """Whether it is another process's."""
 
     @property
-    def is_simulator(self) -> bool:
-        return self.ordinal < 0
+    def has_cuda_context(self) -> bool:
+        return self.ordinal >= 0
 
 
 @functools.cache

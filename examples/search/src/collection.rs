@@ -3,7 +3,7 @@
 use dwell_gpu::{Block, Flow, Kept, Parent, Part, SharedBuffer, Slice, State, U8x16};
 
 use crate::PAGE;
-use crate::shards::{Page, Shape, Shards, TILE, TILE_CHUNKS};
+use crate::shards::{Page, Shape, Shards, tile_rows};
 
 /// Any rows, in device memory. It needs as many spare bytes on chip as a row has.
 #[derive(State)]
@@ -23,7 +23,7 @@ impl Collection {
         assert!(self.chunks.is_empty(), "the collection has its rows already");
         let width = chunks.len() / rows as usize;
         let each = rows.div_ceil(block.workers() as u32);
-        let tile = (TILE_CHUNKS / width).min(TILE) as u32;
+        let tile = tile_rows(width) as u32;
         self.shards.shape = Shape { rows, width: width as u32, each, resident: 0, tile, floats };
         self.chunks.replace(block, chunks);
     }

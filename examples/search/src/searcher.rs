@@ -5,7 +5,7 @@ use dwell::{Buffer, Cells, Client, Device, Options};
 use dwell_gpu::U8x16;
 
 use crate::index::Index;
-use crate::shards::{Page, Shape, Shards, TILE, TILE_CHUNKS};
+use crate::shards::{Page, Shape, Shards, tile_rows};
 use crate::{Element, Matrix, PAGE};
 
 const CHUNK: usize = size_of::<U8x16>();
@@ -120,7 +120,7 @@ impl WholeChip {
         let room = device.spare_on_chip::<Shards>() / CHUNK;
         // The query takes the room of one row.
         let resident = each.min((room / width).saturating_sub(1));
-        let tile = (TILE_CHUNKS / width).min(TILE);
+        let tile = tile_rows(width);
         let options = Options::new().workers(workers).spare_on_chip((resident + 1) * width * CHUNK);
         let shards = device.start_with::<Shards>(options)?;
         let found = device.mapped(workers * (1 + PAGE))?.into_cells()?;

@@ -10,13 +10,18 @@ use dwell_gpu::{PerLane, WARP, Warp, unrolled};
 use crate::{PAGE, key};
 
 /// The most rows in a logical block.
-pub const TILE: usize = 2048;
+const TILE: usize = 2048;
 /// The most chunks in one.
-pub const TILE_CHUNKS: usize = 1 << 17;
+const TILE_CHUNKS: usize = 1 << 17;
 /// Loads that a lane keeps in flight.
 const DEPTH: usize = 7;
 /// The chunks in a cache line.
 const LINE: usize = 8;
+
+/// How many rows of `width` chunks make a logical block.
+pub fn tile_rows(width: usize) -> usize {
+    (TILE_CHUNKS / width).min(TILE)
+}
 
 /// How the rows are laid out.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -29,7 +34,7 @@ pub struct Shape {
     /// The rows of each worker, and how many of those are on chip.
     pub each: u32,
     pub resident: u32,
-    /// The rows in a logical block, up to [`TILE`].
+    /// The rows in a logical block, as [`tile_rows`] gives them.
     pub tile: u32,
     /// Whether a chunk is four `f32`s rather than sixteen bytes.
     pub floats: u32,
