@@ -61,7 +61,7 @@ def test_a_call_can_have_a_shorter_or_a_longer_timeout_than_its_service(start: S
     assert not raised.value.never_ran
     assert witness.spin.options(timeout=30)(1_200_000) is None
     with pytest.raises(dwell.TimedOutError, match="within 20ms"):
-        witness.spin.submit(100_000).wait(timeout=0.02)
+        witness.spin.submit(500_000).wait(timeout=0.02)
     with pytest.raises(ValueError, match="0 or more, not -1"):
         witness.spin.options(timeout=-1)
 

@@ -210,7 +210,8 @@ fn an_attacher_follows_the_owners_controls(rig: &Rig) -> Result<()> {
     eventually("the request has run", || attached.stats().queued == 0)?;
 
     owner.pause()?;
-    let expired = attached.request().next().expire_after(Duration::from_millis(5)).submit()?.wait();
+    let expired =
+        attached.request().next().expire_after(Duration::from_millis(5)).submit().and_then(dwell::Ticket::wait);
     assert!(matches!(expired, Err(Error::Expired { .. })));
     attached.set_timeout(Duration::from_millis(300));
     assert_says(attached.next(), &["`Counter::next` did not finish", "the service is paused"]);

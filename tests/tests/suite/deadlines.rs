@@ -86,7 +86,9 @@ fn a_request_expires_behind_a_slow_handler_and_never_runs(rig: &Rig) -> Result<(
     let slow = unruly.request().dawdle(1000, &mut out).expire_after(Duration::MAX).submit()?;
     // Either would end the service if it ran.
     let doomed = || unruly.request().get(500).expire_after(Duration::from_millis(20));
-    for error in [doomed().submit()?.wait(), futures::executor::block_on(doomed().reply())].map(Result::unwrap_err) {
+    for error in [doomed().submit().and_then(dwell::Ticket::wait), futures::executor::block_on(doomed().reply())]
+        .map(Result::unwrap_err)
+    {
         assert!(matches!(error, Error::Expired { method: "get", .. }) && error.never_ran(), "{error}");
     }
     assert!(!slow.is_ready(), "the errors should not have waited for the handler");
@@ -102,7 +104,7 @@ fn a_request_that_nobody_waits_for_expires_too(rig: &Rig) -> Result<()> {
     let stream = rig.device.start::<Stream>()?;
     let store = rig.device.start::<Store>()?;
     stream.pause().and(store.pause())?;
-    let soon = Duration::from_millis(20);
+    let soon = 2 * SHORT;
     let before = stream.request().scramble(1).submit()?;
     let [lane, block] =
         [stream.request().scramble(2), stream.request().set_offset(9)].map(|r| r.expire_after(soon).submit());
