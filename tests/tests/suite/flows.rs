@@ -41,7 +41,9 @@ fn children_reduce_over_any_number_of_blocks_in_a_repeatable_order(rig: &Rig) ->
         let values = Vec::from_iter((0..1000).map(|_| fastrand::i64(..)));
         let workers = team.stats().workers as u64;
         let buffer = rig.device.upload(&values)?;
-        for blocks in [1, 2, 33, workers, workers + 1, 1000] {
+        // Under such short leases, the simulator hands off after nearly every logical block.
+        let many = if rig.device.is_simulator() { 100 } else { 1000 };
+        for blocks in [1, 2, 33, workers, workers + 1, many] {
             let tickets = [(); 5].map(|()| team.request().reductions(&buffer, blocks as u32).submit());
             let [indices, used, least, harmonic] = team.reductions(&buffer, blocks as u32)?;
             assert_eq!((indices, Some(&(least as i64))), ((0..blocks).sum(), values[..blocks as usize].iter().min()));
