@@ -159,6 +159,9 @@ fn handler(function: &ImplItemFn) -> Result<Handler> {
                     "a handler with buffers cannot reply early: the reply hands them back to the host",
                 );
             }
+            if matches!(signature.output, ReturnType::Default) {
+                return refuse(signature, "a handler that takes a `Reply` returns the `Replied` that `send` gives");
+            }
             handler.reply = reply;
             handler.replies_early = true;
             continue;

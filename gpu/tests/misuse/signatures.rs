@@ -42,6 +42,11 @@ impl S {
 
 #[service]
 impl S {
+    pub fn early_without_proof(&mut self, block: &mut Block, reply: Reply<u32>) {}
+}
+
+#[service]
+impl S {
     pub fn lane_with_block(&self, block: &mut Block) {}
 }
 
