@@ -101,7 +101,7 @@ pub mod __private {
     pub use dwell_shared::mailbox::LeaseParams;
     pub use dwell_shared::manifest::{Concurrency, Field, Kind, Manifest, Method};
     pub use dwell_shared::packet::{BATCHED, MAX_INLINE};
-    pub use dwell_shared::transport::{Argument, Route, Transport};
+    pub use dwell_shared::transport::{Argument, ChunkOutcome, Route, Transport};
 
     pub use crate::collectives::number::{max, min, sum};
     pub use crate::collectives::state::Store;

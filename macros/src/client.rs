@@ -4,13 +4,14 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::Ident;
 
-use crate::generics::unused_name;
+use crate::generics::hidden_parameter;
 use crate::model::{ArgumentKind, Handler, ParsedArgument, ParsedService};
 
 pub fn generate(service: &ParsedService) -> TokenStream {
     let [client, requests, maps] = service.client_names();
     let ParsedService { name, ty, generics, .. } = service;
-    let link = unused_name(generics, "Link");
+    let link = hidden_parameter("Link");
+    let outcome = hidden_parameter("Outcome");
     // The transport's service fixes the user's parameters, so the client's type needs none of them.
     let parameters = generics.params.iter();
     let parameters = quote!(<#link: ::dwell_gpu::__private::Transport<Service = #ty>, #(#parameters),*>);
@@ -23,7 +24,8 @@ pub fn generate(service: &ParsedService) -> TokenStream {
         || service.handlers.iter().enumerate().map(|(index, handler)| (service.listed(index), index, handler));
     let (calls, makes): (Vec<_>, Vec<_>) = handlers().map(|method| call_and_request(&link, method)).unzip();
     let mappable = handlers().filter(|(.., handler)| handler.is_mappable());
-    let (collecting, chunked): (Vec<_>, Vec<_>) = mappable.map(|method| map_and_map_chunks(&link, method)).unzip();
+    let (collecting, chunked): (Vec<_>, Vec<_>) =
+        mappable.map(|method| map_and_map_chunks(&link, &outcome, method)).unzip();
     let allow = quote!(#[allow(missing_docs, dead_code, private_interfaces, private_bounds, clippy::all)]);
     quote! {
         #[doc = #client_doc]
@@ -138,6 +140,7 @@ fn call_and_request(
 /// An item is the one argument, or a tuple of them.
 fn map_and_map_chunks(
     link: &Ident,
+    outcome: &Ident,
     (listed, index, handler): (TokenStream, usize, &Handler),
 ) -> (TokenStream, TokenStream) {
     let Handler { name, docs, .. } = handler;
@@ -163,8 +166,12 @@ fn map_and_map_chunks(
         }
     };
     let chunked = quote! {
-        #head(&self, #items, take: impl ::core::ops::FnMut(&[#reply])) -> ::core::result::Result<(), #link::Error> {
-            unsafe { self.0.#map_chunks(#arguments, take) }
+        #head<#outcome: ::dwell_gpu::__private::ChunkOutcome>(
+            &self,
+            #items,
+            on_replies: impl ::core::ops::FnMut(&[#reply]) -> #outcome,
+        ) -> ::core::result::Result<#outcome, #link::Error> {
+            unsafe { self.0.#map_chunks(#arguments, on_replies) }
         }
     };
     (collecting, chunked)

@@ -3,7 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 
-use crate::generics::unused_name;
+use crate::generics::hidden_parameter;
 use crate::model::{ArgumentKind, Handler, ParsedService};
 use crate::{flows, kernels};
 
@@ -27,7 +27,7 @@ pub fn generate(service: &ParsedService) -> TokenStream {
     let raw_kernel = service.implement(quote!(::dwell_gpu::raw::Kernel));
     let is_service = service.implement(quote!(::dwell_gpu::Service));
     let dispatch = service.implement(quote!(::dwell_gpu::__private::Dispatch));
-    let link = unused_name(&service.generics, "Link");
+    let link = hidden_parameter("Link");
     let transport = quote!(#link: ::dwell_gpu::__private::Transport);
     quote! {
         #emits

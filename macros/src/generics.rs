@@ -2,7 +2,7 @@
 
 use proc_macro2::{Group, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident};
-use syn::{GenericArgument, GenericParam, Generics, Ident, ItemImpl, PathArguments, Result, Type, parse_quote};
+use syn::{GenericArgument, GenericParam, Ident, ItemImpl, PathArguments, Result, Type, parse_quote};
 
 use crate::options::NamedInstance;
 use crate::syntax::{refuse, spelling, ungrouped};
@@ -89,13 +89,9 @@ pub fn kernels(item: &mut ItemImpl, instances: &[NamedInstance]) -> Result<(Iden
     Ok((name, kernels))
 }
 
-/// A name for a type parameter of generated code, which differs from all of the user's.
-pub fn unused_name(generics: &Generics, wish: &str) -> Ident {
-    let mut name = format_ident!("{wish}");
-    while generics.params.iter().any(|parameter| *name_of(parameter) == name) {
-        name = format_ident!("{name}_");
-    }
-    name
+/// A name for a type parameter of generated code. A parameter hides any type of its name, so this is none that a user would choose.
+pub fn hidden_parameter(name: &str) -> Ident {
+    format_ident!("__{name}")
 }
 
 fn name_of(parameter: &GenericParam) -> &Ident {

@@ -17,6 +17,37 @@ pub enum Argument<'a, M> {
 #[derive(Clone, Copy)]
 pub struct Route(pub u16, pub &'static Method);
 
+/// What a closure that takes replies returns.
+#[diagnostic::on_unimplemented(
+    message = "a closure that takes replies cannot return `{Self}`",
+    note = "return nothing, or a `Result<(), E>` whose error ends the calls"
+)]
+pub trait ChunkOutcome {
+    /// The outcome when there are no replies.
+    const NONE: Self;
+
+    /// Whether the closure wants further replies.
+    fn goes_on(&self) -> bool;
+}
+
+impl ChunkOutcome for () {
+    const NONE: Self = ();
+
+    #[inline(always)]
+    fn goes_on(&self) -> bool {
+        true
+    }
+}
+
+impl<E> ChunkOutcome for Result<(), E> {
+    const NONE: Self = Ok(());
+
+    #[inline(always)]
+    fn goes_on(&self) -> bool {
+        self.is_ok()
+    }
+}
+
 /// Carries calls to one running service. A service crate's client is generic over this, so the
 /// crate never names the host library.
 ///
@@ -99,21 +130,21 @@ pub trait Transport {
         pack: impl Fn(I, &mut [u8]),
     ) -> Result<Self::List<R>, Self::Error>;
 
-    /// As `map`, but it hands the replies to `take` as they come, in order.
-    unsafe fn map_chunks<I, R: Pod>(
+    /// As `map`, but it hands the replies to `take` as they come, in order, and gives its last outcome.
+    unsafe fn map_chunks<I, R: Pod, O: ChunkOutcome>(
         &self,
         route: Route,
         items: impl Iterator<Item = I>,
         pack: impl Fn(I, &mut [u8]),
-        take: impl FnMut(&[R]),
-    ) -> Result<(), Self::Error>;
+        take: impl FnMut(&[R]) -> O,
+    ) -> Result<O, Self::Error>;
 
     /// As `map_chunks`, for a method whose reply is a [`Fallible`].
-    unsafe fn map_result_chunks<I, T: Pod, E: Failure>(
+    unsafe fn map_result_chunks<I, T: Pod, E: Failure, O: ChunkOutcome>(
         &self,
         route: Route,
         items: impl Iterator<Item = I>,
         pack: impl Fn(I, &mut [u8]),
-        take: impl FnMut(&[Result<T, E>]),
-    ) -> Result<(), Self::Error>;
+        take: impl FnMut(&[Result<T, E>]) -> O,
+    ) -> Result<O, Self::Error>;
 }

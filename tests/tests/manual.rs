@@ -1,6 +1,7 @@
 //! The manual's blocks of code that stand in no example, in enough surroundings to run.
 #![allow(missing_docs)]
 
+use std::io::Write;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -359,6 +360,15 @@ fn modules_and_foreign_memory(device: &Device) -> Result<Buffer<u32>> {
     // SAFETY: the buffer owns the memory from here on.
     let ours: Buffer<u32> = unsafe { device.wrap(theirs.as_device_ptr().as_raw(), theirs.len(), theirs) }?;
     Ok(ours)
+}
+
+#[test]
+fn replies_are_written_out_as_they_come() -> Result<()> {
+    let scores = Device::simulator()?.start::<Scores>()?;
+    let mut file = Vec::new();
+    scores.map_chunks().scale([2.0, 0.5], |sums| sums.iter().try_for_each(|sum| writeln!(file, "{sum}")))??;
+    assert_eq!(file, b"1047552\n523776\n");
+    Ok(())
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! One method for many items, with the ring kept full.
 //!
-//! No error from here says that its request never ran, since earlier items may have.
+//! No error from here says that its request never ran, since earlier items may have. Each `take` returns whether to go on. If
+//! it does not, the requests that are under way still run, and their replies are discarded.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,8 +12,8 @@ use dwell_shared::transport::Route;
 
 use super::connection::Connection;
 use super::ticket::Ticket;
-use crate::Result;
 use crate::endpoint::{Batch, Decode, MOST_BATCHES, PackedRequest};
+use crate::{Error, Result};
 
 /// Uncollected requests to a block handler. That is as many as a ring holds.
 const WINDOW: usize = dwell_shared::ring::RING_LINES;
@@ -25,7 +26,7 @@ pub fn in_chunks<I, R: Pod>(
     route: Route,
     items: impl Iterator<Item = I>,
     pack: impl Fn(I, &mut [u8]),
-    mut take: impl FnMut(&[R]) -> Result<()>,
+    mut take: impl FnMut(&[R]) -> bool,
 ) -> Result<()> {
     let timeout = connection.timeout();
     if !route.1.per_lane {
@@ -49,23 +50,23 @@ pub fn by_packets<I, R>(
     items: impl Iterator<Item = I>,
     pack: impl Fn(I, &mut [u8]),
     decode: Decode<R>,
-    mut take: impl FnMut(R) -> Result<()>,
+    mut take: impl FnMut(R) -> bool,
 ) -> Result<()> {
     connection.live_service()?;
-    let mut tickets = VecDeque::new();
+    let mut window = Window::new(timeout);
     let mut request = PackedRequest::new(route, &vec![0; route.1.fixed_bytes()], &[]);
     let allocation_timeout = connection.allocation_timeout();
     for item in items {
         pack(item, &mut request.bytes);
-        let id = connection.send(route.1, timeout, |channel| channel.submit(&mut request, allocation_timeout));
-        tickets.push_back(Ticket::new(connection.clone(), may_have_run(id)?, route.1, decode));
-        if tickets.len() > WINDOW
-            && let Some(ticket) = tickets.pop_front()
-        {
-            take(may_have_run(ticket.wait_within(timeout))?)?;
+        match connection.send(route.1, timeout, |channel| channel.submit(&mut request, allocation_timeout)) {
+            Ok(id) => window.tickets.push_back(Ticket::new(connection.clone(), id, route.1, decode)),
+            Err(error) => return window.end_after(error, take),
+        }
+        if !window.shrink_to(WINDOW, &mut take)? {
+            return Ok(());
         }
     }
-    may_have_run(tickets.into_iter().try_for_each(|ticket| ticket.wait_within(timeout).and_then(&mut take)))
+    window.shrink_to(0, take).map(drop)
 }
 
 /// Has `fill` fill one batch while the device works on those before it, until it leaves one with room. It hands the
@@ -76,27 +77,35 @@ pub fn by_batches(
     route: Route,
     timeout: Duration,
     mut fill: impl FnMut(&mut Batch),
-    mut take: impl FnMut(&Batch) -> Result<()>,
+    mut take: impl FnMut(&Batch) -> bool,
 ) -> Result<()> {
-    let mut tickets = VecDeque::new();
+    let mut window = Window::new(timeout);
+    let mut take_and_reuse = |batch: Box<Batch>| {
+        let goes_on = take(&batch);
+        // A forked child has no channel, which the next step reports.
+        if let Ok(mut channel) = connection.channel() {
+            channel.add_spare_batch(batch);
+        }
+        goes_on
+    };
     loop {
         let spare = connection.channel()?.take_spare_batch();
-        let mut batch = Batch::reuse(spare, &connection.service.device, route, connection.allocation_timeout())?;
+        let mut batch = match Batch::reuse(spare, &connection.service.device, route, connection.allocation_timeout()) {
+            Ok(batch) => batch,
+            Err(error) => return window.end_after(error, take_and_reuse),
+        };
         fill(&mut batch);
-        let last = !batch.is_full();
-        if batch.len() > 0 {
-            tickets.push_back(may_have_run(submit(connection, batch, timeout))?);
+        let is_last = !batch.is_full();
+        if batch.len() == 0 {
+            connection.channel()?.add_spare_batch(batch);
         } else {
-            connection.channel()?.add_spare_batch(batch);
+            match submit(connection, batch, timeout) {
+                Ok(ticket) => window.tickets.push_back(ticket),
+                Err(error) => return window.end_after(error, take_and_reuse),
+            }
         }
-        while tickets.len() > if last { 0 } else { MOST_BATCHES - 1 }
-            && let Some(ticket) = tickets.pop_front()
-        {
-            let batch = may_have_run(ticket.wait_within(timeout))?;
-            take(&batch)?;
-            connection.channel()?.add_spare_batch(batch);
-        }
-        if last {
+        let goes_on = window.shrink_to(if is_last { 0 } else { MOST_BATCHES - 1 }, &mut take_and_reuse)?;
+        if is_last || !goes_on {
             return Ok(());
         }
     }
@@ -109,7 +118,46 @@ fn submit(connection: &Arc<Connection>, batch: Box<Batch>, timeout: Duration) ->
     Ok(Ticket::new(connection.clone(), id, method, |reply| Ok(reply.take_batch())))
 }
 
-#[inline]
-fn may_have_run<T>(result: Result<T>) -> Result<T> {
-    result.map_err(|error| error.with_never_ran(false))
+/// The requests that are under way, oldest first.
+struct Window<R> {
+    tickets: VecDeque<Ticket<R>>,
+    timeout: Duration,
+}
+
+impl<R> Window<R> {
+    fn new(timeout: Duration) -> Self {
+        Self { tickets: VecDeque::new(), timeout }
+    }
+
+    /// Hands over the oldest replies until `most` requests are left, and returns whether to go on.
+    #[inline(always)]
+    fn shrink_to(&mut self, most: usize, mut take: impl FnMut(R) -> bool) -> Result<bool> {
+        while self.tickets.len() > most
+            && let Some(ticket) = self.tickets.pop_front()
+        {
+            if !take(ticket.wait_within(self.timeout).map_err(may_have_run)?) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Hands over the replies that have come, once a further request could not be sent. A timeout is then that of the oldest
+    /// request without one, which may still run.
+    #[cold]
+    fn end_after(mut self, error: Error, mut take: impl FnMut(R) -> bool) -> Result<()> {
+        while self.tickets.front().is_some_and(Ticket::is_ready) {
+            if !self.shrink_to(self.tickets.len() - 1, &mut take)? {
+                return Ok(());
+            }
+        }
+        Err(may_have_run(match (self.tickets.front(), error) {
+            (Some(oldest), Error::Timeout { after, .. }) => oldest.time_out(after),
+            (_, error) => error,
+        }))
+    }
+}
+
+fn may_have_run(error: Error) -> Error {
+    error.with_never_ran(false)
 }

@@ -123,6 +123,12 @@ impl<R> Ticket<R> {
         self.connection.explain(error, self.id.expect(TAKEN))
     }
 
+    /// The error of a wait that has lasted this long. It cancels a flow.
+    #[cold]
+    pub(super) fn time_out(&self, after: Duration) -> Error {
+        self.explain(Error::timeout(self.connection.describe(self.method), after))
+    }
+
     /// Has a task woken once the request is decided or `stream` has an item. It fails if the task has waited for the client's
     /// timeout.
     pub(super) fn wake_later(&self, context: &Context<'_>, stream: Option<Arc<StreamRing>>) -> Result<()> {
@@ -133,7 +139,7 @@ impl<R> Ticket<R> {
         let (deadline, _earlier_waker) =
             connection.channel()?.set_waker(self.id.expect(TAKEN), waker, now.checked_add(after), stream);
         if deadline.is_some_and(|deadline| now >= deadline) {
-            return Err(self.explain(Error::timeout(connection.describe(self.method), after)));
+            return Err(self.time_out(after));
         }
         connection.waker.watch(connection.client)
     }

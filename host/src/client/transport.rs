@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use dwell_gpu::Service;
 use dwell_shared::fallible::{Failure, Fallible};
-use dwell_shared::transport::{Argument, Route, Transport};
+use dwell_shared::transport::{Argument, ChunkOutcome, Route, Transport};
 
 use super::handle::Handle;
 use super::request::{self, Request};
@@ -96,29 +96,34 @@ impl<S: Service> Transport for Handle<S> {
     }
 
     #[inline(always)]
-    unsafe fn map_chunks<I, R: Pod>(
+    unsafe fn map_chunks<I, R: Pod, O: ChunkOutcome>(
         &self,
         route: Route,
         items: impl Iterator<Item = I>,
         pack: impl Fn(I, &mut [u8]),
-        mut take: impl FnMut(&[R]),
-    ) -> Result<()> {
+        mut take: impl FnMut(&[R]) -> O,
+    ) -> Result<O> {
+        let mut outcome = O::NONE;
         map::in_chunks(&self.connection, route, items, pack, |chunk| {
-            take(chunk);
-            Ok(())
-        })
+            outcome = take(chunk);
+            outcome.goes_on()
+        })?;
+        Ok(outcome)
     }
 
     #[inline(always)]
-    unsafe fn map_result_chunks<I, T: Pod, E: Failure>(
+    unsafe fn map_result_chunks<I, T: Pod, E: Failure, O: ChunkOutcome>(
         &self,
         route: Route,
         items: impl Iterator<Item = I>,
         pack: impl Fn(I, &mut [u8]),
-        mut take: impl FnMut(&[Result<T, E>]),
-    ) -> Result<()> {
+        mut take: impl FnMut(&[Result<T, E>]) -> O,
+    ) -> Result<O> {
+        let mut outcome = Ok(O::NONE);
         map::in_chunks(&self.connection, route, items, pack, |chunk| {
-            Self::open_all(chunk.to_vec()).map(|opened| take(&opened))
-        })
+            outcome = Self::open_all(chunk.to_vec()).map(|opened| take(&opened));
+            outcome.as_ref().is_ok_and(O::goes_on)
+        })?;
+        outcome
     }
 }

@@ -30,7 +30,7 @@ impl Untyped {
         let Route(_, method) = route;
         let mut append = |bytes: &[u8]| {
             replies.split_off_mut(..bytes.len()).expect("there is room for every reply").copy_from_slice(bytes);
-            Ok(())
+            true
         };
         if method.per_lane {
             let mut sent = 0;

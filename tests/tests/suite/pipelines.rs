@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use dwell::{Device, TrySubmitError, Wait};
 use dwell_tests::services::counter::Counter;
 use dwell_tests::services::described::{Depot, Point};
@@ -24,6 +24,8 @@ pub const TESTS: &[Test] = crate::tests![
     map_serves_any_method_and_any_count,
     map_chunks_hands_over_replies_in_order_while_items_still_come,
     map_chunks_outlives_a_closure_that_calls_or_panics,
+    map_chunks_ends_at_its_closures_first_error,
+    map_chunks_hands_over_the_replies_before_a_failure,
     a_panic_in_a_batch_fails_every_ticket,
     tickets_are_awaited_under_two_executors,
     an_awaited_ticket_ends_with_a_timeout_or_a_stop,
@@ -121,7 +123,7 @@ fn map_serves_any_method_and_any_count(rig: &Rig) -> Result<()> {
 
 fn map_chunks_hands_over_replies_in_order_while_items_still_come(rig: &Rig) -> Result<()> {
     let stream = rig.device.start::<Stream>()?;
-    stream.map_chunks().scramble(0..0, |_| panic!("there are no replies"))?;
+    stream.map_chunks().scramble(0..0, |_| Err(anyhow!("there are no replies")))??;
 
     // The items end only once replies have come, so nothing can be waiting for them all.
     let answered = Cell::new(0);
@@ -147,11 +149,42 @@ fn map_chunks_outlives_a_closure_that_calls_or_panics(rig: &Rig) -> Result<()> {
     stream.map_chunks().scramble(0..70_000, |_| inner.push(stream.map().scramble([7]).ok()))?;
     assert!(inner.len() > 1 && inner.iter().all(|replies| *replies == Some(vec![scrambled(7)])));
 
-    let give_up = || stream.map_chunks().scramble(0..70_000, |_| resume_unwind(Box::new(())));
+    let give_up = || stream.map_chunks().scramble(0..70_000, |_| -> Result<()> { resume_unwind(Box::new(())) });
     assert!(catch_unwind(AssertUnwindSafe(give_up)).is_err());
     assert_eq!(stream.map().scramble(0..70_000)?, Vec::from_iter((0..70_000).map(scrambled)));
+    Ok(())
+}
 
-    assert_says(stream.map_chunks().check([256], |_| panic!("it has no reply")), &["`Stream::check` panicked"]);
+fn map_chunks_ends_at_its_closures_first_error(rig: &Rig) -> Result<()> {
+    let stream = rig.device.start::<Stream>()?;
+    let mut chunks = 0;
+    let mut refuse_every_second = |_: &[u64]| {
+        chunks += 1;
+        if chunks % 2 == 0 { Err(chunks) } else { Ok(()) }
+    };
+    assert_eq!(stream.map_chunks().scramble(0.., &mut refuse_every_second)?, Err(2));
+    assert_eq!(stream.map_chunks().set_offset(std::iter::repeat(0), &mut refuse_every_second)?, Err(4));
+    assert_eq!(stream.map().scramble(0..70_000)?, Vec::from_iter((0..70_000).map(scrambled)));
+    Ok(())
+}
+
+fn map_chunks_hands_over_the_replies_before_a_failure(rig: &Rig) -> Result<()> {
+    for pauses in [true, false] {
+        let counter = rig.device.start::<Counter>()?;
+        let items = (0..1000).map(|item| {
+            if item == 50 {
+                // A client's requests run in order, so this one follows the first fifty.
+                counter.next().expect("it answers");
+                if pauses { counter.pause() } else { counter.stop() }.expect("it obeys");
+            }
+        });
+        counter.set_timeout(Duration::from_secs(2));
+        let mut counts = Vec::new();
+        let failed = counter.map_chunks().next(items, |replies| counts.extend(replies.iter().map(|reply| reply[0])));
+        assert!(failed.as_ref().is_err_and(|error| !error.never_ran()));
+        assert_says(failed, &[if pauses { "it had not started, and may still run" } else { "has been stopped" }]);
+        assert_eq!(counts, Vec::from_iter(1..=50));
+    }
     Ok(())
 }
 

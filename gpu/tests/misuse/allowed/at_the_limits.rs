@@ -22,7 +22,15 @@ impl S {
         info!("{0}{0}{0}{0}{0}{0}{0}{0}", 1);
         bytes
     }
+
+    pub fn follow(&self, link: Link) -> Outcome {
+        link[1]
+    }
 }
+
+/// Names that generated code would like for its type parameters.
+type Link = [u32; 2];
+type Outcome = u32;
 
 /// Its parameter has a name that generated code would like for itself, and its options come through a macro.
 #[derive(State)]
