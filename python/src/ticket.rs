@@ -61,7 +61,7 @@ impl Request {
             }
         };
         // This wait is for room, so the method's history says nothing of it.
-        let gil = GilPolicy::holding_for(method.gil.hold.max(Duration::from_nanos(1)));
+        let gil = GilPolicy::once_blocked_for(method.gil.hold);
         // SAFETY: the call uses no Python object.
         let status = unsafe { gil.run(py, || packed.with_arguments(submit)) };
         if let (Ok(FULL), Ok(mut own)) = (&status, self.packed.lock()) {
@@ -115,7 +115,7 @@ impl Ticket {
         let packed = take(py, &self.packed)?;
         let mut reply = method.reply_room();
         // A reply that has come is taken with the GIL kept, whatever the method's history.
-        let at_once = GilPolicy::holding_until_blocked();
+        let at_once = GilPolicy::once_blocked_for(Duration::ZERO);
         let gil = if self.poll() { &at_once } else { &method.gil };
         // SAFETY: the reply has that much room, and is no Python object.
         let status = unsafe { gil.run(py, || dwell_wait(self.handle, timeout, reply.as_mut_ptr(), reply.len())) }?;
@@ -165,7 +165,7 @@ impl Ticket {
         let timeout = microseconds(Some(timeout))?;
         let mut item: Scratch = smallvec![0; form.size];
         let mut has_item = false;
-        let gil = GilPolicy::holding_for(self.method.get().gil.hold.max(Duration::from_nanos(1)));
+        let gil = GilPolicy::once_blocked_for(self.method.get().gil.hold);
         // SAFETY: the item has that much room, and is no Python object.
         match unsafe { gil.run(py, || dwell_next(self.handle, timeout, item.as_mut_ptr(), form.size, &mut has_item)) }?
         {

@@ -31,9 +31,9 @@ impl GilPolicy {
         Self { hold, long_waits: AtomicU8::new(0) }
     }
 
-    /// Keeps the GIL unless the function blocks.
-    pub fn holding_until_blocked() -> Self {
-        Self::holding_for(Duration::from_nanos(1))
+    /// Keeps the GIL until the function has blocked for `hold`. Even with no hold, one that does not block keeps it.
+    pub fn once_blocked_for(hold: Duration) -> Self {
+        Self::holding_for(hold.max(Duration::from_nanos(1)))
     }
 
     /// Whether the GIL should go at once. Keeping it through the start of a long wait would only hold other threads up.
@@ -75,13 +75,13 @@ pub unsafe fn slowly(py: Python<'_>, function: impl FnOnce() -> Status) -> PyRes
 /// As `slowly`, for a function that seldom blocks. The GIL goes only if it does.
 pub unsafe fn quickly(py: Python<'_>, function: impl FnOnce() -> Status) -> PyResult<()> {
     // SAFETY: `function` uses no Python object.
-    check(py, unsafe { GilPolicy::holding_until_blocked().run(py, function) }?)
+    check(py, unsafe { GilPolicy::once_blocked_for(Duration::ZERO).run(py, function) }?)
 }
 
 /// Frees a handle that may be the last of its service. The service then waits for its log reader, which needs the GIL.
 pub fn free_handle(py: Python<'_>, free: extern "C" fn(Handle) -> Status, handle: Handle) {
     // SAFETY: the library uses no Python object.
-    if let Err(interruption) = unsafe { GilPolicy::holding_until_blocked().run(py, || free(handle)) } {
+    if let Err(interruption) = unsafe { GilPolicy::once_blocked_for(Duration::ZERO).run(py, || free(handle)) } {
         interruption.write_unraisable(py, None);
     }
 }
