@@ -132,22 +132,19 @@ def test_stats_times_and_the_timeline_count_the_calls(start: Start, tmp_path: Pa
         witness.write_timeline("/no/such/folder/timeline.json")
 
 
-def test_an_exclusive_service_keeps_one_lease_until_it_is_paused(start: Start) -> None:
-    counter = start("Counter", exclusive=True, spin=True)
-
-    def keeps_its_lease() -> bool:
-        before = counter.stats()
-        time.sleep(0.05)
-        after = counter.stats()
-        return bool(after.resident and after.leases == before.leases)
-
-    # It does leave while dwell unloads the code of an earlier test.
-    eventually(keeps_its_lease)
-    leases = counter.stats().leases
+def test_an_exclusive_service_keeps_one_lease_until_it_is_paused(device: str) -> None:
+    # It has a process of its own, since it would leave while dwell unloads the code of an earlier test.
+    program = f"""
+import time, dwell
+with dwell.load('{SERVICES}', 'Counter', exclusive=True, spin=True) as counter:
+    time.sleep(0.05)
+    print(counter.next()[0], counter.stats().leases)
     counter.pause()
-    assert not counter.stats().resident
+    print(counter.stats().resident)
     counter.resume()
-    assert counter.next()[0] == 1 and counter.stats().leases > leases
+    print(counter.next()[0], counter.stats().leases)
+"""
+    assert run(sys.executable, "-c", program, device=device).splitlines() == ["1 1", "False", "2 2"]
 
 
 def test_a_restart_gives_a_fresh_service_after_a_panic(start: Start) -> None:
