@@ -147,8 +147,9 @@ impl<S: Service> Handle<S> {
 
     /// As [`map`](Self::map), but a closure gets the replies in order, some at a time, while later items are under way.
     ///
-    /// It keeps no replies, so any number of items takes the same memory. A lane handler's replies are not copied. No
-    /// chunk is empty. After an error, the closure has had the replies that came before it, and later items may have run too.
+    /// It keeps no replies, so any number of items takes the same memory. A lane handler's replies are not copied,
+    /// unless they are `Result`s. No chunk is empty. After an error, the closure has had the replies that came before it,
+    /// and later items may have run too.
     ///
     /// The closure returns nothing, or a `Result<(), E>`. Its first error ends the calls, and is returned inside `Ok`. The
     /// requests that are under way by then still run.
