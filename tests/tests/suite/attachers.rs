@@ -201,10 +201,10 @@ fn an_attacher_follows_the_owners_controls(rig: &Rig) -> Result<()> {
     let options = Options::new().park_after(Some(Duration::from_millis(5)));
     let Shared { owner, path, folder: _folder } = share::<Counter>(&rig.device, options)?;
     let attached = dwell::attach::<Counter>(&path)?;
-    let await_parking = || eventually("it has parked", || !owner.stats().resident);
-    await_parking()?;
+    let await_parks = |parks| eventually("it has parked", || attached.stats().parks >= parks && !owner.stats().resident);
+    await_parks(1)?;
     assert_eq!(attached.next()?, [1, 1, 1]);
-    await_parking()?;
+    await_parks(2)?;
     // Nobody waits for this one.
     drop(attached.request().next().submit()?);
     eventually("the request has run", || attached.stats().queued == 0)?;
@@ -219,7 +219,7 @@ fn an_attacher_follows_the_owners_controls(rig: &Rig) -> Result<()> {
     owner.resume()?;
     owner.upgrade(&Module::of::<NextCounter>())?;
     assert_eq!(attached.next()?, [4, 4, 2]);
-    assert!(attached.stats().requests == 5 && attached.stats().parks >= 2);
+    assert_eq!(attached.stats().requests, 5);
 
     let _restarted = owner.restart()?;
     let stopped = attached.next().unwrap_err();
