@@ -8,6 +8,7 @@ mod callback;
 mod dlpack;
 mod events;
 mod form;
+mod gil_queue;
 mod library;
 mod logs;
 mod method;

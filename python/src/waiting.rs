@@ -12,6 +12,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::ffi::{self, PyErr_CheckSignals, PyEval_RestoreThread, PyEval_SaveThread, PyThreadState};
 use pyo3::prelude::*;
 
+use crate::gil_queue;
 use crate::library::{DEFAULT, Handle, OK, Status, dwell_last_error, dwell_never_ran, dwell_watch};
 
 const BETWEEN_SIGNALS: Duration = Duration::from_millis(20);
@@ -101,10 +102,12 @@ impl Wait {
     unsafe fn release(&mut self) {
         // SAFETY: this thread has the GIL, and uses no Python object until `acquire` takes it back.
         self.released = Some((unsafe { PyEval_SaveThread() }, Instant::now()));
+        gil_queue::end_turn();
     }
 
     fn acquire(&mut self) {
         if let Some((state, _)) = self.released.take() {
+            gil_queue::await_turn();
             // SAFETY: it is this thread's own state.
             unsafe { PyEval_RestoreThread(state) };
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dwell_shared::manifest::Method;
 
@@ -15,6 +15,8 @@ use crate::{Error, Result, Wait};
 
 /// How often a caller polls for its reply before it starts to give way. That takes some tens of microseconds.
 const SPINS: u32 = 1 << 13;
+/// How often a caller tells a service that is awake that it still waits. That takes a lock which all the callers share.
+const BETWEEN_REMINDERS: Duration = Duration::from_micros(100);
 
 /// Aligned so that two clients' reference counts share no cache line.
 #[repr(align(128))]
@@ -134,13 +136,17 @@ impl Connection {
             waiter = waiter.never_sleeping();
         }
         let mut may_go_on = Ok(());
+        let mut reminded_at = Instant::now();
         loop {
             // A reply that came before the end still counts.
             if let Some(found) = poll()? {
                 return Ok(found);
             }
             may_go_on?;
-            self.service.note_waiting_client();
+            if self.service.is_parked() || reminded_at.elapsed() >= BETWEEN_REMINDERS {
+                self.service.note_waiting_client();
+                reminded_at = Instant::now();
+            }
             // If the service has ended, that is the cause, also when the time is up.
             let paused = waiter.pause(&what);
             may_go_on = self.live_service()?.check_for_caller().and(paused);
