@@ -36,8 +36,13 @@ impl Gather {
     /// Whether all its shares are complete. If so, the warp sees what they have published.
     #[inline(always)]
     pub fn is_complete(&self) -> bool {
+        self.is_counted || self.reads_full_count()
+    }
+
+    #[inline(always)]
+    fn reads_full_count(&self) -> bool {
         let count = self.scheduler.role.control_block().completions(self.entry);
-        self.is_counted || hardware::ballot(task_queue::read_completions(count) != self.finished_at_count) == 0
+        hardware::ballot(task_queue::read_completions(count) != self.finished_at_count) == 0
     }
 
     /// Returns whether the child has finished. If so it has combined the results, in an order that depends only on how many
@@ -68,9 +73,9 @@ impl Gather {
             // SAFETY: the result is an `R`, and the count has been acquired unless it is tagged.
             let loaded: [_; DEPTH as usize] =
                 core::array::from_fn(|i| unsafe { self.result::<R>(share(i).min(shares - 1)) });
-            // The count is read behind the results, in the same trip. The user's code must see no stale result.
-            if is_tagged && !self.is_complete() | (hardware::ballot(loaded.iter().any(|(_, is_fresh)| !is_fresh)) != 0)
-            {
+            // With no branch before it, the count is read in the same trip as the results. The user's code must see no stale one.
+            let has_stale = || hardware::ballot(loaded.iter().any(|(_, is_fresh)| !is_fresh)) != 0;
+            if is_tagged && !self.reads_full_count() | has_stale() {
                 return false;
             }
             for (i, &(other, _)) in loaded.iter().enumerate() {
