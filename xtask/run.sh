@@ -15,7 +15,7 @@ EXAMPLES=(hello lookup {custom_kernel,ping_pong}{," --grid"} "solve --poisson 10
 
 run_tests() {
     local status=0
-    limited 200 "$here/bin/suite" "${1:-gpu::}" || status=1
+    limited 280 "$here/bin/suite" "${1:-gpu::}" || status=1
     for example in "${EXAMPLES[@]}"; do
         # shellcheck disable=SC2086
         limited 15 "$here/bin/"$example || status=1

@@ -41,6 +41,7 @@ pub fn all(sh: &Shell, home: &Path) -> Result<()> {
         }
     }
     twins_do_not_yield(sh, home)?;
+    the_language_model_spills_no_barriers(sh, home)?;
     // The builder's tests that read machine code. With these flags, cargo builds nothing that it would not later.
     Ok(cmd!(sh, "cargo test --quiet {WORKSPACE...} --tests -- --ignored ptx::").run()?)
 }
@@ -60,5 +61,15 @@ fn twins_do_not_yield(sh: &Shell, home: &Path) -> Result<()> {
         }
     }
     println!("no loop of a twin yields");
+    Ok(())
+}
+
+/// `BMOV` moves a convergence barrier to a register and back. With many checks in one loop, that can take a fifth of a token's time.
+fn the_language_model_spills_no_barriers(sh: &Shell, home: &Path) -> Result<()> {
+    let module = ModuleFile::decode(&sh.read_binary_file(home.join("llama.dwell"))?)?;
+    let decoder = module.split().next().context("llama has no service")?;
+    let moves = assembler::listing(sh, &decoder, 90)?.matches("BMOV").count();
+    ensure!(moves == 0, "llama has {moves} BMOV instructions; see builder/src/ptx/failed_checks.rs");
+    println!("the language model spills no convergence barriers");
     Ok(())
 }

@@ -11,6 +11,10 @@
 //!
 //! A check that shares its report with others takes an instruction more for each loop and branch that it is in. So those in
 //! loops get a copy of their own, and take one comparison and one branch.
+//!
+//! Each branch that leads to the shared report also keeps its convergence barrier alive there. A warp has 16 of those, and once
+//! they spill, the end of a branch takes about 100 cycles. So a check that costs no more `YIELD`s that way calls a function
+//! that never returns, in which no barrier is alive.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,6 +25,8 @@ use super::control_flow::{self, ControlFlow};
 
 /// The function of `dwell-gpu` that writes the fault record.
 const REPORT: &str = "dwell_report_fault";
+/// The same, but it ends its lane. This pass adds it.
+const REPORT_AND_EXIT: &str = "dwell_report_and_exit";
 /// The most checks in a kernel that get a copy of their own. Each takes about 100 instructions, which run only if it fails.
 const MOST_COPIES: usize = 96;
 /// The loops that a handler's first statement is in.
@@ -45,6 +51,8 @@ struct Check<'a> {
 enum Form {
     /// In the kernel's one shared copy.
     Shared,
+    /// In [`REPORT_AND_EXIT`], which it calls.
+    Called,
     /// In a copy of its own, which exits.
     Own,
     /// In a copy of its own, which joins the other path.
@@ -53,10 +61,22 @@ enum Form {
 
 /// Rewrites the kernels among these functions. It leaves alone what another compiler has written in another form.
 pub fn inline_reports(ptx: &mut Ptx, functions: &BTreeSet<String>) {
-    let Some(report) = ptx.functions().find(|function| function.name == REPORT).and_then(Report::new) else { return };
+    let Some(function) = ptx.functions().find(|function| function.name == REPORT) else { return };
+    let Some(report) = Report::new(function) else { return };
+    let never_returning = never_returning(function);
+    ptx.declare(&format!("{};", never_returning.head));
+    ptx.items.push(never_returning);
     for kernel in ptx.items.iter_mut().filter(|item| item.is_kernel() && functions.contains(&item.name)) {
         kernel.body = kernel.body.take().map(|body| rewrite(&body, &report));
     }
+}
+
+/// Makes [`REPORT_AND_EXIT`] from [`REPORT`].
+fn never_returning(function: &Item) -> Item {
+    let renamed = |text: &str| text.replace(REPORT, REPORT_AND_EXIT);
+    let mut body = Statement::parse(&renamed(&text(function.body.as_deref().unwrap_or_default())));
+    super::rewrite(&mut body, |one| (one.operation() == "ret").then(|| format!("{}exit;", one.guard)));
+    Item { name: REPORT_AND_EXIT.into(), head: renamed(&function.head) + " .noreturn", body: Some(body) }
 }
 
 /// The body of [`REPORT`], which takes its parameters from the registers `%report0` and on.
@@ -133,8 +153,9 @@ fn checks<'a>(flow: &ControlFlow<'a>, reports: &BTreeMap<usize, String>) -> Vec<
         let depth = enclosing.clone().count();
         let form = match volatile[block] {
             true if enclosing.any(|outer| at_risk.iter().any(|inner| inner.is_subset(outer))) => Form::Joining,
+            true => Form::Called,
             false if depth > HANDLER_DEPTH => Form::Own,
-            _ => Form::Shared,
+            false => Form::Shared,
         };
         Some(Check { place, failure, success, report, depth, form })
     };
@@ -168,17 +189,23 @@ fn rewrite(body: &[Statement], report: &Report) -> Vec<Statement> {
     let mut checks = checks(&flow, &reports);
     checks.retain(|check| check.form != Form::Shared);
     checks.sort_by_key(|check| Reverse((check.form, check.depth)));
+    let (called, copied): (Vec<_>, Vec<_>) = checks.into_iter().partition(|check| check.form == Form::Called);
 
     // The code for each place that changes, with the number of statements that it replaces.
     let mut changes = BTreeMap::new();
     let mut copies = String::new();
-    for Check { place, failure, success, report: block, form, .. } in checks.into_iter().take(MOST_COPIES) {
+    for Check { place, failure, success, report: block, form, .. } in copied.into_iter().take(MOST_COPIES).chain(called)
+    {
         let (arguments, label) = (&reports[&block], format!("$Lcheck{place}"));
         let code = if form == Form::Joining {
             let report = report.copy(&format!("bra.uni {label};"));
             format!("@{} bra {label};{arguments}{report}{label}:@{failure} exit;", negated(&failure))
         } else {
-            copies += &format!("{label}:{arguments}{}", report.copy("exit;"));
+            let ending = match form {
+                Form::Called => text(flow.statements(block)).replace(REPORT, REPORT_AND_EXIT),
+                _ => format!("{arguments}{}", report.copy("exit;")),
+            };
+            copies += &format!("{label}:{ending}");
             format!("@{failure} bra {label};")
         };
         changes.insert(place, (code + &success.map(|label| format!("bra.uni {label};")).unwrap_or_default(), 1));
@@ -204,8 +231,8 @@ mod tests {
     use super::*;
     use crate::ptx::assembler;
 
-    /// A request's loop round a handler's loop, which reads `Cells`. It checks an index that `load` reads.
-    fn kernel(load: &str) -> Ptx {
+    /// A file whose kernel runs this code, with its parameter in `%r1`.
+    fn file(code: &str) -> Ptx {
         Ptx::parse(&format!(
             ".version 7.0
             .target sm_80
@@ -221,7 +248,15 @@ mod tests {
             .visible .entry k(.param .b32 n) {{
                 .reg .b32 %r<8>; .reg .pred %p<4>;
                 ld.param.b32 %r1,[n];
-                mov.b32 %r6,0;
+                {code}
+            }}"
+        ))
+    }
+
+    /// A request's loop round a handler's loop, which reads `Cells`. It checks an index that `load` reads.
+    fn kernel(load: &str) -> Ptx {
+        file(&format!(
+            "mov.b32 %r6,0;
             $Lrequest:
                 barrier.sync 0;
                 mov.u32 %r2,%tid.x;
@@ -240,8 +275,7 @@ mod tests {
                 ret;
             $Lfail:
                 {{ .param .b32 param0; st.param.b32 [param0],77; call.uni {REPORT},(param0); }}
-                exit;
-            }}"
+                exit;"
         ))
     }
 
@@ -258,6 +292,19 @@ mod tests {
             assert!(!code.contains("call") && code.contains("mov.b32 %report0,77;"), "{code}");
             assert_eq!(code.contains("@%p1 exit;"), joins, "{code}");
         }
+    }
+
+    #[test]
+    fn a_check_of_a_volatile_read_in_no_loop_calls_a_function_that_ends_its_lane() {
+        let mut ptx = file(&format!(
+            "ld.volatile.shared.b32 %r3,[cells]; setp.ge.u32 %p1,%r3,%r1; @%p1 bra $Lfail; ret;
+            $Lfail: {{ .param .b32 param0; st.param.b32 [param0],77; call.uni {REPORT},(param0); }} exit;"
+        ));
+        inline_reports(&mut ptx, &["k".into()].into());
+        let ptx = ptx.pruned(["k"]);
+        let callee = ptx.functions().find(|function| function.name == REPORT_AND_EXIT).unwrap();
+        assert!(callee.head.ends_with(".noreturn") && !ptx.declares(REPORT));
+        assert_eq!(callee.instructions().last().unwrap().operation(), "exit");
     }
 
     #[test]

@@ -3,7 +3,7 @@
 //! `dwell-gpu` writes those instructions as comments with a mark, so the image is the newest other one without the marks.
 
 use dwell_shared::module::ModuleFile;
-use dwell_shared::module::ptx::Statement;
+use dwell_shared::module::ptx::{Item, Ptx};
 
 const SM: u32 = 90;
 const MARK: &str = "// sm_90:";
@@ -24,8 +24,12 @@ pub fn derive(ptx: &str) -> Option<String> {
 
 /// Has a lane that ends early, as after a panic, wait a millisecond first. Its copies must land before the block gives up its
 /// on-chip memory, and they take some microseconds.
-pub fn linger_before_exits(body: &mut Vec<Statement>) {
-    if body.iter().any(|statement| statement.text().contains(BULK_COPY)) {
+pub fn linger_before_exits(ptx: &mut Ptx) {
+    let copies = |item: &Item| item.body.iter().flatten().any(|statement| statement.text().contains(BULK_COPY));
+    let has_copies = ptx.items.iter().any(copies);
+    // Any kernel may call a function.
+    let at_risk = ptx.items.iter_mut().filter(|item| if item.is_kernel() { copies(item) } else { has_copies });
+    for body in at_risk.filter_map(|item| item.body.as_mut()) {
         super::rewrite(body, |exit| {
             let nap = format!("{}nanosleep.u32 250000;", exit.guard);
             (exit.opcode == "exit").then(|| format!("{}{}exit;", nap.repeat(4), exit.guard))
@@ -42,6 +46,18 @@ pub fn drop_if_unused(module: &mut ModuleFile) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn exits_linger_in_kernels_with_bulk_copies_and_in_functions() {
+        let lingering = |copy: &str| {
+            let mut ptx =
+                Ptx::parse(&format!(".func f() {{ exit; }} .entry a() {{ {copy} exit; }} .entry b() {{ exit; }}"));
+            linger_before_exits(&mut ptx);
+            Vec::from_iter(ptx.functions().map(|item| item.instructions().any(|one| one.operation() == "nanosleep")))
+        };
+        assert_eq!(lingering("cp.async.bulk [a], [b];"), [true, true, false]);
+        assert_eq!(lingering(""), [false; 3]);
+    }
 
     #[test]
     fn only_a_program_with_bulk_copies_gets_the_image() {

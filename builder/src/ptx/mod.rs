@@ -67,8 +67,8 @@ pub fn finish(text: &str) -> Result<(Image, Vec<Listing>)> {
         narrow_stores::repair(body);
         negation::repair(body);
         rotations::repair(body);
-        hopper::linger_before_exits(body);
     }
+    hopper::linger_before_exits(&mut ptx);
     Ok((Image { sm, ptx: ptx.to_string() }, services))
 }
 

@@ -201,7 +201,8 @@ fn an_attacher_follows_the_owners_controls(rig: &Rig) -> Result<()> {
     let options = Options::new().park_after(Some(Duration::from_millis(5)));
     let Shared { owner, path, folder: _folder } = share::<Counter>(&rig.device, options)?;
     let attached = dwell::attach::<Counter>(&path)?;
-    let await_parks = |parks| eventually("it has parked", || attached.stats().parks >= parks && !owner.stats().resident);
+    let await_parks =
+        |parks| eventually("it has parked", || attached.stats().parks >= parks && !owner.stats().resident);
     await_parks(1)?;
     assert_eq!(attached.next()?, [1, 1, 1]);
     await_parks(2)?;
