@@ -27,6 +27,8 @@ use super::control_flow::{self, ControlFlow};
 const REPORT: &str = "dwell_report_fault";
 /// The same, but it ends its lane. This pass adds it.
 const REPORT_AND_EXIT: &str = "dwell_report_and_exit";
+/// The first version of PTX with `.noreturn`.
+const VERSION: (u32, u32) = (6, 4);
 /// The most checks in a kernel that get a copy of their own. Each takes about 100 instructions, which run only if it fails.
 const MOST_COPIES: usize = 96;
 /// The loops that a handler's first statement is in.
@@ -66,6 +68,7 @@ pub fn inline_reports(ptx: &mut Ptx, functions: &BTreeSet<String>) {
     let never_returning = never_returning(function);
     ptx.declare(&format!("{};", never_returning.head));
     ptx.items.push(never_returning);
+    super::raise_version(ptx, VERSION);
     for kernel in ptx.items.iter_mut().filter(|item| item.is_kernel() && functions.contains(&item.name)) {
         kernel.body = kernel.body.take().map(|body| rewrite(&body, &report));
     }

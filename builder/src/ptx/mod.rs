@@ -97,6 +97,16 @@ fn rewrite(body: &mut Vec<Statement>, mut replacement: impl FnMut(Instruction<'_
     }
 }
 
+/// Raises the file's version of PTX to this one, unless it is later.
+fn raise_version(ptx: &mut Ptx, (major, minor): (u32, u32)) {
+    let number =
+        |text: &str| text.split_once('.').and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok()));
+    if ptx.directive(".version").and_then(number) < Some((major, minor)) {
+        let directives = ptx.items.iter_mut().filter(|item| item.head.starts_with(".version"));
+        directives.for_each(|directive| directive.head = format!(".version {major}.{minor}"));
+    }
+}
+
 /// Declares a function of `dwell-gpu` at the top of the file, for code that a pass adds to call.
 fn declare_runtime_function(ptx: &mut Ptx, name: &str) -> Result<()> {
     let function = ptx.functions().find(|function| function.name == name);

@@ -20,7 +20,7 @@ use crate::rust;
 /// The function of `dwell-gpu` that writes the fault record. It takes the address of [`site`]'s bytes.
 const REPORT: &str = "dwell_report_overflow";
 const FLOORS: &str = "dwell_stack_floors";
-/// The first version of PTX with `stacksave`.
+/// The first version of PTX with `stacksave`. A crate without recursion stays open to older drivers.
 const VERSION: (u32, u32) = (7, 3);
 
 /// `sources` has the file and line of the functions for which those are known.
@@ -47,7 +47,7 @@ pub fn insert(ptx: &mut Ptx, services: &[Listing], sources: &BTreeMap<String, (&
         declarations += &format!(".global .align 4 .b8 {symbol}[{}] = {{{}}};", bytes.len(), bytes.join(","));
         prologues.insert(function, check(&symbol));
     }
-    raise_version(ptx);
+    super::raise_version(ptx, VERSION);
     ptx.declare(&declarations);
     super::declare_runtime_function(ptx, REPORT)?;
     for item in &mut ptx.items {
@@ -56,16 +56,6 @@ pub fn insert(ptx: &mut Ptx, services: &[Listing], sources: &BTreeMap<String, (&
         }
     }
     Ok(())
-}
-
-/// Raises the file's version. A crate without recursion stays open to older drivers.
-fn raise_version(ptx: &mut Ptx) {
-    let number =
-        |text: &str| text.split_once('.').and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok()));
-    if ptx.directive(".version").and_then(number) < Some(VERSION) {
-        let directives = ptx.items.iter_mut().filter(|item| item.head.starts_with(".version"));
-        directives.for_each(|directive| directive.head = format!(".version {}.{}", VERSION.0, VERSION.1));
-    }
 }
 
 /// What a report says: the line and the lengths of the file's path and the message, as three `u32`s, then both texts.
