@@ -69,10 +69,12 @@ pub fn hold_off() -> Result<Delay> {
 /// Starts the driver or has it compile, which an exit then waits for.
 ///
 /// In such work the driver loads further libraries, and they register exit handlers of their own. Handlers run in
-/// reverse order, so ours is registered again and again until the work is done.
+/// reverse order, so ours is registered again and again until the work is done. That leaves a gap of [`RENEWAL`], which
+/// [`MainThreadGuard`] closes for an exit from the main thread.
 pub fn set_up<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let _delay = Delay::new(&SETTING_UP)?;
     register();
+    MainThreadGuard::arm();
     let result = thread::scope(|scope| {
         let (_working, done) = mpsc::channel::<()>();
         let renew = move || {
@@ -86,6 +88,35 @@ pub fn set_up<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     });
     register();
     result
+}
+
+/// Awaits set-up before any exit handler runs, since `exit` first destroys its own thread's values.
+struct MainThreadGuard;
+
+impl MainThreadGuard {
+    /// It does nothing on another thread, whose values are also destroyed when only that thread ends.
+    fn arm() {
+        thread_local!(static GUARD: MainThreadGuard = const { MainThreadGuard });
+        // SAFETY: the call has no requirements.
+        if unsafe { libc::syscall(libc::SYS_gettid) } == libc::c_long::from(std::process::id()) {
+            let _ = GUARD.try_with(|_| ());
+        }
+    }
+}
+
+impl Drop for MainThreadGuard {
+    fn drop(&mut self) {
+        if PROCESS.load(SeqCst) == std::process::id() {
+            await_none(&SETTING_UP, SET_UP_GRACE);
+        }
+    }
+}
+
+fn await_none(count: &AtomicUsize, grace: Duration) {
+    let start = Instant::now();
+    while count.load(SeqCst) > 0 && start.elapsed() < grace {
+        thread::sleep(Duration::from_micros(100));
+    }
 }
 
 fn register() {
@@ -103,10 +134,6 @@ extern "C" fn on_exit() {
     }
     let services: Vec<_> = SERVICES.lock().iter().filter_map(Weak::upgrade).collect();
     services.iter().for_each(|service| service.request_stop());
-    for (count, grace) in [(&SETTING_UP, SET_UP_GRACE), (&IN_DRIVER, CALL_GRACE)] {
-        let start = Instant::now();
-        while count.load(SeqCst) > 0 && start.elapsed() < grace {
-            thread::sleep(Duration::from_micros(100));
-        }
-    }
+    await_none(&SETTING_UP, SET_UP_GRACE);
+    await_none(&IN_DRIVER, CALL_GRACE);
 }

@@ -246,7 +246,8 @@ fn a_process_exits_while_a_thread_compiles(rig: &Rig) -> Result<()> {
     command.env("CUDA_CACHE_DISABLE", "1");
     let copies = ["5", "40", "200"].map(|delay| command.env(DELAY, delay).spawn());
     for copy in copies {
-        assert_eq!(copy?.wait()?.code(), Some(42));
+        let status = copy?.wait()?;
+        assert_eq!(status.code(), Some(42), "{status}");
     }
     Ok(())
 }
