@@ -70,7 +70,7 @@ pub fn hold_off() -> Result<Delay> {
 ///
 /// In such work the driver loads further libraries, and they register exit handlers of their own. Handlers run in
 /// reverse order, so ours is registered again and again until the work is done. That leaves a gap of [`RENEWAL`], which
-/// [`MainThreadGuard`] closes for an exit from the main thread.
+/// [`MainThreadGuard`] closes for an exit from the main thread, if that thread has called this, as it does to open a GPU.
 pub fn set_up<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let _delay = Delay::new(&SETTING_UP)?;
     register();

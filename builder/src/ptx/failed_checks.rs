@@ -13,8 +13,8 @@
 //! loops get a copy of their own, and take one comparison and one branch.
 //!
 //! Each branch that leads to the shared report also keeps its convergence barrier alive there. A warp has 16 of those, and once
-//! they spill, the end of a branch takes about 100 cycles. So a check that costs no more `YIELD`s that way calls a function
-//! that never returns, in which no barrier is alive.
+//! they spill, the end of a branch takes about 100 cycles. A call of a function that never returns keeps none alive, but it is
+//! the first cause above. So it is used for a check that is the second cause anyway, where no loop stands to gain.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

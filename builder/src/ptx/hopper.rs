@@ -27,7 +27,7 @@ pub fn derive(ptx: &str) -> Option<String> {
 pub fn linger_before_exits(ptx: &mut Ptx) {
     let copies = |item: &Item| item.body.iter().flatten().any(|statement| statement.text().contains(BULK_COPY));
     let has_copies = ptx.items.iter().any(copies);
-    // Any kernel may call a function.
+    // A kernel with copies under way may end a lane inside any function that it calls, so every function lingers too.
     let at_risk = ptx.items.iter_mut().filter(|item| if item.is_kernel() { copies(item) } else { has_copies });
     for body in at_risk.filter_map(|item| item.body.as_mut()) {
         super::rewrite(body, |exit| {
