@@ -151,7 +151,7 @@ fn map_and_map_chunks(
     let head = quote!(#(#docs)* #[inline] #[allow(unused_parens, unused_variables)] pub fn #name);
     let items = quote!(items: impl ::core::iter::IntoIterator<Item: ::core::borrow::Borrow<(#(#types),*)>>);
     let arguments = quote! {
-        #route, items.into_iter(), |item, request| {
+        #route, const { #listed.stride() }, items.into_iter(), |item, request| {
             let (#(#locals),*) = ::core::borrow::Borrow::<(#(#types),*)>::borrow(&item);
             #(::dwell_gpu::__private::put::<#types>(request, const { #listed.offset(#places) }, #locals);)*
         }

@@ -123,9 +123,12 @@ pub trait Transport {
     fn finish<R>(request: Self::Request<R>) -> Result<R, Self::Error>;
 
     /// Calls a method whose arguments are all values, once for each item. `pack` writes a request.
+    ///
+    /// `stride` must be the method's. Only as a constant does it let the loop that packs use vector instructions.
     unsafe fn map<I, R: Pod>(
         &self,
         route: Route,
+        stride: usize,
         items: impl Iterator<Item = I>,
         pack: impl Fn(I, &mut [u8]),
     ) -> Result<Self::List<R>, Self::Error>;
@@ -134,6 +137,7 @@ pub trait Transport {
     unsafe fn map_chunks<I, R: Pod, O: ChunkOutcome>(
         &self,
         route: Route,
+        stride: usize,
         items: impl Iterator<Item = I>,
         pack: impl Fn(I, &mut [u8]),
         take: impl FnMut(&[R]) -> O,
@@ -143,6 +147,7 @@ pub trait Transport {
     unsafe fn map_result_chunks<I, T: Pod, E: Failure, O: ChunkOutcome>(
         &self,
         route: Route,
+        stride: usize,
         items: impl Iterator<Item = I>,
         pack: impl Fn(I, &mut [u8]),
         take: impl FnMut(&[Result<T, E>]) -> O,

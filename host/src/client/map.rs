@@ -24,6 +24,7 @@ const WINDOW: usize = dwell_shared::ring::RING_LINES;
 pub fn in_chunks<I, R: Pod>(
     connection: &Arc<Connection>,
     route: Route,
+    stride: usize,
     items: impl Iterator<Item = I>,
     pack: impl Fn(I, &mut [u8]),
     mut take: impl FnMut(&[R]) -> bool,
@@ -38,7 +39,7 @@ pub fn in_chunks<I, R: Pod>(
         _ => take(bytemuck::cast_slice(batch.replies())),
     };
     let mut rest = Some(items);
-    let fill = |batch: &mut Batch| rest = rest.take().map(|items| batch.fill(route.1.stride(), items, &pack));
+    let fill = |batch: &mut Batch| rest = rest.take().map(|items| batch.fill(stride, items, &pack));
     by_batches(connection, route, timeout, fill, take)
 }
 

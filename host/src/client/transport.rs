@@ -84,6 +84,7 @@ impl<S: Service> Transport for Handle<S> {
     unsafe fn map<I, R: Pod>(
         &self,
         route: Route,
+        stride: usize,
         items: impl Iterator<Item = I>,
         pack: impl Fn(I, &mut [u8]),
     ) -> Result<Vec<R>> {
@@ -91,7 +92,7 @@ impl<S: Service> Transport for Handle<S> {
         // An iterator's length is a hint, and may be endless.
         let _ = replies.try_reserve(items.size_hint().0);
         // SAFETY: the requirements are the same.
-        unsafe { Transport::map_chunks(self, route, items, pack, |chunk| replies.extend_from_slice(chunk)) }?;
+        unsafe { Transport::map_chunks(self, route, stride, items, pack, |chunk| replies.extend_from_slice(chunk)) }?;
         Ok(replies)
     }
 
@@ -99,12 +100,13 @@ impl<S: Service> Transport for Handle<S> {
     unsafe fn map_chunks<I, R: Pod, O: ChunkOutcome>(
         &self,
         route: Route,
+        stride: usize,
         items: impl Iterator<Item = I>,
         pack: impl Fn(I, &mut [u8]),
         mut take: impl FnMut(&[R]) -> O,
     ) -> Result<O> {
         let mut outcome = O::NONE;
-        map::in_chunks(&self.connection, route, items, pack, |chunk| {
+        map::in_chunks(&self.connection, route, stride, items, pack, |chunk| {
             outcome = take(chunk);
             outcome.goes_on()
         })?;
@@ -115,12 +117,13 @@ impl<S: Service> Transport for Handle<S> {
     unsafe fn map_result_chunks<I, T: Pod, E: Failure, O: ChunkOutcome>(
         &self,
         route: Route,
+        stride: usize,
         items: impl Iterator<Item = I>,
         pack: impl Fn(I, &mut [u8]),
         mut take: impl FnMut(&[Result<T, E>]) -> O,
     ) -> Result<O> {
         let mut outcome = Ok(O::NONE);
-        map::in_chunks(&self.connection, route, items, pack, |chunk| {
+        map::in_chunks(&self.connection, route, stride, items, pack, |chunk| {
             outcome = Self::open_all(chunk.to_vec()).map(|opened| take(&opened));
             outcome.as_ref().is_ok_and(O::goes_on)
         })?;
