@@ -49,6 +49,8 @@ struct WholeChip {
     /// The workers' keys, and the host's copy of each one's least.
     found: Cells<u64>,
     heads: Vec<u64>,
+    /// Room for the keys that may be among the least.
+    candidates: Vec<u64>,
 }
 
 impl Searcher {
@@ -129,7 +131,7 @@ impl WholeChip {
         let tiles = each.div_ceil(tile) as u32;
         let [rows, width, each, resident, tile] = [rows, width, each, resident, tile].map(|number| number as u32);
         shards.load(&chunks, Shape { rows, width, each, resident, tile, floats: (element == Element::F32).into() })?;
-        Ok(Self { shards, chunks, long_query, tiles, found, heads })
+        Ok(Self { shards, chunks, long_query, tiles, found, heads, candidates: Vec::new() })
     }
 
     /// The least `k` keys from `from` on, in order.
@@ -143,23 +145,20 @@ impl WholeChip {
         }
         // Only the workers with the `k` least heads can have any of the `k` least keys, so few lists are read.
         self.found.read_at(0, &mut self.heads)?;
-        let mut least = [u64::MAX; PAGE];
+        let Self { found, heads, candidates, .. } = self;
+        candidates.clone_from(heads);
+        candidates.resize(heads.len().max(k), u64::MAX);
+        let bound = (*candidates.select_nth_unstable(k - 1).1).min(u64::MAX - 1);
+        candidates.truncate(k);
         let mut lists = [[u64::MAX; PAGE]; PAGE];
-        self.heads.iter().for_each(|&head| offer(&mut least[..k], head));
-        let last = least[k - 1].min(u64::MAX - 1);
-        for ((worker, _), list) in self.heads.iter().enumerate().filter(|(_, head)| **head <= last).zip(&mut lists) {
-            self.found.read_at(self.heads.len() + worker * PAGE + 1, &mut list[..k - 1])?;
+        for ((worker, _), list) in heads.iter().enumerate().filter(|(_, head)| **head <= bound).zip(&mut lists) {
+            found.read_at(heads.len() + worker * PAGE + 1, &mut list[..k - 1])?;
         }
-        lists[..k].iter().flat_map(|list| &list[..k - 1]).for_each(|&key| offer(&mut least[..k], key));
+        candidates.extend(lists[..k].iter().flat_map(|list| list.iter().take_while(|&&key| key <= bound)));
+        candidates.sort_unstable();
+        let mut least = [u64::MAX; PAGE];
+        least[..k].copy_from_slice(&candidates[..k]);
         Ok(least)
-    }
-}
-
-/// Puts a key in its place among sorted ones, if it is below the last.
-#[inline]
-fn offer(least: &mut [u64], key: u64) {
-    if least.last().is_some_and(|&last| key < last) {
-        least.iter_mut().fold(key, |key, own| std::mem::replace(own, key.min(*own)).max(key));
     }
 }
 

@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 use dwell_gpu::{Block, Cells, F32x4, Flow, Inline, Lane, OnChip, Parent, Part, Rows, Slice, State, TopK, U8x16};
-use dwell_gpu::{PerLane, WARP, Warp, unrolled};
+use dwell_gpu::{PerLane, WARP, Warp, unhoisted, unrolled};
 
 use crate::{PAGE, key};
 
@@ -87,35 +87,58 @@ impl Metric for f32 {
     }
 }
 
-/// Sets this warp's share of the distances at `places`, to those of the first `rows`.
-fn measure<M: Metric>(warp: &mut Warp<&mut OnChip<u32, TILE>>, query: &[U8x16], rows: &[U8x16], places: Range<usize>) {
-    let rows = Rows::new(rows, query.len());
-    // Neighbouring lanes share a row, so that they read whole cache lines.
-    let levels = query.len().min(LINE).next_power_of_two().ilog2();
-    let sharers = 1 << levels;
-    for batch in warp.stride((places.len() * sharers).div_ceil(WARP)) {
-        let row = |lane: Lane| (batch * WARP + lane.in_warp()) >> levels;
-        let own = |lane: Lane| if row(lane) < places.len() { &rows[row(lane)] } else { &[] };
-        let mut sums = PerLane::splat(0);
-        for start in (0..query.len() as u32).step_by(DEPTH * LINE) {
-            // Past the end, two chunks of zeros add nothing.
-            let chunks = |of: &[U8x16], lane: Lane| -> [U8x16; DEPTH] {
-                let first = start + lane.in_warp() as u32 % sharers as u32;
-                unrolled(|i| of.get((first + (i * LINE) as u32) as usize).copied().unwrap_or_default())
-            };
-            // In a step of their own, the loads all start before the first is needed.
-            let loaded = warp.each_lane(|lane, _| chunks(own(lane), lane));
-            sums = warp.each_lane(|lane, _| {
-                zip(loaded.get(lane), chunks(query, lane)).map(|(a, b)| M::between(a, b)).fold(sums.get(lane), M::add)
-            });
-        }
+/// The chunks of the query that one lane holds in registers, while it compares them with those of many rows.
+type Segment = [U8x16; DEPTH];
+
+/// The run of every row that one segment of the query is compared with.
+#[derive(Clone, Copy)]
+struct Columns {
+    start: u32,
+    /// Chunks in a row.
+    width: u32,
+    /// `1 << levels` neighbouring lanes share a row, so that they read whole cache lines.
+    levels: u32,
+}
+
+impl Columns {
+    /// Which of its row's lanes this is.
+    fn sharer(self, lane: Lane) -> u32 {
+        lane.in_warp() as u32 % (1 << self.levels)
+    }
+
+    /// A lane's chunks of a row. Past the end they are zeros, which add nothing to a distance.
+    fn of(self, row: &[U8x16], lane: Lane) -> Segment {
+        let own = row.get((self.start + self.sharer(lane)) as usize..).unwrap_or_default();
+        unrolled(|i| own.get(i * LINE).copied().unwrap_or_default())
+    }
+}
+
+/// Adds these columns' part to this warp's share of the distances at `places`, which are those of the first `rows`.
+#[inline(always)]
+fn measure<M: Metric>(
+    warp: &mut Warp<&mut OnChip<u32, TILE>>,
+    columns: Columns,
+    query: &PerLane<Segment>,
+    rows: &[U8x16],
+    places: Range<u32>,
+) {
+    let Columns { start, width, levels } = columns;
+    let rows = Rows::new(rows, width);
+    let count = places.len() as u32;
+    for batch in warp.stride((count << levels).div_ceil(WARP as u32) as usize) {
+        let row = |lane: Lane| (batch * WARP + lane.in_warp()) as u32 >> levels;
+        // In a step of their own, the loads all start before the first is needed.
+        let loaded = warp.each_lane(|lane, _| columns.of(&rows[row(lane).min(count - 1)], lane));
+        let mut sums = warp
+            .each_lane(|lane, _| zip(loaded.get(lane), query.get(lane)).map(|(a, b)| M::between(a, b)).fold(0, M::add));
         for level in 0..LINE.ilog2() {
             let others = warp.shuffle(&sums, |lane| lane.in_warp() ^ (1 << level));
             sums = warp.each_lane(|lane, _| M::add(sums.get(lane), if level < levels { others.get(lane) } else { 0 }));
         }
         warp.each_lane(|lane, distances| {
-            if lane.in_warp() % sharers == 0 && row(lane) < places.len() {
-                distances[places.start + row(lane)].set(sums.get(lane));
+            if columns.sharer(lane) == 0 && row(lane) < count {
+                let distance = &distances[places.start + row(lane)];
+                distance.set(M::add(if start == 0 { 0 } else { distance.get() }, sums.get(lane)));
             }
         });
     }
@@ -152,15 +175,21 @@ impl Shards {
         let split = (shape.resident as usize).saturating_sub(tile.start).min(tile.len());
         let near = &resident[resident.len().min(tile.start * query.len())..];
         let far = &chunks[(first + tile.start + split) * query.len()..];
+        let width = query.len() as u32;
+        let levels = width.min(LINE as u32).next_power_of_two().ilog2();
         block.warps(distances, |warp| {
-            // Some warps work on chip while the others wait for device memory.
-            for turn in 0..2 {
-                if (warp.index() / 4 + turn) % 2 == 0 {
-                    measure::<M>(warp, query, far, split..tile.len());
-                } else {
-                    measure::<M>(warp, query, near, 0..split);
-                }
-            }
+            unhoisted(width.div_ceil((DEPTH * LINE) as u32) as usize, |segment| {
+                let columns = Columns { start: (segment * DEPTH * LINE) as u32, width, levels };
+                let query = warp.each_lane(|lane, _| columns.of(query, lane));
+                // Some warps work on chip while the others wait for device memory.
+                unhoisted(2, |turn| {
+                    if (warp.index() / 4 + turn) % 2 == 0 {
+                        measure::<M>(warp, columns, &query, far, split as u32..tile.len() as u32);
+                    } else {
+                        measure::<M>(warp, columns, &query, near, 0..split as u32);
+                    }
+                });
+            });
         });
     }
 
