@@ -17,10 +17,19 @@ pub struct DwellDevice;
 pub struct Open(pub Device, &'static CStr);
 
 impl Open {
-    /// It leaks the name.
+    /// It keeps each different name once, however often a process attaches.
     pub fn new(device: Device) -> Self {
+        static NAMES: Mutex<Vec<&CStr>> = Mutex::new(Vec::new());
         let name = CString::new(device.to_string()).unwrap_or_default();
-        Self(device, Box::leak(name.into_boxed_c_str()))
+        // A forked child may have inherited the lock held.
+        let mut names = NAMES.try_lock();
+        let known = names.as_ref().and_then(|names| names.iter().copied().find(|known| **known == *name));
+        let name = known.unwrap_or_else(|| {
+            let name: &CStr = Box::leak(name.into_boxed_c_str());
+            names.iter_mut().for_each(|names| names.push(name));
+            name
+        });
+        Self(device, name)
     }
 }
 

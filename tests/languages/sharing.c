@@ -33,6 +33,16 @@ static void attach_and_call(DwellService *inherited) {
     WORKS(dwell_locate(to, (void **)&point, &bytes));
     HOLDS(point->x == 4 && point->y == 3);
     WORKS(dwell_stop(depot));
+
+    // A device's name lasts for good, so attaching again must not make another.
+    const char *name, *next_name;
+    bool is_simulator;
+    WORKS(dwell_describe(device, &name, &is_simulator));
+    WORKS(attach_Depot("depot.socket", NULL, 0, &depot));
+    WORKS(dwell_device_of(depot, &device));
+    WORKS(dwell_describe(device, &next_name, &is_simulator));
+    HOLDS(name == next_name);
+    WORKS(dwell_stop(depot));
 }
 
 int main(int argc, char **argv) {
