@@ -240,7 +240,9 @@ fn meet_owner(path: &Path, timeout: Duration) -> io::Result<(Socket, Greeting, F
         match socket.receive(BUSY_TICK) {
             Received::Nothing => pause()?,
             Received::Message(envelope) => break envelope,
-            Received::End => return Err(io::Error::other("its owner has died, or its service has ended")),
+            Received::End => {
+                return Err(io::Error::other("its owner has died or cannot start a thread, or its service has ended"));
+            }
         }
     };
     let protocol: u32 = envelope.open()?;
