@@ -3,6 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_void};
 
 use parking_lot::Mutex;
+use runtime::__private::Interner;
 use runtime::Device;
 
 use crate::handles::{self, Handle};
@@ -19,17 +20,9 @@ pub struct Open(pub Device, &'static CStr);
 impl Open {
     /// It keeps each different name once, however often a process attaches.
     pub fn new(device: Device) -> Self {
-        static NAMES: Mutex<Vec<&CStr>> = Mutex::new(Vec::new());
+        static NAMES: Interner<&CStr> = Interner::new();
         let name = CString::new(device.to_string()).unwrap_or_default();
-        // A forked child may have inherited the lock held.
-        let mut names = NAMES.try_lock();
-        let known = names.as_ref().and_then(|names| names.iter().copied().find(|known| **known == *name));
-        let name = known.unwrap_or_else(|| {
-            let name: &CStr = Box::leak(name.into_boxed_c_str());
-            names.iter_mut().for_each(|names| names.push(name));
-            name
-        });
-        Self(device, name)
+        Self(device, NAMES.intern(|known| *known == *name, || Box::leak(name.as_c_str().into())))
     }
 }
 

@@ -54,6 +54,7 @@ mod exit;
 mod exported;
 mod fork;
 mod gpus;
+mod interner;
 mod kernel;
 mod log;
 mod mailbox;
@@ -87,6 +88,7 @@ pub mod __private {
     pub use crate::device::ordinal;
     pub use crate::exported::Exported;
     pub use crate::fork::{FORKED, Generation, check as check_not_forked};
+    pub use crate::interner::Interner;
     pub use crate::memory::Memory;
     pub use crate::untyped::{
         Patience, Untyped, UntypedCallback, UntypedReceiver, UntypedReply, UntypedStream, UntypedTicket,

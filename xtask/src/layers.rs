@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::imports::Sources;
 
 /// The top-level modules of `dwell`, from the bottom up. A module may use only those before it.
-const HOST: &str = "gpus error mutex fork wait exit log module exported options backend driver memory mailbox endpoint \
+const HOST: &str = "gpus error mutex interner fork wait exit log module exported options backend driver memory mailbox endpoint \
                     service sharing buffer cells kernel client device untyped";
 /// Those of `dwell-gpu`.
 const GPU: &str = "primitives simulator hardware math context collectives describe log service endpoint flow team limits kernel raw linked saved";

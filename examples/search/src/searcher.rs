@@ -148,6 +148,7 @@ impl WholeChip {
         let Self { found, heads, candidates, .. } = self;
         candidates.clone_from(heads);
         candidates.resize(heads.len().max(k), u64::MAX);
+        // No wanted key is above the `k`th least head. `u64::MAX` stands for no key.
         let bound = (*candidates.select_nth_unstable(k - 1).1).min(u64::MAX - 1);
         candidates.truncate(k);
         let mut lists = [[u64::MAX; PAGE]; PAGE];

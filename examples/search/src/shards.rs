@@ -93,6 +93,7 @@ type Segment = [U8x16; DEPTH];
 /// The run of every row that one segment of the query is compared with.
 #[derive(Clone, Copy)]
 struct Columns {
+    /// The run's first chunk.
     start: u32,
     /// Chunks in a row.
     width: u32,
@@ -177,6 +178,7 @@ impl Shards {
         let far = &chunks[(first + tile.start + split) * query.len()..];
         let width = query.len() as u32;
         let levels = width.min(LINE as u32).next_power_of_two().ilog2();
+        // Out of plain loops the compiler would move so much that registers spill.
         block.warps(distances, |warp| {
             unhoisted(width.div_ceil((DEPTH * LINE) as u32) as usize, |segment| {
                 let columns = Columns { start: (segment * DEPTH * LINE) as u32, width, levels };

@@ -11,8 +11,8 @@ use dwell_shared::transport::Route;
 use crate::client::{Connection, call};
 use crate::endpoint::CallArguments;
 use crate::exported::Exported;
+use crate::interner::Interner;
 use crate::memory::Memory;
-use crate::mutex::Mutex;
 use crate::{Device, MethodTime, Module, Options, Request, Result, Stats, Wait};
 
 /// A client of a service from a dynamic library, or from another process. Its controls are those of [`Handle`](crate::Handle).
@@ -30,16 +30,12 @@ pub struct Untyped {
 
 /// Keeps another process's manifest for good, since errors and requests name its methods. Each is kept once.
 fn keep_manifest(listing: &Listing) -> (&'static Listing, &'static [Method]) {
-    static KEPT: Mutex<Vec<(&Listing, &[Method])>> = Mutex::new(Vec::new());
-    // A forked child may have inherited the lock held.
-    let mut kept = KEPT.try_lock();
-    let known = kept.as_ref().and_then(|kept| kept.iter().find(|(known, _)| *known == listing).copied());
-    known.unwrap_or_else(|| {
+    static MANIFESTS: Interner<(&Listing, &[Method])> = Interner::new();
+    let leak = || {
         let listing: &Listing = Box::leak(Box::new(listing.clone()));
-        let new = (listing, listing.methods());
-        kept.iter_mut().for_each(|kept| kept.push(new));
-        new
-    })
+        (listing, listing.methods())
+    };
+    MANIFESTS.intern(|(known, _)| known == listing, leak)
 }
 
 #[allow(missing_docs, reason = "`Device::start_with`, `attach` and the methods of `Handle` have the documentation")]
