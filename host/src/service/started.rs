@@ -1,7 +1,7 @@
 //! A service that has been started, and its controls: pausing, upgrading and stopping it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::description::Description;
 use super::diagnosis;
@@ -14,6 +14,9 @@ use crate::exit::Stoppable;
 use crate::mailbox::MailboxView;
 use crate::wait::Waiter;
 use crate::{Error, Module, Result};
+
+/// How long a stop waits for a launch that is under way, before it takes that to be stuck in the driver.
+const LAUNCH_GRACE: Duration = Duration::from_secs(1);
 
 /// The parts of one started service, which its clients and its keeper share.
 pub struct StartedService {
@@ -93,13 +96,16 @@ impl StartedService {
         Ok(barrier)
     }
 
-    /// Ends the service, and waits until it is not serving. A launch that is stuck in the driver is not waited for: that
-    /// lease will see the command.
+    /// Ends the service, and waits until it is not serving. Every lease polls once before it leaves, so this also waits for one
+    /// that is being launched, unless that is stuck in the driver.
     pub fn stop(&self, timeout: Duration) -> Result<()> {
         self.lifecycle.request_stop();
+        let stuck_at = Instant::now() + LAUNCH_GRACE.min(timeout / 2);
         let has_left = || {
             let left = self.mailbox.leases_left();
-            left >= self.lifecycle.control.lock().queued.max(self.mailbox.leases_entered())
+            let control = self.lifecycle.control.lock();
+            let awaited = if Instant::now() < stuck_at { control.launched } else { control.queued };
+            left >= awaited.max(self.mailbox.leases_entered())
         };
         let stopped = self.wait_until("stopping", timeout, || match self.lifecycle.check() {
             Ok(()) | Err(Error::Stopped { .. }) => Ok(self.lifecycle.is_retired() || has_left()),

@@ -12,6 +12,7 @@ use crate::rig::{Rig, Test, assert_says, exclusive, leased};
 pub const TESTS: &[Test] = crate::tests![
     raw_rings_carry_every_value_across_handoffs,
     a_raw_kernel_answers_flags_and_obeys_pause_upgrade_and_stop,
+    no_lease_runs_after_a_stop_that_races_with_its_launch,
     a_panic_in_a_raw_kernel_ends_the_wait,
 ];
 
@@ -55,6 +56,19 @@ fn a_raw_kernel_answers_flags_and_obeys_pause_upgrade_and_stop(rig: &Rig) -> Res
         handshake(201)?;
         adder.stop()?;
         assert_says(handshake(202), &["`Adder` has been stopped"]);
+    }
+    Ok(())
+}
+
+/// With leases of no length, the keeper is often inside a launch. Every lease that starts answers the flag once.
+fn no_lease_runs_after_a_stop_that_races_with_its_launch(rig: &Rig) -> Result<()> {
+    for round in 0..rig.rounds(50, 300) {
+        let adder = rig.device.start_with::<Adder>(leased(0))?;
+        std::thread::sleep(Duration::from_micros(round % 50 * 10));
+        adder.stop()?;
+        adder.shared().asked.set(1);
+        std::thread::sleep(Duration::from_millis(1));
+        assert_eq!(adder.shared().answered.get(), 0, "in round {round}");
     }
     Ok(())
 }
